@@ -1,0 +1,83 @@
+"""The Jinja environment, and the support functions that a C file gets only if it uses them.
+
+A template writes `{{ use("math.exp", type) }}(x)`. That gives a C name, and defines it once, ahead of its
+first caller, by rendering the macro `exp(name, type)` of `templates/kernels/math.c.j2`.
+"""
+
+from __future__ import annotations
+
+import re
+from collections.abc import Hashable
+from contextvars import ContextVar
+from functools import cache
+from typing import Any
+
+import jinja2
+
+from aotxla import resources
+from aotxla.hlo import types
+from aotxla.hlo.types import ElementType
+from aotxla.target import Target
+
+# Jinja caches an imported template with its globals, so `use` cannot be handed to macros file by file.
+_current: ContextVar[Support] = ContextVar("support")
+
+
+class Support:
+    """The support functions of one C file. Templates that `use` any are rendered inside `with support:`."""
+
+    def __init__(self, target: Target) -> None:
+        self.target = target
+        self.definitions: list[str] = []
+        self._names: dict[Hashable, str] = {}
+        self._taken: set[str] = set()
+
+    def __enter__(self) -> Support:
+        self._token = _current.set(self)
+        return self
+
+    def __exit__(self, *exception: object) -> None:
+        _current.reset(self._token)
+
+    def use(self, macro: str, *arguments: Hashable, **keywords: Hashable) -> str:
+        key = (macro, arguments, frozenset(keywords.items()))
+        if key not in self._names:
+            file, _, function = macro.partition(".")
+            name = self._names[key] = self._fresh_name(function, [*arguments, *keywords.values()])
+            render = getattr(macros(f"kernels/{file}.c.j2"), function)
+            self.definitions.append(render(name, *arguments, **keywords).strip())
+        return self._names[key]
+
+    def _fresh_name(self, function: str, arguments: list[Hashable]) -> str:
+        words = [str(a) for a in arguments if type(a) in (ElementType, int, str)]
+        name = stem = re.sub(r"\W", "_", "_".join(["xla", function, *words[:5]]))
+        while name in self._taken:
+            name = f"{stem}_v{len(self._taken)}"
+        self._taken.add(name)
+        return name
+
+
+@cache
+def environment() -> jinja2.Environment:
+    env = jinja2.Environment(
+        loader=jinja2.FileSystemLoader(resources.TEMPLATES),
+        undefined=jinja2.StrictUndefined,
+        trim_blocks=True,
+        lstrip_blocks=True,
+        keep_trailing_newline=True,
+        auto_reload=False,
+    )
+    env.globals.update({name.upper(): type for name, type in types.TYPES.items()})
+    env.globals.update(
+        use=lambda *arguments, **keywords: _current.get().use(*arguments, **keywords),
+        target=lambda: _current.get().target,
+        signed=types.signed,
+        unsigned=types.unsigned,
+        zip=zip,
+    )
+    return env
+
+
+@cache
+def macros(template: str) -> Any:
+    return environment().get_template(template).module

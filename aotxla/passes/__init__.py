@@ -1,0 +1,1 @@
+"""Rewrites from HLO to simpler HLO."""

@@ -1,0 +1,18 @@
+"""What a front end makes of a source."""
+
+from __future__ import annotations
+
+from collections.abc import Mapping
+from dataclasses import dataclass, field
+from typing import Any
+
+from aotxla.hlo.graph import Module
+
+
+@dataclass(frozen=True)
+class Program:
+    module: Module
+    argument_names: tuple[str, ...]  # the user's own, for each array leaf of the parameters, depth first
+    result_names: tuple[str, ...]
+    # How Python nests those leaves, as JSON. The library stores it for `aotxla.load`.
+    structure: Mapping[str, Any] = field(default_factory=dict)
