@@ -15,6 +15,7 @@ from typing import Any
 import jinja2
 
 from aotxla import resources
+from aotxla.emit import names
 from aotxla.hlo import types
 from aotxla.hlo.types import ElementType
 from aotxla.target import Target
@@ -75,6 +76,7 @@ def environment() -> jinja2.Environment:
         unsigned=types.unsigned,
         zip=zip,
     )
+    env.filters.update(c_string=names.c_string, c_comment=names.c_comment)
     return env
 
 
