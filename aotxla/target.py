@@ -14,6 +14,7 @@ class Target:
     vector_registers: int
     l1_bytes: int
     l2_bytes: int
+    native: bool = False  # this machine: the C compiler may use all that it has
 
     def lanes(self, type: ElementType) -> int:
         return max(1, self.vector_bytes // type.bytes)

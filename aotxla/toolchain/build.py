@@ -1,0 +1,111 @@
+"""Builds a model's sources into libraries."""
+
+from __future__ import annotations
+
+import contextlib
+import os
+import shutil
+import tempfile
+from collections.abc import Iterator, Mapping, Sequence
+from pathlib import Path
+
+from aotxla import resources
+from aotxla.emit.library import runtime_files
+from aotxla.emit.sources import Sources
+from aotxla.errors import Error
+from aotxla.target import Target
+from aotxla.toolchain import cache
+from aotxla.toolchain.cc import Toolchain
+from aotxla.toolchain.jobs import Command, Jobs
+
+# A shared library hides the runtime's symbols, so one compiled runtime serves every cached model.
+_SHARED_RUNTIME = "-DAOTXLA_RUNTIME(symbol)=aotxla_runtime_##symbol"
+
+
+def cached_library(sources: Sources, target: Target, link: Sequence[str | os.PathLike[str]] = ()) -> Path:
+    """A shared library, which the caller must not change.
+
+    `link` has the files that define the custom calls (C sources, objects and libraries), and linker flags.
+    """
+    toolchain = Toolchain.find(target)
+    with _scratch(sources.name) as (folder, jobs):
+        (folder / f"{sources.name}.h").write_bytes(sources.header.encode())
+        inputs, inputs_key = _users_inputs(link, toolchain, folder, jobs)
+        runtime_key = cache.key_of(toolchain.identity(), *runtime_files().values())
+        key = cache.key_of(runtime_key, inputs_key, *sources.model, *sources.model.values())
+        if library := cache.find(key):
+            return library
+
+        sources.write(folder)
+        compiles = _compiles(sources.model, toolchain, _SHARED_RUNTIME)
+        objects = list(compiles)
+        new_runtime = {}
+        for unit in (file for file in runtime_files() if file.endswith(".c")):
+            unit_key = cache.key_of(runtime_key, unit)
+            output = str(cache.find(unit_key) or "")
+            if not output:
+                output = new_runtime[unit_key] = f"{unit_key}.o"
+                compiles[output] = toolchain.compile(str(resources.RUNTIME / unit), output, _SHARED_RUNTIME)
+            objects.append(output)
+        jobs.run("compiling", list(compiles.values()))
+        jobs.run("linking", [toolchain.link([*objects, *inputs], "library.so")])
+        for unit_key, output in new_runtime.items():
+            cache.store(unit_key, folder / output)
+        return cache.store(key, folder / "library.so")
+
+
+def write_libraries(sources: Sources, target: Target, destination: Path) -> None:
+    """Writes NAME.h, libNAME.a and libNAME.so."""
+    toolchain = Toolchain.find(target)
+    static, shared = f"lib{sources.name}.a", f"lib{sources.name}.so"
+    with _scratch(sources.name) as (folder, jobs):
+        sources.write(folder)
+        compiles = _compiles({**sources.model, **sources.runtime}, toolchain)
+        objects = list(compiles)
+        linking = [toolchain.link(objects, shared), toolchain.archive(objects, static)]
+        jobs.run("compiling", list(compiles.values()))
+        jobs.run("linking", linking)
+        for file in (f"{sources.name}.h", static, shared):
+            shutil.move(folder / file, destination / file)
+
+
+@contextlib.contextmanager
+def _scratch(name: str) -> Iterator[tuple[Path, Jobs]]:
+    try:
+        with tempfile.TemporaryDirectory(prefix="aotxla-") as folder, Jobs(Path(folder), name) as jobs:
+            yield Path(folder), jobs
+    except OSError as error:
+        raise Error(
+            f"error: cannot build {name}: {error}\n  make room, or set TMPDIR to another folder"
+        ) from None
+
+
+def _compiles(texts: Mapping[str, str], toolchain: Toolchain, *flags: str) -> dict[str, Command]:
+    """The command for each object. The largest unit is first, so that no core waits for it at the end."""
+    units = sorted((file for file in texts if file.endswith(".c")), key=lambda file: -len(texts[file]))
+    return {f"{unit[:-2]}.o": toolchain.compile(unit, f"{unit[:-2]}.o", *flags) for unit in units}
+
+
+def _users_inputs(
+    link: Sequence[str | os.PathLike[str]], toolchain: Toolchain, folder: Path, jobs: Jobs
+) -> tuple[list[str], str]:
+    """Linker arguments, and a key for them. C files are always compiled: their headers may have changed."""
+    arguments: list[str] = []
+    compiles, files = [], []
+    for number, item in enumerate(link):
+        if isinstance(item, str) and item.startswith("-"):
+            arguments.append(item)
+            continue
+        path = Path(item).absolute()
+        if not path.is_file():
+            raise Error(f"error: cannot link {item}: no such file\n  name a C source, an object or a library")
+        if path.suffix == ".c":
+            compiles.append(toolchain.compile(str(path), f"user-{number}.o"))
+            arguments.append(f"user-{number}.o")
+        else:
+            arguments.append(str(path))
+        files.append(folder / arguments[-1])
+        if ".so" in path.suffixes:
+            arguments += ["-Xlinker", "-rpath", "-Xlinker", str(path.parent)]
+    jobs.run("compiling", compiles)
+    return arguments, cache.key_of(*arguments, *map(cache.checksum, files))

@@ -1,0 +1,107 @@
+"""The build cache: one private folder of files, each named by its key and by its own checksum.
+
+A file gets its name in one step and never changes, so processes need no locks, and whatever a crash or
+a bad disk leaves behind fails its checksum.
+"""
+
+from __future__ import annotations
+
+import contextlib
+import hashlib
+import os
+import shutil
+import tempfile
+import time
+import warnings
+from functools import cache
+from pathlib import Path
+
+MAX_BYTES = 2 << 30
+MAX_FILES = 2000
+_FOLDER = "builds-v1"
+_IN_USE_SECONDS = 60  # another process may be about to load a file that it found or stored this recently
+
+
+def key_of(*parts: str) -> str:
+    digest = hashlib.sha256()
+    for part in parts:
+        digest.update(hashlib.sha256(part.encode(errors="backslashreplace")).digest())
+    return digest.hexdigest()[:32]
+
+
+def checksum(path: Path) -> str:
+    with path.open("rb") as stream:
+        return hashlib.file_digest(stream, "sha256").hexdigest()[:32]
+
+
+def find(key: str) -> Path | None:
+    with contextlib.suppress(OSError):  # `store` reports a cache that cannot be used
+        folder = _private_folder()
+        for path in (folder / name for name in os.listdir(folder) if name.startswith(key)):
+            if path.stem == f"{key}-{checksum(path)}":
+                with contextlib.suppress(OSError):  # a read-only cache still serves
+                    path.touch()
+                return path
+    return None
+
+
+def store(key: str, file: Path) -> Path:
+    """Keeps a copy of the file, for this process at least, and returns its path."""
+    name = f"{key}-{checksum(file)}{file.suffix}"
+    try:
+        folder = _private_folder()
+        _evict(folder, room=file.stat().st_size)
+        return _copy(file, folder / name)
+    except OSError as error:
+        message = f"cannot use the build cache {_root()}: {error.strerror}; set AOTXLA_CACHE_DIR to move it"
+        warnings.warn(message, RuntimeWarning, stacklevel=1)
+        return _copy(file, Path(_process_folder(os.getpid()).name) / name)
+
+
+def _root() -> Path:
+    if chosen := os.environ.get("AOTXLA_CACHE_DIR"):
+        return Path(chosen).absolute()
+    return Path(os.environ.get("XDG_CACHE_HOME") or os.path.expanduser("~/.cache"), "aotxla").absolute()
+
+
+def _private_folder() -> Path:
+    """What is in it gets loaded and run, so nobody else may be able to write there."""
+    folder = _root() / _FOLDER
+    for path in (folder.parent, folder):
+        path.mkdir(mode=0o700, parents=True, exist_ok=True)
+    status = folder.lstat()
+    if status.st_uid != os.getuid() or status.st_mode & 0o022:
+        raise PermissionError(0, f"other users can write to {_FOLDER} in it")
+    return folder
+
+
+@cache
+def _process_folder(process: int) -> tempfile.TemporaryDirectory[str]:
+    return tempfile.TemporaryDirectory(prefix=f"aotxla-{process}-")
+
+
+def _copy(file: Path, destination: Path) -> Path:
+    with tempfile.TemporaryDirectory(prefix="partial-", dir=destination.parent) as partial:
+        os.replace(shutil.copy(file, partial), destination)
+    return destination
+
+
+def _evict(folder: Path, room: int) -> None:
+    """Removes the least recently used files until one more fits, and the remains of killed processes."""
+    idle = []
+    total_bytes, total_files = room, 1
+    in_use_since = time.time() - _IN_USE_SECONDS
+    for entry in list(os.scandir(folder)):
+        with contextlib.suppress(FileNotFoundError):  # other processes evict too
+            status = entry.stat()
+            if entry.is_file():
+                total_bytes, total_files = total_bytes + status.st_size, total_files + 1
+                if status.st_mtime < in_use_since:
+                    idle.append((status.st_mtime, status.st_size, entry.path))
+            elif status.st_mtime < in_use_since:
+                shutil.rmtree(entry.path, ignore_errors=True)
+    for _, size, path in sorted(idle):
+        if total_bytes <= MAX_BYTES and total_files <= MAX_FILES:
+            break
+        Path(path).unlink(missing_ok=True)
+        total_bytes, total_files = total_bytes - size, total_files - 1

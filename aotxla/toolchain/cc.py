@@ -1,0 +1,62 @@
+"""The user's C compiler and archiver, as command lines."""
+
+from __future__ import annotations
+
+import os
+import shlex
+import shutil
+from collections.abc import Sequence
+from dataclasses import dataclass
+from functools import cache
+from pathlib import Path
+
+from aotxla.errors import Error
+from aotxla.target import Target
+from aotxla.toolchain.jobs import Command, output_of
+from aotxla.toolchain.targets import c_flags
+
+
+@dataclass(frozen=True)
+class Toolchain:
+    compiler: Command
+    flags: Command
+
+    @classmethod
+    def find(cls, target: Target) -> Toolchain:
+        return cls(_find_tool("CC", "C compiler", ("cc", "gcc", "clang")), (*c_flags(target), "-fPIC"))
+
+    def identity(self) -> str:
+        """Changes whenever the compiler, its flags or the processor that they mean does."""
+        status = os.stat(self.compiler[0])
+        return _identity((*self.compiler, *self.flags), status.st_size, status.st_mtime_ns)
+
+    def compile(self, source: str, output: str, *flags: str) -> Command:
+        return (*self.compiler, *self.flags, *flags, "-pipe", "-I.", "-c", source, "-o", output)
+
+    def link(self, inputs: Sequence[str], output: str) -> Command:
+        return (*self.compiler, "-shared", *inputs, "-o", output, "-lm", "-pthread")
+
+    def archive(self, objects: Sequence[str], output: str) -> Command:
+        return (*_find_tool("AR", "archiver", ("ar", "llvm-ar")), "rcs", output, *objects)
+
+
+@cache
+def _identity(command: Command, *file_status: int) -> str:
+    macros = output_of((*command, "-dM", "-E", "-x", "c", os.devnull))  # the version and the instruction sets
+    return repr((command, file_status, sorted(macros.splitlines())))
+
+
+def _find_tool(variable: str, role: str, usual: Sequence[str]) -> Command:
+    setting = os.environ.get(variable, "").strip()
+    try:
+        candidates = [[setting], shlex.split(setting)] if setting else [[name] for name in usual]
+    except ValueError as error:
+        raise Error(f"error: cannot read {variable}={setting}: {error}\n  quote it as for a shell") from None
+    for program, *arguments in candidates:
+        if path := shutil.which(program):
+            return (str(Path(path).absolute()), *arguments)
+    cause = f"{variable}={setting} names no program" if setting else f"none of {', '.join(usual)} is on PATH"
+    raise Error(
+        f"error: no {role} was found: {cause}\n"
+        f"  install gcc or clang, or set {variable} to the {role}'s command; `aotxla generate` needs none"
+    )
