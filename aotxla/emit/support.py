@@ -16,6 +16,7 @@ import jinja2
 
 from aotxla import resources
 from aotxla.emit import names
+from aotxla.emit import floats, literals
 from aotxla.hlo import types
 from aotxla.hlo.types import ElementType
 from aotxla.target import Target
@@ -75,6 +76,14 @@ def environment() -> jinja2.Environment:
         signed=types.signed,
         unsigned=types.unsigned,
         zip=zip,
+        bits_of=literals.bits_of,
+        can_initialise=literals.can_initialise,
+        constant=literals.constant,
+        constant_list=literals.constant_list,
+        extreme_constants=literals.extreme_constants,
+        float_format=floats.float_format,
+        hexadecimal=literals.hexadecimal,
+        integer_range=literals.integer_range,
     )
     env.filters.update(c_string=names.c_string, c_comment=names.c_comment)
     return env
