@@ -1,0 +1,92 @@
+"""Reads what surrounds the computations.
+
+module = ["HloModule" name {"," attribute}] [tables of stack frames] computation+
+"""
+
+from __future__ import annotations
+
+from aotxla.errors import Error
+from aotxla.hlo.graph import Computation, Module
+from aotxla.hlo.limits import MAX_DEVICES, MAX_TEXT_BYTES
+from aotxla.hlo.origin import SourceText
+from aotxla.hlo.parser import attributes
+from aotxla.hlo.parser.attributes import ShapeIndex
+from aotxla.hlo.parser.computations import ATTRIBUTE, ComputationParser
+from aotxla.hlo.parser.lexer import NAME, Lexer, token
+from aotxla.hlo.shapes import Shape, tuple_shape
+
+_HEADER = token(r"HloModule(?![\w.\-])")
+_ENTRY = token(r"ENTRY(?![\w.\-])")
+_HEADLESS = token(rf"ENTRY\s|FileNames\s|%?{NAME}\s*+(?:\{{|\(\s*+(?:\)|%?{NAME}\s*+:))")
+
+
+def parse(text: str, path: str = "<hlo>") -> Module:
+    """Raises an `Error` that points into `path` unless the text is a valid module."""
+    if len(text) > MAX_TEXT_BYTES:
+        limit = f"the limit is {MAX_TEXT_BYTES >> 30} GiB of text; pass large weights as parameters"
+        raise Error(f"{path}: error: the module is too large: {limit}")
+    lexer = Lexer(SourceText(path, text.removeprefix("\ufeff").replace("\r\n", "\n")))
+    parser = ComputationParser(lexer)
+    name, aliases, aliases_offset = "", [], 0
+    if lexer.match(_HEADER):
+        name = lexer.name("the module's name")
+        lexer.accept(":")
+        while key := lexer.match(ATTRIBUTE):
+            if key[1] == "input_output_alias":
+                aliases, aliases_offset = list(attributes.aliases(lexer)), key.start(1)
+            elif key[1] in ("replica_count", "num_partitions"):
+                parser.devices *= lexer.integer()
+                if not 0 < parser.devices <= MAX_DEVICES:
+                    lexer.fail(
+                        key.start(1), f"{key[1]} is out of range", f"A module has 1 to {MAX_DEVICES} devices."
+                    )
+            else:
+                attributes.skip_value(lexer)
+    elif not _HEADLESS.match(lexer.text):
+        lexer.expected("HloModule", 'This is not HLO text. From JAX, that is lowered.as_text("hlo").')
+    parser.metadata.read_tables()
+    entry = _computations(lexer, parser)
+    pairs = [pair for alias in aliases for pair in _aliased_leaves(lexer, aliases_offset, entry, *alias)]
+    return Module(name or entry.name, entry, tuple(dict.fromkeys(pairs)))
+
+
+def _computations(lexer: Lexer, parser: ComputationParser) -> Computation:
+    """Reads them all, and returns the entry."""
+    entry = None
+    while True:
+        start, is_entry = lexer.skip_space(), lexer.match(_ENTRY)
+        if is_entry and entry:
+            lexer.fail(start, "a second ENTRY", f"%{entry.name} is already the entry, and a module has one.")
+        last = parser.computation()
+        if is_entry:
+            entry = last
+        if not lexer.peek():
+            return entry or last
+
+
+def _aliased_leaves(
+    lexer: Lexer, offset: int, entry: Computation, result: ShapeIndex, number: int, argument: ShapeIndex
+) -> list[tuple[int, int]]:
+    parameters = tuple_shape(parameter.shape for parameter in entry.parameters)
+    results, arguments = _leaves_at(entry.root.shape, result), _leaves_at(parameters, (number, *argument))
+    if results is None or arguments is None:
+        detail = (
+            f"There must be a result {list(result)} and an element {list(argument)} of parameter {number}."
+        )
+        lexer.fail(offset, "input_output_alias names a value that the entry does not have", detail)
+    sizes = [[shape.bytes for _, shape in leaves] for leaves in (results, arguments)]
+    if sizes[0] != sizes[1]:
+        detail = f"Result {list(result)} takes {sum(sizes[0])} bytes, and parameter {number}'s takes {sum(sizes[1])}."
+        lexer.fail(offset, "input_output_alias pairs values of different sizes", detail)
+    return [(r, a) for (r, _), (a, _) in zip(results, arguments)]
+
+
+def _leaves_at(shape: Shape, index: ShapeIndex) -> list[tuple[int, Shape]] | None:
+    """The arrays at a path into a tuple, with their numbers among all of its arrays."""
+    first = 0
+    for step in index:
+        if not 0 <= step < len(shape.elements):
+            return None
+        first += sum(leaf.is_array for element in shape.elements[:step] for leaf in element.leaves())
+        shape = shape.elements[step]
+    return list(enumerate((leaf for leaf in shape.leaves() if leaf.is_array), first))
