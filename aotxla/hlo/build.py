@@ -113,6 +113,13 @@ def bitcast_convert(x: Node, type: ElementType) -> Node:
     return x if x.type is type else elementwise("bitcast-convert", x, type=type)
 
 
+def map_over(computation: Computation, operands: Sequence[Node]) -> Node:
+    """A computation on scalars, applied to each element."""
+    shape = Shape(computation.root.type, operands[0].dims)
+    attributes = {"dimensions": tuple(range(operands[0].rank)), "to_apply": computation}
+    return Node("map", tuple(operands), shape, attributes)
+
+
 # Data movement
 
 
