@@ -1,0 +1,359 @@
+"""What each op does with dynamic sizes: where its result has them, and which padding it must not read."""
+
+from __future__ import annotations
+
+import math
+from collections.abc import Callable, Iterable, Sequence
+from functools import reduce
+from typing import NamedTuple
+
+from aotxla.errors import Error
+from aotxla.hlo import build, ops
+from aotxla.hlo.graph import Node, WindowDimension
+from aotxla.hlo.origin import describe
+from aotxla.hlo.shapes import Shape, other_dims, row_major_strides
+from aotxla.hlo.types import PRED, S32, S64
+from aotxla.passes.rewrite import inline
+
+Sizes = dict[int, Node]  # an s32 scalar for each dynamic dimension
+
+
+class Padded(NamedTuple):
+    array: Node
+    sizes: Sizes
+
+    def size(self, dimension: int) -> Node:
+        return self.sizes.get(dimension) or build.constant(self.array.dims[dimension], S32)
+
+    def inside(self, dimensions: Iterable[int]) -> Node:
+        """Which elements are not padding along these dimensions."""
+        dims = self.array.dims
+        tests = [
+            build.compare("LT", build.iota(dims, d), self.sizes[d]) for d in dimensions if d in self.sizes
+        ]
+        return reduce(build.and_, tests) if tests else build.full(dims, True, PRED)
+
+    def masked(self, dimensions: Iterable[int], filler: build.Operand) -> Node:
+        dynamic = [d for d in dimensions if d in self.sizes]
+        return build.select(self.inside(dynamic), self.array, filler) if dynamic else self.array
+
+    def moved(self, places: Iterable[tuple[int, int]]) -> Sizes:
+        """The sizes of a result, given pairs of a dimension here and the same one there."""
+        return {there: self.sizes[here] for here, there in places if here in self.sizes}
+
+    def gathered(self, dimensions: Iterable[int]) -> Sizes:
+        """The sizes of a result that starts with these dimensions."""
+        return self.moved((here, there) for there, here in enumerate(dimensions))
+
+
+_Propagation = Callable[
+    ..., tuple[Node, Sizes]
+]  # (node, operands..) -> the new node, the sizes of each result
+_PROPAGATIONS: dict[str, _Propagation] = {}
+
+
+def propagate(node: Node, operands: Sequence[Padded]) -> list[Padded]:
+    if node.opcode not in _PROPAGATIONS:
+        raise _unsupported(node, "an operand")
+    result, sizes = _PROPAGATIONS[node.opcode](node, *operands)
+    return [Padded(x, sizes) for x in build.elements(result)]
+
+
+def _propagates(*opcodes: str) -> Callable[[_Propagation], _Propagation]:
+    def register(propagation: _Propagation) -> _Propagation:
+        _PROPAGATIONS.update(dict.fromkeys(opcodes, propagation))
+        return propagation
+
+    return register
+
+
+def _unsupported(node: Node, what: str) -> Error:
+    remedy = "pad the array to a fixed size first, with a value that leaves the result alone"
+    return Error(describe(node.origin, f"{node.opcode} cannot take {what} of dynamic size", remedy))
+
+
+def _unmasked(node: Node, operands: Iterable[Padded]) -> Node:
+    return node.with_operands(x.array for x in operands)
+
+
+def _shared(operands: Iterable[Padded]) -> Sizes:
+    return {d: size for x in operands for d, size in x.sizes.items()}
+
+
+def _clamp(size: Node, bound: int) -> Node:
+    return build.minimum(build.maximum(size, 0), bound)
+
+
+def _is_at_bound(size: Node, bound: int) -> bool:
+    return size.opcode == "constant" and int(size["value"]) == bound
+
+
+# Sizes themselves
+
+
+@_propagates("get-dimension-size")
+def _get_size(node: Node, x: Padded) -> tuple[Node, Sizes]:
+    return build.convert(x.size(node["dimensions"][0]), node.type), {}
+
+
+@_propagates("set-dimension-size")
+def _set_size(node: Node, x: Padded, size: Padded) -> tuple[Node, Sizes]:
+    (dimension,) = node["dimensions"]
+    sizes = {d: n for d, n in x.sizes.items() if d != dimension}
+    if not _is_at_bound(size.array, node.dims[dimension]):
+        sizes[dimension] = _clamp(size.array, node.dims[dimension])
+    return x.array, sizes
+
+
+@_propagates("dynamic-reshape")
+def _dynamic_reshape(node: Node, x: Padded, *sizes: Padded) -> tuple[Node, Sizes]:
+    dynamic = {d: _clamp(sizes[d].array, node.dims[d]) for d in sorted(node.shape.bounded)}
+    return _reshaped(x, node.dims, dynamic), dynamic
+
+
+@_propagates("reshape")
+def _reshape(node: Node, x: Padded) -> tuple[Node, Sizes]:
+    sizes = {}
+    for old, new in _reshape_groups(x.array.dims, node.dims):
+        if any(d in x.sizes for d in old):
+            candidates = (
+                [d for d in new if d in node.shape.bounded] or [d for d in new if node.dims[d] > 1] or new
+            )
+            if len(candidates) != 1:
+                raise _unsupported(node, "a split dimension")
+            others = math.prod(node.dims[d] for d in new if d != candidates[0])
+            sizes[candidates[0]] = build.divide(reduce(build.multiply, map(x.size, old)), others)
+    return _reshaped(x, node.dims, sizes), sizes
+
+
+def _reshape_groups(old: Sequence[int], new: Sequence[int]) -> list[tuple[list[int], list[int]]]:
+    """The shortest runs of old and new dimensions that hold the same elements."""
+    cuts = {math.prod(old[:d]) for d in range(len(old) + 1)} & {
+        math.prod(new[:d]) for d in range(len(new) + 1)
+    }
+
+    def run(dims: Sequence[int], cut: int) -> list[int]:
+        return [d for d in range(len(dims)) if min(c for c in cuts if c >= math.prod(dims[: d + 1])) == cut]
+
+    return [(run(old, cut), run(new, cut)) for cut in sorted(cuts)]
+
+
+def _reshaped(x: Padded, dims: tuple[int, ...], sizes: Sizes) -> Node:
+    """The elements that are not padding keep their row-major order."""
+    result = Padded(build.reshape(x.array, dims), sizes)
+    if x.array.size == 0 or (set(x.sizes) <= {0} and set(sizes) <= {0}):  # the padding is all at the end
+        return result.array
+    rank = build.full(dims, 0, S32)
+    for d in range(len(dims)):
+        rank = build.add(build.multiply(rank, result.size(d)), build.iota(dims, d))
+    position = build.full(dims, 0, S32)
+    for d, stride in reversed(list(enumerate(row_major_strides(x.array.dims)))):
+        position = build.add(
+            position, build.multiply(build.elementwise("remainder", rank, x.size(d)), stride)
+        )
+        rank = build.divide(rank, x.size(d))
+    return build.take_along(build.reshape(x.array, [x.array.size]), position, 0)
+
+
+# Data movement
+
+
+@_propagates(*ops.ELEMENTWISE, "map")
+def _elementwise(node: Node, *operands: Padded) -> tuple[Node, Sizes]:
+    return _unmasked(node, operands), _shared(operands)
+
+
+@_propagates("bitcast-convert")
+def _bitcast_convert(node: Node, x: Padded) -> tuple[Node, Sizes]:
+    if node.rank in x.sizes:
+        raise _unsupported(node, "the parts of an element")
+    return _unmasked(node, [x]), x.sizes
+
+
+@_propagates("broadcast")
+def _broadcast(node: Node, x: Padded) -> tuple[Node, Sizes]:
+    return _unmasked(node, [x]), x.moved(enumerate(node["dimensions"]))
+
+
+@_propagates("transpose")
+def _transpose(node: Node, x: Padded) -> tuple[Node, Sizes]:
+    return _unmasked(node, [x]), x.gathered(node["dimensions"])
+
+
+@_propagates("reverse")
+def _reverse(node: Node, x: Padded) -> tuple[Node, Sizes]:
+    result = build.reverse(x.array, (d for d in node["dimensions"] if d not in x.sizes))
+    for d in node["dimensions"]:
+        if d in x.sizes:
+            mirrored = build.subtract(build.subtract(x.sizes[d], 1), build.iota(node.dims[: d + 1], d))
+            result = build.take_along(result, mirrored, d)
+    return result, x.sizes
+
+
+@_propagates("slice")
+def _slice(node: Node, x: Padded) -> tuple[Node, Sizes]:
+    sizes = {}
+    for d, size in x.sizes.items():
+        start, _, stride = node["slice"][d]
+        if node.dims[d] != 1 or d in node.shape.bounded:  # XLA takes a single element to be there
+            sizes[d] = _clamp(build.divide(build.add(size, stride - 1 - start), stride), node.dims[d])
+    return _unmasked(node, [x]), sizes
+
+
+@_propagates("dynamic-slice")
+def _dynamic_slice(node: Node, x: Padded, *starts: Padded) -> tuple[Node, Sizes]:
+    return _unmasked(node, [x, *starts]), {
+        d: n for d, n in x.sizes.items() if node.dims[d] == x.array.dims[d]
+    }
+
+
+@_propagates("dynamic-update-slice")
+def _dynamic_update_slice(node: Node, x: Padded, update: Padded, *starts: Padded) -> tuple[Node, Sizes]:
+    at = [start.array for start in starts]
+    merged = update.masked(update.sizes, build.dynamic_slice(x.array, at, update.array.dims))
+    return node.with_operands([x.array, merged, *at]), x.sizes
+
+
+@_propagates("pad")
+def _pad(node: Node, x: Padded, filler: Padded) -> tuple[Node, Sizes]:
+    sizes = {}
+    for d, size in x.sizes.items():
+        low, high, gap = node["padding"][d]
+        gaps = build.multiply(build.maximum(build.subtract(size, 1), 0), gap)
+        sizes[d] = _clamp(build.add(build.add(size, gaps), low + high), node.dims[d])
+    return node.with_operands([x.masked(x.sizes, filler.array), filler.array]), sizes
+
+
+@_propagates("concatenate")
+def _concatenate(node: Node, *parts: Padded) -> tuple[Node, Sizes]:
+    (along,) = node["dimensions"]
+    result, sizes = _unmasked(node, parts), _shared(parts)
+    if along in sizes:  # each part covers the padding of the one before it
+        end = parts[0].size(along)
+        for part in parts[1:]:
+            starts = (end if d == along else build.constant(0, S32) for d in range(node.rank))
+            result, end = (
+                build.dynamic_update_slice(result, part.array, starts),
+                build.add(end, part.size(along)),
+            )
+        sizes[along] = end
+    return result, sizes
+
+
+@_propagates("gather")
+def _gather(node: Node, x: Padded, indices: Padded) -> tuple[Node, Sizes]:
+    batch = other_dims(indices.array.rank, [node["index_vector_dim"]])
+    sliced = other_dims(x.array.rank, node["collapsed_slice_dims"], node["operand_batching_dims"])
+    whole = [(d, at) for d, at in zip(sliced, node["offset_dims"]) if node.dims[at] == x.array.dims[d]]
+    sizes = x.moved(whole) | indices.moved(zip(batch, other_dims(node.rank, node["offset_dims"])))
+    return _unmasked(node, [x, indices]), sizes
+
+
+@_propagates("scatter")
+def _scatter(node: Node, *operands: Padded) -> tuple[Node, Sizes]:
+    count = len(operands) // 2
+    targets, indices, updates = operands[:count], operands[count], operands[count + 1 :]
+    sizes, update = _shared(targets), Padded(updates[0].array, _shared(updates))
+    windowed = other_dims(targets[0].array.rank, node["inserted_window_dims"], node["input_batching_dims"])
+    if any(at in update.sizes and d not in sizes for d, at in zip(windowed, node["update_window_dims"])):
+        raise _unsupported(node, "a window")
+
+    # An update in the padding is sent out of bounds, where it is skipped.
+    batch = other_dims(indices.array.rank, [node["index_vector_dim"]])
+    counts = indices.sizes | update.moved(
+        zip(other_dims(update.array.rank, node["update_window_dims"]), batch)
+    )
+    masked = Padded(build.convert(indices.array, S64), counts).masked(batch, -1) if counts else indices.array
+    return node.with_operands([*(x.array for x in targets), masked, *(x.array for x in updates)]), sizes
+
+
+# Ops that combine elements. As in XLA, a reduction's initial value is taken to be its identity.
+
+
+@_propagates("reduce")
+def _reduce(node: Node, *operands: Padded) -> tuple[Node, Sizes]:
+    first, masked = _masked_by_inits(operands, node["dimensions"])
+    return node.with_operands(masked), first.gathered(other_dims(first.array.rank, node["dimensions"]))
+
+
+@_propagates("reduce-window")
+def _reduce_window(node: Node, *operands: Padded) -> tuple[Node, Sizes]:
+    first, masked = _masked_by_inits(operands, range(len(node["window"])))
+    return node.with_operands(masked), {
+        d: _window_count(n, node["window"][d]) for d, n in first.sizes.items()
+    }
+
+
+def _masked_by_inits(operands: Sequence[Padded], dimensions: Sequence[int]) -> tuple[Padded, list[Node]]:
+    count, sizes = len(operands) // 2, _shared(operands)
+    inits = [x.array for x in operands[count:]]
+    masked = [Padded(x.array, sizes).masked(dimensions, init) for x, init in zip(operands, inits)]
+    return Padded(operands[0].array, sizes), masked + inits
+
+
+def _window_count(size: Node, window: WindowDimension) -> Node:
+    dilated = build.maximum(build.add(build.multiply(build.subtract(size, 1), window.lhs_dilate), 1), 0)
+    span = (window.size - 1) * window.rhs_dilate + 1
+    starts = build.add(dilated, window.low + window.high - span + window.stride)
+    return build.maximum(build.divide(starts, window.stride), 0)
+
+
+@_propagates("dot")
+def _dot(node: Node, lhs: Padded, rhs: Padded) -> tuple[Node, Sizes]:
+    lhs_summed, rhs_summed = node["lhs_contracting_dims"], node["rhs_contracting_dims"]
+    lhs_batch, rhs_batch = node["lhs_batch_dims"], node["rhs_batch_dims"]
+    lhs_kept = (*lhs_batch, *other_dims(lhs.array.rank, lhs_batch, lhs_summed))
+    rhs_free = zip(other_dims(rhs.array.rank, rhs_batch, rhs_summed), range(len(lhs_kept), node.rank))
+    sizes = lhs.gathered(lhs_kept) | rhs.gathered(rhs_batch) | rhs.moved(rhs_free)
+    return node.with_operands(_zero_both(lhs, lhs_summed, rhs, rhs_summed)), sizes
+
+
+def _zero_both(lhs: Padded, lhs_summed: Sequence[int], rhs: Padded, rhs_summed: Sequence[int]) -> list[Node]:
+    """Zeros on one side would not do, since the other's padding may be infinite."""
+    lhs_sizes, rhs_sizes = rhs.moved(zip(rhs_summed, lhs_summed)), lhs.moved(zip(lhs_summed, rhs_summed))
+    return [
+        Padded(lhs.array, lhs_sizes | lhs.sizes).masked(lhs_summed, 0),
+        Padded(rhs.array, rhs_sizes | rhs.sizes).masked(rhs_summed, 0),
+    ]
+
+
+@_propagates("convolution")
+def _convolution(node: Node, lhs: Padded, rhs: Padded) -> tuple[Node, Sizes]:
+    labels = node["dim_labels"]
+    if any(d in rhs.sizes for d in labels.rhs[2:]):
+        raise _unsupported(node, "a window")
+    has_dynamic_features = labels.lhs[1] in lhs.sizes or bool(rhs.sizes)
+    if node["batch_group_count"] > 1 or (node["feature_group_count"] > 1 and has_dynamic_features):
+        raise _unsupported(node, "groups")
+    sizes = lhs.moved([(labels.lhs[0], labels.result[0])]) | rhs.moved([(labels.rhs[0], labels.result[1])])
+    for d, at, window in zip(labels.lhs[2:], labels.result[2:], node["window"]):
+        if d in lhs.sizes:
+            sizes[at] = _window_count(lhs.sizes[d], window)
+    lhs = Padded(lhs.masked(labels.lhs[2:], 0), lhs.sizes)
+    return node.with_operands(_zero_both(lhs, labels.lhs[1:2], rhs, labels.rhs[1:2])), sizes
+
+
+@_propagates("sort")
+def _sort(node: Node, *operands: Padded) -> tuple[Node, Sizes]:
+    """Whether an element is padding becomes the first key."""
+    first = Padded(operands[0].array, _shared(operands))
+    if node["dimensions"][0] not in first.sizes:
+        return _unmasked(node, operands), first.sizes
+
+    def less(*parameters: Node) -> Node:
+        *elements, left, right = parameters
+        tied = build.and_(build.compare("EQ", left, right), inline(node["to_apply"], elements)[0])
+        return build.or_(build.compare("GT", left, right), tied)
+
+    arrays = [*(x.array for x in operands), first.inside(node["dimensions"])]
+    comparator = build.function("padding_last", (Shape(x.type) for x in arrays for _ in range(2)), less)
+    sort = node.with_operands(arrays, build.results_shape([x.shape for x in arrays]), to_apply=comparator)
+    return build.tuple_of(build.elements(sort)[:-1]), first.sizes
+
+
+@_propagates("topk")
+def _topk(node: Node, x: Padded) -> tuple[Node, Sizes]:
+    last = x.array.rank - 1
+    worst = build.identity("maximum" if node["largest"] else "minimum", x.array.type)
+    sizes = {d: build.minimum(size, node["k"]) if d == last else size for d, size in x.sizes.items()}
+    return node.with_operands([x.masked([last], build.constant(worst, x.array.type))]), sizes

@@ -1,0 +1,68 @@
+"""Collectives. A compiled model is one device, so each either moves nothing or has no meaning."""
+
+from __future__ import annotations
+
+from aotxla.hlo import build
+from aotxla.hlo.graph import Node
+from aotxla.hlo.shapes import Shape
+from aotxla.passes.rewrite import Rules
+
+RULES = Rules()
+
+_GROUPED = (
+    "all-gather",
+    "all-reduce",
+    "all-to-all",
+    "collective-broadcast",
+    "collective-reduce",
+    "reduce-scatter",
+)
+_TRANSFERS = ("infeed", "outfeed", "recv", "recv-done", "send", "send-done")
+
+
+def refusal(node: Node) -> str | None:
+    """Why an instruction cannot run on one device, then on a second line the remedy."""
+    if node.opcode in _TRANSFERS:
+        return (
+            f"{node.opcode} exchanges data with a host or another device\n"
+            "pass the data as an argument or a result, or through a custom call"
+        )
+    if _needs_other_devices(node):
+        return (
+            f"{node.opcode} is a collective over several devices\n"
+            "lower the function for one device, with vmap in place of pmap or shard_map"
+        )
+    return None
+
+
+def _needs_other_devices(node: Node) -> bool:
+    if node.opcode in _GROUPED:
+        # With no groups listed, only a change of shape shows that there are others.
+        changes_shape = [*node.shape.leaves()] != [leaf for x in node.operands for leaf in x.shape.leaves()]
+        return changes_shape or any(len(group) > 1 for group in node["replica_groups"])
+    if node.opcode == "collective-permute":
+        return any(source != target for source, target in node["source_target_pairs"])
+    return node.opcode == "ragged-all-to-all"
+
+
+@RULES(*_GROUPED)
+def keep_operands(node: Node) -> Node:
+    return build.tuple_of(node.operands) if node.shape.is_tuple else node.operands[0]
+
+
+@RULES("collective-permute")
+def permute_with_itself(node: Node) -> Node:
+    """A device that nothing is sent to gets zeros."""
+    if (0, 0) in node["source_target_pairs"]:
+        return keep_operands(node)
+    zeros = [_zeros(shape) for shape in node.shape.leaves()]
+    return build.tuple_of(zeros) if node.shape.is_tuple else zeros[0]
+
+
+@RULES("partition-id", "replica-id")
+def first_device(node: Node) -> Node:
+    return _zeros(node.shape)
+
+
+def _zeros(shape: Shape) -> Node:
+    return build.full(shape.dims, 0, shape.type)
