@@ -6,3 +6,4 @@ _PACKAGE = Path(__file__).resolve().parent
 ROOT = _PACKAGE if (_PACKAGE / "templates").is_dir() else _PACKAGE.parent
 TEMPLATES = ROOT / "templates"
 RUNTIME = ROOT / "runtime_c"
+CMAKE = ROOT / "cmake"

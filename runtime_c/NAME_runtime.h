@@ -2,6 +2,10 @@
 #ifndef AOTXLA_RUNTIME_H
 #define AOTXLA_RUNTIME_H
 
+#if defined(__FAST_MATH__)
+#error "-ffast-math and -Ofast break the model's arithmetic. Build its files with -O2 -fno-fast-math."
+#endif
+
 /* A build without aotxla's flags gets as many of them as pragmas can ask for. */
 #if defined(__OPTIMIZE__) && !defined(AOTXLA_OPENMP_SIMD) && !defined(AOTXLA_PLAIN_C)
 #if defined(__clang__)

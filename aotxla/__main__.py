@@ -1,0 +1,3 @@
+from aotxla.cli import main
+
+raise SystemExit(main())

@@ -1,0 +1,6 @@
+foreach(part fork_join pool run)
+  add_executable(test_${part} test_${part}.c)
+  target_link_libraries(test_${part} PRIVATE aotxla_runtime)
+  add_test(NAME ${part} COMMAND test_${part})
+  set_tests_properties(${part} PROPERTIES TIMEOUT 120)
+endforeach()
