@@ -1,0 +1,170 @@
+"""LU, Cholesky and triangular solves. Each takes one of three routes.
+
+Tiny matrices are unrolled into elementwise HLO, and middling ones are one call to a routine. Large ones are
+halved until they are middling, which leaves most of the work to matrix products.
+"""
+
+from __future__ import annotations
+
+from typing import NamedTuple
+
+from aotxla.hlo import build
+from aotxla.hlo.graph import Node
+from aotxla.hlo.shapes import Shape
+from aotxla.hlo.types import S32
+from aotxla.passes.linalg import unrolled
+from aotxla.passes.linalg.matrices import INFO, adjoint, counting, run, split, transposed, triangle
+
+UNROLLED_LU = 4  # rows and columns
+UNROLLED_CHOLESKY = 6
+UNROLLED_SUBSTITUTION = 48  # multiplications
+LARGEST_UNBLOCKED = 128  # up to here, products save less than the copies round them cost
+BLOCK = 64  # the rows or columns that a routine gets of a larger matrix
+MOST_BLOCKS = 16  # beyond this, blocks grow instead, because each adds to the compile time
+NARROW = 8  # fewer right-hand sides than this fill no vector, and gain nothing from products
+
+
+class _Panel(NamedTuple):
+    factors: Node
+    pivots: Node  # from 1
+    order: Node  # the row of the input that each row of the factors comes from
+    info: Node
+
+
+def lu(a: Node) -> tuple[Node, Node, Node]:
+    """L and U in one matrix, the pivots, and the position of the first zero pivot."""
+    if _may_unroll(a) and max(a.dims[-2:]) <= UNROLLED_LU:
+        return unrolled.lu(a)
+    panel = _lu(a, _block_size(a))
+    return panel.factors, panel.pivots, panel.info
+
+
+def cholesky(a: Node, lower: bool) -> tuple[Node, Node]:
+    """The factor, with the other triangle as it was, and the order of the first minor that is not positive."""
+    if lower:
+        factor, info = cholesky(transposed(a), lower=False)
+        return transposed(factor), info
+    if _may_unroll(a) and a.dims[-1] <= UNROLLED_CHOLESKY:
+        return unrolled.cholesky(a)
+    block = _block_size(a)
+    factor, info = _cholesky(a, block)
+    return (factor if a.dims[-1] <= block else build.select(triangle(a.dims, "LE"), factor, a)), info
+
+
+def triangular(a: Node, b: Node, *, left: bool, lower: bool, unit: bool, transpose: str) -> Node:
+    """x such that op(a) x = b, or x op(a) = b. `transpose` names op: "N", "T", or "C" for the adjoint."""
+    if transpose != "N":
+        a, lower = (adjoint(a) if transpose == "C" else transposed(a)), not lower
+    if not left:
+        return transposed(triangular(a, transposed(b), left=True, lower=lower, unit=unit, transpose="T"))
+    n, sides = b.dims[-2:]
+    if _may_unroll(b) and sides * n * (n + 1) // 2 <= UNROLLED_SUBSTITUTION:
+        return unrolled.substitute(a, b, lower, unit)
+    return _substitute(a, b, lower, unit, _block_size(a))
+
+
+def permutation(pivots: Node, n: int) -> Node:
+    """The order of n rows after the swaps that the pivots, from 0, record."""
+    batch, swaps = pivots.dims[:-1], pivots.dims[-1]
+    return run("lu.permute", batch, reads=[pivots], writes=[counting(batch, n)], work=n, swaps=swaps, n=n)[0]
+
+
+def _may_unroll(a: Node) -> bool:
+    return a.type.kind == "float" and a.size > 0
+
+
+def _block_size(a: Node) -> int:
+    n = min(a.dims[-2:])
+    return n if n <= LARGEST_UNBLOCKED or a.size == 0 else max(BLOCK, -(-n // MOST_BLOCKS))
+
+
+def _half(n: int, block: int) -> int:
+    """About half of n, in whole blocks."""
+    return -(-n // block) // 2 * block
+
+
+def _lu(a: Node, block: int) -> _Panel:
+    batch, (m, n) = a.dims[:-2], a.dims[-2:]
+    steps = min(m, n)
+    if steps <= block:
+        writes: list[Node | Shape] = [transposed(a), Shape(S32, (steps,)), counting(batch, m), INFO]
+        columns, *rest = run("lu.getrf", batch, writes=writes, work=m * n * steps, type=a.type, m=m, n=n)
+        return _Panel(transposed(columns), *rest)
+
+    def permuted(x: Node, order: Node) -> Node:
+        return build.take_along(x, order, len(batch))
+
+    half = _half(steps, block)
+    left, right = split(a, -1, half)
+    first = _lu(left, block)
+    l11, l21 = split(first.factors, -2, half)
+    upper_order, lower_order = split(first.order, -1, half)
+    u12 = _substitute(l11, permuted(right, upper_order), lower=True, unit=True, block=block)
+    second = _lu(build.subtract(permuted(right, lower_order), build.matmul(l21, u12)), block)
+    return _Panel(
+        _assemble(l11, u12, permuted(l21, second.order), second.factors),
+        build.concatenate([first.pivots, build.add(second.pivots, half)], -1),
+        build.concatenate([upper_order, permuted(lower_order, second.order)], -1),
+        _first_failure(first.info, second.info, half),
+    )
+
+
+def _cholesky(a: Node, block: int) -> tuple[Node, Node]:
+    """The factor in the upper triangle. What the lower one holds is unspecified if it takes several blocks."""
+    n = a.dims[-1]
+    if n <= block:
+        scratch = [Shape(a.type, (n,))]
+        factor, info = run(
+            "cholesky.potrf", a.dims[:-2], writes=[a, INFO], scratch=scratch, work=n**3 // 3, type=a.type, n=n
+        )
+        return factor, info
+    half = _half(n, block)
+    a11, a12, a21, a22 = _quarters(a, half)
+    u11, first_info = _cholesky(a11, block)
+    u12 = _substitute(adjoint(u11), a12, lower=True, unit=False, block=block)
+    u22, second_info = _cholesky(build.subtract(a22, build.matmul(adjoint(u12), u12)), block)
+    unused = build.full(a21.dims, 0, a.type)
+    return _assemble(u11, u12, unused, u22), _first_failure(first_info, second_info, half)
+
+
+def _substitute(a: Node, b: Node, lower: bool, unit: bool, block: int) -> Node:
+    batch, (n, sides) = b.dims[:-2], b.dims[-2:]
+    if n <= block or sides < NARROW:
+        by_columns = sides == 1 or (sides < NARROW and n >= NARROW * sides)
+        [x] = run(
+            "triangular.trsv" if by_columns else "triangular.trsm",
+            batch,
+            reads=[a],
+            writes=[transposed(b) if by_columns else b],
+            work=n * n * sides,
+            type=a.type,
+            n=n,
+            sides=sides,
+            lower=lower,
+            unit=unit,
+        )
+        return transposed(x) if by_columns else x
+    half = _half(n, block)
+    a11, a12, a21, a22 = _quarters(a, half)
+    b1, b2 = split(b, -2, half)
+    if lower:
+        x1 = _substitute(a11, b1, lower, unit, block)
+        x2 = _substitute(a22, build.subtract(b2, build.matmul(a21, x1)), lower, unit, block)
+    else:
+        x2 = _substitute(a22, b2, lower, unit, block)
+        x1 = _substitute(a11, build.subtract(b1, build.matmul(a12, x2)), lower, unit, block)
+    return build.concatenate([x1, x2], -2)
+
+
+def _quarters(a: Node, at: int) -> tuple[Node, Node, Node, Node]:
+    upper, lower = split(a, -2, at)
+    return (*split(upper, -1, at), *split(lower, -1, at))
+
+
+def _assemble(a11: Node, a12: Node, a21: Node, a22: Node) -> Node:
+    return build.concatenate([build.concatenate([a11, a12], -1), build.concatenate([a21, a22], -1)], -2)
+
+
+def _first_failure(first: Node, second: Node, offset: int) -> Node:
+    later = build.select(build.compare("EQ", second, 0), 0, build.add(second, offset))
+    return build.select(build.compare("EQ", first, 0), later, first)

@@ -1,0 +1,90 @@
+"""LU, Cholesky and substitution on tiny real matrices, as branch-free arithmetic on their entries.
+
+An entry is an array over the batch. So one matrix stays in registers, and a batch is vectorised across its items.
+"""
+
+from __future__ import annotations
+
+from aotxla.hlo import build
+from aotxla.hlo.graph import Node
+from aotxla.hlo.types import S32
+
+
+def lu(a: Node) -> tuple[Node, Node, Node]:
+    batch, (m, n) = a.dims[:-2], a.dims[-2:]
+    rows = _entries(a)
+    pivots, singular = [], []
+    for k in range(min(m, n)):
+        pivot, size = build.full(batch, k + 1, S32), build.elementwise("abs", rows[k][k])
+        for i in range(k + 1, m):
+            candidate = build.elementwise("abs", rows[i][k])
+            better = build.compare("GT", candidate, size)
+            pivot, size = (
+                build.select(better, build.constant(i + 1, S32), pivot),
+                build.select(better, candidate, size),
+            )
+        displaced = rows[k]
+        for i in range(k + 1, m):
+            chosen = build.compare("EQ", pivot, i + 1)
+            rows[k] = [build.select(chosen, x, y) for x, y in zip(rows[i], rows[k])]
+            rows[i] = [build.select(chosen, x, y) for x, y in zip(displaced, rows[i])]
+        pivots.append(pivot)
+        singular.append(build.compare("EQ", size, 0))
+
+        divisor = build.select(singular[k], 1, rows[k][k])
+        for row in rows[k + 1 :]:
+            row[k] = build.divide(row[k], divisor)
+            for j in range(k + 1, n):
+                row[j] = build.subtract(row[j], build.multiply(row[k], rows[k][j]))
+    return _matrix(rows), build.stack(pivots, -1), _first(singular)
+
+
+def cholesky(a: Node) -> tuple[Node, Node]:
+    """The factor in the upper triangle."""
+    rows = _entries(a)
+    failed = []
+    for k, row in enumerate(rows):
+        for earlier in rows[:k]:
+            for j in range(k, len(row)):
+                row[j] = build.subtract(row[j], build.multiply(earlier[k], earlier[j]))
+        failed.append(build.compare("LE", row[k], 0))
+        row[k] = build.elementwise("sqrt", row[k])
+        reciprocal = build.divide(1, row[k])
+        row[k + 1 :] = [build.multiply(x, reciprocal) for x in row[k + 1 :]]
+    return _matrix(rows), _first(failed)
+
+
+def substitute(a: Node, b: Node, lower: bool, unit: bool) -> Node:
+    coefficients, rows = _entries(a), _entries(b)
+    order = list(range(len(rows)) if lower else reversed(range(len(rows))))
+    for solved, i in enumerate(order):
+        for k in order[:solved]:
+            rows[i] = [
+                build.subtract(x, build.multiply(coefficients[i][k], y)) for x, y in zip(rows[i], rows[k])
+            ]
+        if not unit:
+            reciprocal = build.divide(1, coefficients[i][i])
+            rows[i] = [build.multiply(x, reciprocal) for x in rows[i]]
+    return _matrix(rows)
+
+
+def _entries(a: Node) -> list[list[Node]]:
+    batch, (m, n) = a.dims[:-2], a.dims[-2:]
+
+    def entry(i: int, j: int) -> Node:
+        bounds = [*((0, size, 1) for size in batch), (i, i + 1, 1), (j, j + 1, 1)]
+        return build.reshape(build.slice_of(a, bounds), batch)
+
+    return [[entry(i, j) for j in range(n)] for i in range(m)]
+
+
+def _matrix(rows: list[list[Node]]) -> Node:
+    return build.stack([build.stack(row, -1) for row in rows], -2)
+
+
+def _first(conditions: list[Node]) -> Node:
+    """The position, from 1, of the first condition that holds, or 0."""
+    position = build.full(conditions[0].dims, 0, S32)
+    for k in reversed(range(len(conditions))):
+        position = build.select(conditions[k], k + 1, position)
+    return position
