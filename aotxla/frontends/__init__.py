@@ -1,1 +1,83 @@
-"""Whatever users bring, turned into an HLO module."""
+"""Whatever users bring, turned into an HLO module. Only the sources that need JAX import it."""
+
+from __future__ import annotations
+
+import os
+import re
+from collections.abc import Mapping
+from pathlib import Path
+from typing import Any
+
+from aotxla.errors import Error
+from aotxla.frontends import files, script
+from aotxla.frontends.constants import Constants, fix_constants
+from aotxla.frontends.model import Examples, Model
+from aotxla.frontends.optional import is_instance, require
+from aotxla.frontends.text import export_text
+from aotxla.program import Program
+
+__all__ = ["Constants", "Examples", "export_text", "load_model", "load_program"]
+
+Dims = Mapping[str, int]
+
+_SCRIPT_OBJECT = re.compile(r"(.+\.py):(\w+)")
+_MODULE_TEXT = re.compile(r"\n|^\s*$|\{.*\(")  # no path that is not a file's looks so
+
+
+def load_program(model: str, constants: Constants | None = None, dims: Dims | None = None) -> Program:
+    """A file of any kind, or `script.py:object`."""
+    return load_model(Path(model), Examples(), constants, dims).program()
+
+
+def load_model(source: Any, examples: Examples, constants: Constants | None, dims: Dims | None) -> Model:
+    model = _convert(source, examples, dims or {})
+    return fix_constants(model, constants) if constants else model
+
+
+def _convert(source: Any, examples: Examples, dims: Dims) -> Model:
+    if isinstance(source, str) and (os.path.isfile(source) or not _MODULE_TEXT.search(source)):
+        source = Path(source)
+    if isinstance(source, os.PathLike) and (named := _SCRIPT_OBJECT.fullmatch(os.fspath(source))):
+        with script.running(Path(named[1]), named[2], examples) as (source, examples):
+            return _convert(source, examples, dims)
+    if hasattr(source, "lowered"):  # equinox and nnx wrap JAX's
+        source = source.lowered
+
+    if is_instance(source, "jax.export", "Exported"):
+        from aotxla.frontends.exported import from_exported
+
+        return from_exported(source, examples, dims)
+    if isinstance(source, os.PathLike | str | bytes | bytearray):
+        _refuse_examples(examples)
+        return (
+            files.from_path(Path(source), dims)
+            if isinstance(source, os.PathLike)
+            else files.from_data(source, dims)
+        )
+    if dims:
+        raise Error(f"dims gives a size for {', '.join(dims)}, but the source has no symbolic dimension")
+    if is_instance(source, "jax.stages", "Traced"):
+        source = source.lower(lowering_platforms=("cpu",))
+    if is_instance(source, "jax.stages", "Lowered"):
+        from aotxla.frontends.lowered import from_lowered
+
+        _refuse_examples(examples)
+        return from_lowered(source)
+    if not callable(source) or is_instance(source, "jax.stages", "Compiled"):
+        raise Error(
+            f"cannot compile a {type(source).__name__}. The source must be HLO or StableHLO, a path, "
+            "a jax.stages.Lowered, a jax.export.Exported, or a function followed by example arguments."
+        )
+    require("jax", "compiling a Python function")
+    from aotxla.frontends.tracing import from_callable
+
+    return from_callable(source, examples)
+
+
+def _refuse_examples(examples: Examples) -> None:
+    if examples.kwargs:
+        raise Error(
+            f"aotxla.compile has no option {min(examples.kwargs)}, and only a function takes examples"
+        )
+    if examples.args or examples.static or examples.donated:
+        raise Error("the source fixes its own arguments: give examples only with a function")

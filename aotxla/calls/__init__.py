@@ -1,0 +1,1 @@
+"""Calling a compiled library from Python."""

@@ -1,0 +1,113 @@
+"""A whole call in Python, through cffi's ABI mode.
+
+It handles every call and words every refusal. `fast_path` takes the usual calls away from it.
+"""
+
+from __future__ import annotations
+
+import os
+from collections.abc import Iterator, Mapping, Sequence
+from typing import Any
+
+import numpy as np
+
+from aotxla.calls import log, pool
+from aotxla.calls.library import Library, shared_ffi
+from aotxla.errors import Error
+from aotxla.hlo.types import TYPES
+from aotxla.leaves import Array, Leaf
+from aotxla.signature import Signature
+
+_ALIGNMENT = 64
+
+
+class Caller:
+    def __init__(self, library: Library, signature: Signature, threads: int | None, seed: int | None) -> None:
+        description = library.description
+        self.library = library
+        self.signature = signature
+        self.seed = seed
+        self.arguments = _leaves("argument", description["arguments"], signature.arguments.leaves(""))
+        self.results = _leaves("out= for", description["results"], signature.result.leaves(""))
+        self.aliases = frozenset((result, argument) for result, argument in description["aliases"])
+        self.run_table = library.function("run_table")
+
+        self._ffi = shared_ffi()
+        self.rng = self._ffi.new("aotxla_rng_state *")
+        self.rng.key = int.from_bytes(os.urandom(8)) if seed is None else seed % 2**64
+        self.options = self._ffi.new("aotxla_run_options *")
+        self.options.size = self._ffi.sizeof(self.options[0])
+        self.options.workers = (threads or pool.usable_cores()) if description["forks"] else 1
+        self.options.rng = self.rng
+        self.options.log = log.hook()
+        self._pool = pool.join(self, library) if self.options.workers > 1 else None
+        self.workspace_bytes: int = library.function("workspace_bytes")(self.options.workers)
+        self._workspaces: list[Array] = []
+
+    def call(self, /, *args: Any, **kwargs: Any) -> Any:
+        out = None if "out" in self.signature.arguments.keys else kwargs.pop("out", None)
+        outputs = None if out is None else list(self.signature.result.flatten(out, "out"))
+        results = self.call_flat(*self.signature.flatten(args, kwargs), out=outputs)
+        return self.signature.result.unflatten(iter(results))
+
+    def call_flat(self, /, *leaves: Any, out: Sequence[Any] | None = None) -> list[Array]:
+        if len(leaves) != len(self.arguments):
+            names = ", ".join(self.signature.argument_names)
+            raise Error(f"call_flat takes {len(self.arguments)} arrays ({names}), but got {len(leaves)}")
+        arguments = [leaf.convert(value) for leaf, value in zip(self.arguments, leaves)]
+        if out is None:
+            results = [_aligned(leaf.dims, leaf.dtype) for leaf in self.results]
+        else:
+            results = self._outputs(out, arguments)
+        self._run([*arguments, *results])
+        return results
+
+    def failure(self, status: int) -> Error:
+        message = self._ffi.string(self.library.function("status_message")(status))
+        return Error(f"{self.library.name} failed with status {status}: {message.decode(errors='replace')}")
+
+    def _outputs(self, out: Sequence[Any], arguments: Sequence[Array]) -> list[Array]:
+        if not isinstance(out, list | tuple) or len(out) != len(self.results):
+            raise Error(f"out= must be a list of {len(self.results)} arrays")
+        results = [leaf.check_output(value) for leaf, value in zip(self.results, out)]
+        for r, (leaf, result) in enumerate(zip(self.results, results)):
+            for other, earlier in zip(self.signature.result_names, results[:r]):
+                if np.may_share_memory(result, earlier):
+                    raise Error(f"{leaf.name} overlaps {other}. Each result needs an array of its own.")
+            for a, argument in enumerate(arguments):
+                in_place = (r, a) in self.aliases and result.ctypes.data == argument.ctypes.data
+                if np.may_share_memory(result, argument) and not in_place:
+                    raise Error(
+                        f"{leaf.name} overlaps {self.arguments[a].name}, which is not donated to that result. "
+                        "Pass another array, or donate the argument when you compile."
+                    )
+        return results
+
+    def _run(self, arrays: Sequence[Array]) -> None:
+        ffi, rng = self._ffi, self.rng
+        # Each run has a stream of its own, so that concurrent ones share no state.
+        stream, rng.counter_high = rng.counter_high, rng.counter_high + 1
+        options = ffi.new("aotxla_run_options *", self.options[0])
+        options.rng = state = ffi.new("aotxla_rng_state *", [rng.key, 0, stream])
+        try:
+            workspace = self._workspaces.pop()
+        except IndexError:
+            workspace = _aligned((self.workspace_bytes,), np.dtype(np.uint8))
+        pointers = [ffi.cast("void *", array.ctypes.data) for array in (workspace, *arrays)]
+        status = self.run_table(options, pointers[0], pointers[1:])
+        del state  # the options only point to it
+        self._workspaces.append(workspace)
+        if status != 0:
+            raise self.failure(status)
+
+
+def _leaves(role: str, described: Sequence[Mapping[str, Any]], trees: Iterator[Any]) -> tuple[Leaf, ...]:
+    return tuple(
+        Leaf(f"{role} {leaf['name']}", TYPES[leaf["type"]].dtype, tuple(leaf["dims"]), tree.detail)
+        for leaf, (_, tree) in zip(described, trees, strict=True)
+    )
+
+
+def _aligned(dims: tuple[int, ...], dtype: np.dtype[Any]) -> Array:
+    storage = np.empty(int(np.prod(dims)) * dtype.itemsize + _ALIGNMENT, np.uint8)
+    return np.ndarray(dims, dtype, storage, -storage.ctypes.data % _ALIGNMENT)

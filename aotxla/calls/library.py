@@ -1,0 +1,88 @@
+"""A model's shared library in this process. It is unloaded when the last reference to it goes."""
+
+from __future__ import annotations
+
+import mmap
+import os
+import re
+import shutil
+import tempfile
+import weakref
+from functools import cache
+from pathlib import Path
+from typing import Any
+
+import cffi
+
+from aotxla import resources
+from aotxla.errors import Error
+from aotxla.toolchain.description import read_description
+
+
+@cache
+def shared_ffi() -> Any:
+    """Knows the run options and the other types that all models share."""
+    ffi = cffi.FFI()
+    ffi.cdef(re.sub(r"(?m)^#.*", "", (resources.RUNTIME / "NAME_types.h").read_text("utf-8")))
+    return ffi
+
+
+class Library:
+    def __init__(self, path: Path, description: dict[str, Any]) -> None:
+        """The system knows a library by its path, so no other content may ever have had this one."""
+        self.description = description
+        self.name: str = description["name"]
+        with path.open("rb") as file:  # kept for pickling, whatever becomes of the path
+            self.image = mmap.mmap(file.fileno(), 0, access=mmap.ACCESS_READ)
+        ffi = cffi.FFI()
+        ffi.include(shared_ffi())
+        ffi.cdef(Path(__file__).with_name("functions.h").read_text("utf-8").replace("NAME_", f"{self.name}_"))
+        self._symbols = ffi.dlopen(str(path))
+        weakref.finalize(self, ffi.dlclose, self._symbols).atexit = False  # a daemon thread may be in a run
+
+    def function(self, name: str) -> Any:
+        """NAME_name, which is valid only while the library lives."""
+        return getattr(self._symbols, f"{self.name}_{name}")
+
+
+def open_cached(path: Path) -> Library:
+    """A file of the build cache, which never changes."""
+    try:
+        return Library(path, read_description(path))
+    except OSError as error:
+        raise _unloadable(path, error, path) from None
+
+
+def open_copy(source: Path | bytes) -> Library:
+    """A private copy, so that a rebuild neither disturbs this model nor is mistaken for it."""
+    origin = source if isinstance(source, Path) else "the pickled library"
+    with tempfile.TemporaryDirectory(prefix="aotxla-") as folder:
+        copy = Path(folder, f"{os.urandom(8).hex()}.so")
+        try:
+            if isinstance(source, Path):
+                read_description(source)  # refuses other files under the user's name for them
+                shutil.copyfile(source, copy)
+            else:
+                copy.write_bytes(source)
+            _check_whole(copy)
+            return Library(copy, read_description(copy))
+        except OSError as error:
+            raise _unloadable(origin, error, copy) from None
+
+
+def _check_whole(path: Path) -> None:
+    """The system's loader crashes on an ELF file that is cut short. Its section table comes last."""
+    with path.open("rb") as file:
+        header = file.read(64)
+    if header.startswith(b"\x7fELF"):
+        offset = header[0x28:0x30] if header[4:5] == b"\2" else header[0x20:0x24]
+        if int.from_bytes(offset, "little") > path.stat().st_size:
+            raise OSError("the file is truncated")
+
+
+def _unloadable(origin: object, error: OSError, opened: Path) -> Error:
+    cause = str(error).partition(".  Additionally")[0].rpartition(f"{opened}: ")[2]
+    remedy = "it must be a whole shared library for this kind of machine"
+    if "undefined symbol" in cause:
+        remedy = "name the file that defines it in link=, or link it into the library"
+    return Error(f"{origin}: error: cannot load the library: {cause}\n  {remedy}")

@@ -1,0 +1,139 @@
+"""`constants=`: arguments that are fixed at compile time and leave the signature."""
+
+from __future__ import annotations
+
+import os
+import re
+import zipfile
+from collections.abc import Iterator, Mapping
+from dataclasses import replace
+from pathlib import Path
+from typing import Any
+
+import ml_dtypes  # noqa: F401  (teaches NumPy the name bfloat16, which safetensors asks it for)
+import numpy as np
+
+from aotxla.errors import Error
+from aotxla.frontends.model import Model, array_leaves, rewire
+from aotxla.leaves import Array, Leaf
+from aotxla.signature import Kind, Signature, Tree, container, static
+
+Constants = Mapping[Any, Any] | str | os.PathLike[str]
+
+_LISTED_NAMES = 20
+
+
+def fix_constants(model: Model, constants: Constants) -> Model:
+    values = constants if isinstance(constants, Mapping) else _read(Path(constants))
+    signature = model.signature
+    shapes = array_leaves(model.module.entry.parameters)
+    leaves = [
+        Leaf(f"constant {name}", shape.type.dtype, shape.dims, tree.detail)
+        for (name, tree), shape in zip(signature.arguments.leaves(""), shapes)
+    ]
+    parts = _Parts(signature)
+    fixed: dict[int, Array] = {}
+    removed: set[tuple[Any, ...]] = set()
+    for key, value in values.items():
+        path, tree, first = parts.find(key)
+        removed.add(path)
+        for number, item in enumerate(tree.flatten(value, f"constant {key}"), first):
+            if number in fixed:
+                raise Error(f"{leaves[number].name} is given twice, the second time as {key!r}")
+            fixed[number] = leaves[number].convert(item)
+
+    kept = {old: new for new, old in enumerate(n for n in range(len(shapes)) if n not in fixed)}
+    sources: list[int | Array] = [kept[n] if n in kept else fixed[n] for n in range(len(shapes))]
+    module = rewire(model.module, [shapes[n] for n in kept], sources)
+    arguments = _without(signature.arguments, (), removed) or container(Kind.DICT, {})
+    positional = tuple(name for name in signature.positional if name in arguments.keys)
+    return replace(model, module=module, signature=Signature(arguments, positional, signature.result))
+
+
+_Part = tuple[tuple[Any, ...], Tree, int]  # its path, its tree and the number of its first leaf
+
+
+class _Parts:
+    """Every argument and every part of one, by the keys that may name it."""
+
+    def __init__(self, signature: Signature) -> None:
+        self.signature = signature
+        self.leaf_count = 0
+        self.exact: dict[str, _Part] = {}
+        self.loose: dict[str, list[_Part]] = {}
+        for part in self._walk(signature.arguments, ()):
+            name = ".".join(map(str, part[0]))
+            self.exact[name] = part
+            self.loose.setdefault(_words(name), []).append(part)
+
+    def _walk(self, tree: Tree, path: tuple[Any, ...]) -> Iterator[_Part]:
+        self.leaf_count += tree.kind is Kind.ARRAY
+        for key, child in zip(tree.keys, tree.children):
+            yield (*path, key), child, self.leaf_count
+            yield from self._walk(child, (*path, key))
+
+    def find(self, key: Any) -> _Part:
+        name, arguments = str(key), self.signature.arguments.keys
+        if name.isdecimal() and int(name) < len(arguments):
+            name = arguments[int(name)]
+        if name in self.exact:
+            return self.exact[name]
+        # params['w'], params/w and params.w are one name. XLA appends a number to it, and a weight file
+        # leaves out the argument's own.
+        words = _words(name)
+        spellings = [
+            [words],
+            [_words(re.sub(r"\.\d+$", "", name))],
+            [_words(f"{a}.{name}") for a in arguments],
+        ]
+        for spelling in spellings:
+            found = [part for words in spelling for part in self.loose.get(words, ())]
+            if len(found) == 1 and not name.lstrip("-").isdecimal():
+                return found[0]
+        names = self.signature.argument_names
+        listed = ", ".join(names[:_LISTED_NAMES]) + (", ..." if len(names) > _LISTED_NAMES else "")
+        raise Error(
+            f"constant {key!r} names no one argument. "
+            f"Give a number below {len(arguments)} or a name: {listed}"
+        )
+
+
+def _words(name: str) -> str:
+    return " ".join(re.findall(r"[^\W_]+", name))
+
+
+def _without(tree: Tree, path: tuple[Any, ...], removed: set[tuple[Any, ...]]) -> Tree | None:
+    """What is left of a tree, if anything. A dict loses keys; other containers get None in those places."""
+    if path in removed:
+        return None
+    children = {key: _without(child, (*path, key), removed) for key, child in zip(tree.keys, tree.children)}
+    if tuple(children.values()) == tree.children:
+        return tree
+    if tree.kind is Kind.DICT:
+        left = container(Kind.DICT, {key: child for key, child in children.items() if child})
+    else:
+        left = tree._replace(children=tuple(child or static(None) for child in children.values()))
+    return left if not path or any(left.leaves("")) else None
+
+
+def _read(path: Path) -> Mapping[str, Array]:
+    try:
+        if path.suffix == ".safetensors":
+            return _read_safetensors(path)
+        if path.suffix == ".npz":
+            with path.open("rb") as file, np.lib.npyio.NpzFile(file) as stored:
+                return dict(stored)
+    except (OSError, ValueError, EOFError, zipfile.BadZipFile) as error:
+        raise Error(f"{path}: error: cannot read the constants: {error}") from None
+    raise Error(f"{path}: error: constants must be in a .npz or .safetensors file")
+
+
+def _read_safetensors(path: Path) -> Mapping[str, Array]:
+    try:
+        import safetensors.numpy
+    except ImportError:
+        raise Error(f"{path}: error: reading it needs a package: pip install safetensors") from None
+    try:
+        return safetensors.numpy.load_file(path)
+    except safetensors.SafetensorError as error:
+        raise ValueError(error) from None

@@ -1,0 +1,64 @@
+"""Files and their contents. The content says what kind each is, except for a proto, which has no mark."""
+
+from __future__ import annotations
+
+import re
+from collections.abc import Mapping
+from pathlib import Path
+
+from aotxla.errors import Error
+from aotxla.frontends import isolated
+from aotxla.frontends.model import Model
+from aotxla.frontends.text import from_text
+from aotxla.hlo.limits import MAX_TEXT_BYTES
+
+_MLIR_BYTECODE = b"ML\xefR"
+_MLIR_TEXT = re.compile(
+    r'(?:\s|//.*)*+(?:#\w+ =|module\s+(?:@|attributes\b)|module\s*\{\s*func\.|"builtin\.module"|func\.func )'
+)
+_KINDS = "HLO text, StableHLO, an HloModuleProto (.pb) or a jax.export file"
+
+
+def from_path(path: Path, dims: Mapping[str, int]) -> Model:
+    if path.suffix == ".py":
+        raise Error(f"{path}: error: name the script's object too, as in {path}:model")
+    if path.is_dir() and (dumps := sorted(path.glob("*before_optimizations.txt"))):
+        raise Error(f"{path}: error: name one module of this XLA dump, such as {dumps[-1]}")
+    try:
+        if path.stat().st_size > MAX_TEXT_BYTES:
+            raise Error(
+                f"{path}: error: the file is over {MAX_TEXT_BYTES >> 30} GiB. Pass weights as constants."
+            )
+        data = path.read_bytes()
+    except (OSError, ValueError) as error:
+        raise Error(f"{path}: error: cannot read the model: {getattr(error, 'strerror', error)}") from None
+    return from_data(data, dims, str(path))
+
+
+def from_data(data: str | bytes | bytearray, dims: Mapping[str, int], path: str = "<source>") -> Model:
+    if not isinstance(data, str):
+        if kind := _binary_kind(data, path):
+            return from_text(isolated.convert(kind, bytes(data), dims, path), path)
+        try:
+            data = data.decode("utf-8-sig")
+        except UnicodeDecodeError as error:
+            raise Error(
+                f"{path}: error: byte {error.start} is not UTF-8 text. A model is {_KINDS}."
+            ) from None
+    text = data.removeprefix("\ufeff")
+    if path.endswith(".mlir") or _MLIR_TEXT.match(text):
+        return from_text(isolated.convert("StableHLO", text.encode(), dims, path), f"{path} (as HLO)")
+    if dims:
+        raise Error(f"{path}: error: HLO has no symbolic dimension, so {', '.join(dims)} cannot be set")
+    return from_text(text, path)
+
+
+def _binary_kind(data: bytes | bytearray, path: str) -> isolated.Format | None:
+    if data.startswith(_MLIR_BYTECODE) or path.endswith(".mlirbc"):
+        return "StableHLO"
+    if path.endswith(".jaxexport") or (b"\0" in data[:4] and _MLIR_BYTECODE in data):
+        return "jax.export"
+    # A proto starts with the tag of its first field, and holds control characters that text does not.
+    if path.endswith(".pb") or (data.startswith(b"\n") and b"\x12" in data[:1024]):
+        return "HloModuleProto"
+    return None

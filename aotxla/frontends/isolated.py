@@ -1,0 +1,71 @@
+"""Converts bytes to HLO text in a child process, since jaxlib aborts on some that are bad."""
+
+from __future__ import annotations
+
+import json
+import subprocess
+import sys
+from collections.abc import Mapping
+from pathlib import Path
+from typing import Literal
+
+from aotxla.errors import Error
+from aotxla.frontends import xla_formats
+from aotxla.frontends.model import Examples
+from aotxla.frontends.optional import require
+from aotxla.frontends.text import export_text
+
+Format = Literal["StableHLO", "HloModuleProto", "jax.export"]
+
+_REFUSED = 3  # the child's exit code when its output is a message
+_QUOTED_CHARACTERS = 2000
+# The child finds the packages that this process found.
+_CHILD = "import sys; sys.path[:] = sys.argv[3:]; from aotxla.frontends.isolated import serve; serve()"
+
+
+def convert(format: Format, data: bytes, dims: Mapping[str, int], path: str) -> str:
+    require("jaxlib", f"{path}: error: reading {format}")
+    sizes = json.dumps(dict(dims), default=int)
+    command = [
+        sys.executable,
+        "-c",
+        _CHILD,
+        format,
+        sizes,
+        str(Path(__file__).parents[2]),
+        *map(str, sys.path),
+    ]
+    child = subprocess.run(command, input=data, capture_output=True, check=False)
+    if child.returncode == 0:
+        return child.stdout.decode()
+    if child.returncode == _REFUSED:
+        raise Error(f"{path}: error: {child.stdout.decode()[:_QUOTED_CHARACTERS]}")
+    raise Error(f"{path}: error: {_unreadable(format)}\n  jaxlib stopped with exit code {child.returncode}")
+
+
+def serve() -> None:
+    format, dims = sys.argv[1], json.loads(sys.argv[2])
+    try:
+        output, code = _to_text(format, sys.stdin.buffer.read(), dims), 0
+    except Error as error:
+        output, code = str(error), _REFUSED
+    except Exception as error:
+        output, code = f"{_unreadable(format)}\n  {error}", _REFUSED
+    sys.stdout.buffer.write(output.encode())
+    sys.exit(code)
+
+
+def _to_text(format: str, data: bytes, dims: Mapping[str, int]) -> str:
+    if format == "jax.export":
+        import jax
+
+        from aotxla.frontends.exported import from_exported
+
+        return export_text(from_exported(jax.export.deserialize(bytearray(data)), Examples(), dims).program())
+    if format == "StableHLO":
+        return xla_formats.stablehlo_to_text(data)
+    return xla_formats.proto_to_text(data)
+
+
+def _unreadable(format: str) -> str:
+    return f"this is not valid {format}, or it needs a newer jaxlib. Export it again, or upgrade jaxlib."

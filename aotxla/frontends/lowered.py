@@ -1,0 +1,84 @@
+"""A program that JAX has lowered. This is the one place that reads a `Lowered`'s private attributes."""
+
+from __future__ import annotations
+
+import re
+from collections.abc import Sequence
+from typing import Any
+
+import jax
+import numpy as np
+
+from aotxla.errors import Error
+from aotxla.frontends import xla_formats
+from aotxla.frontends.callbacks import make_portable
+from aotxla.frontends.model import Model, rewire
+from aotxla.frontends.pytrees import placeholder, tree_of
+from aotxla.hlo import parser, types
+from aotxla.hlo.shapes import Shape
+from aotxla.leaves import Array, to_numpy
+from aotxla.signature import Kind, Signature, container
+
+
+def from_lowered(lowered: Any, signature: Signature | None = None, constants: Sequence[Any] = ()) -> Model:
+    """`constants` are the values of the leading arguments, which `signature` leaves out."""
+    lowering = lowered._lowering
+    details = lowering.compile_args
+    check_platforms(lowering._platforms or (details["backend"].platform,))
+    if details["mut"]:
+        raise Error(
+            "the function closes over a mutable array (jax.Ref), whose updates would be lost. "
+            "Pass the state as an argument and return the new one."
+        )
+    module = parser.parse(_hlo_text(lowered), f"<{lowering._name}>")
+    module, callbacks = make_portable(module, details["host_callbacks"])
+
+    shapes = [_shape(info) for info in jax.tree.leaves(lowered.args_info)][len(constants) :]
+    sources: list[int | Array] = [_constant(value) for value in (*lowering.const_args, *constants)]
+    sources += range(len(shapes))
+    module = rewire(module, shapes, [sources[kept] for kept in sorted(details["kept_var_idx"])])
+    if signature is None:
+        names = details["all_args_info"].debug_info.arg_names or ()
+        signature = signature_of(lowered, names[len(lowering.const_args) :])
+    return Model(module, signature, callbacks)
+
+
+def check_platforms(platforms: Sequence[str]) -> None:
+    if "cpu" not in platforms:
+        raise Error(
+            f"the module was lowered for {', '.join(platforms)}, but aotxla compiles for the CPU. "
+            'Lower it with jax.jit(f).trace(*args).lower(lowering_platforms=("cpu",)), '
+            'or export it with platforms=["cpu"].'
+        )
+
+
+def signature_of(lowered: Any, leaf_names: Sequence[str]) -> Signature:
+    """Names each positional argument after its first leaf, as `params` after `params['w']`."""
+    args, kwargs = lowered.args_info
+    names, first = [], 0
+    for number, argument in enumerate(args):
+        count = len(jax.tree.leaves(argument))
+        stem = re.match(r"\w+", leaf_names[first]) if count and first < len(leaf_names) else None
+        names.append(stem[0] if stem else f"arg{number}")
+        first += count
+    names = [f"arg{n}" if names.count(name) > 1 or name in kwargs else name for n, name in enumerate(names)]
+    arguments = {name: tree_of(value) for name, value in [*zip(names, args), *sorted(kwargs.items())]}
+    return Signature(container(Kind.DICT, arguments), tuple(names), tree_of(lowered.out_info))
+
+
+def _hlo_text(lowered: Any) -> str:
+    if lowered._lowering.compile_args["shape_poly_state"].uses_dim_vars:
+        code = lowered.as_text(debug_info=True).encode()
+        return xla_formats.stablehlo_to_text(xla_formats.refine_shapes(code))
+    return str(lowered.as_text("hlo", debug_info=True))
+
+
+def _shape(info: Any) -> Shape:
+    if not isinstance(info.dtype, np.dtype):
+        info = jax.eval_shape(jax.random.key_data, placeholder(info.shape, info.dtype))
+    return Shape(types.PRED if info.dtype == jax.dtypes.float0 else types.from_dtype(info.dtype), info.shape)
+
+
+def _constant(value: Any) -> Array:
+    """Shares the caller's memory, unless JAX has narrowed the type."""
+    return np.require(to_numpy(value), _shape(jax.typeof(value)).type.dtype, ["C", "A"])

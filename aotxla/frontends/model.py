@@ -1,0 +1,65 @@
+"""What every front end returns, and the rewiring of an entry computation that several of them need."""
+
+from __future__ import annotations
+
+from collections.abc import Callable, Iterator, Mapping, Sequence
+from dataclasses import dataclass, field
+from typing import Any
+
+from aotxla.hlo import build
+from aotxla.hlo.graph import Computation, Module, Node
+from aotxla.hlo.shapes import Shape
+from aotxla.leaves import Array
+from aotxla.program import Program
+from aotxla.signature import Signature
+
+
+@dataclass(frozen=True)
+class Examples:
+    """The arguments that a callable is traced with."""
+
+    args: tuple[Any, ...] = ()
+    kwargs: Mapping[str, Any] = field(default_factory=dict)
+    static: frozenset[int | str] = frozenset()  # by number or name
+    donated: frozenset[int | str] = frozenset()
+
+
+@dataclass(frozen=True)
+class Model:
+    """A program, with the Python objects that a library cannot store."""
+
+    module: Module
+    signature: Signature
+    callbacks: tuple[tuple[Callable[..., Any], str], ...] = ()  # each with its custom call's target
+
+    def program(self) -> Program:
+        signature = self.signature
+        return Program(self.module, signature.argument_names, signature.result_names, signature.to_json())
+
+
+def array_leaves(nodes: Sequence[Node]) -> list[Shape]:
+    return [leaf for node in nodes for leaf in node.shape.leaves() if leaf.is_array]
+
+
+def rewire(module: Module, parameters: Sequence[Shape], sources: Sequence[int | Array]) -> Module:
+    """The module with new parameters. Each old array leaf becomes the one of that number, or a constant."""
+    old = module.entry
+    if len(parameters) == len(sources) and all(type(s) is int and s == i for i, s in enumerate(sources)):
+        return module
+    new = tuple(build.parameter(number, shape, f"arg.{number}") for number, shape in enumerate(parameters))
+
+    def argument(shape: Shape, remaining: Iterator[int | Array], like: Node) -> Node:
+        if shape.is_tuple:
+            return build.tuple_of([argument(element, remaining, like) for element in shape.elements])
+        if not shape.is_array:
+            return Node("after-all", (), shape)
+        if isinstance(source := next(remaining), int):
+            return new[source]
+        return Node("constant", (), shape, {"value": source}, like.name, like.origin)
+
+    remaining = iter(sources)
+    arguments = tuple([argument(parameter.shape, remaining, parameter) for parameter in old.parameters])
+    call = Node("call", arguments, old.root.shape, {"to_apply": old}, "model")
+    entry = Computation(f"{old.name}.entry", new, call, (call,) if old.effects else ())
+    moved = ((result, sources[leaf]) for result, leaf in module.aliases)
+    return Module(module.name, entry, tuple((r, source) for r, source in moved if isinstance(source, int)))

@@ -1,0 +1,68 @@
+"""HLO text, and the exported form of it, which also keeps names and nesting in a first line of comment."""
+
+from __future__ import annotations
+
+import json
+import re
+from collections.abc import Sequence
+
+from aotxla.errors import Error
+from aotxla.frontends.model import Model, array_leaves
+from aotxla.hlo import parser
+from aotxla.hlo.graph import Module, Node
+from aotxla.hlo.shapes import Shape
+from aotxla.program import Program
+from aotxla.signature import ARRAY, Kind, Signature, Tree, container, static
+
+_EXPORT_VERSION = 1
+_EXPORT_HEADER = re.compile(r"// aotxla export (\d+): (.*)")
+
+
+def export_text(program: Program) -> str:
+    """One complete, portable file. It is valid HLO for other tools too."""
+    from aotxla.hlo import printer
+
+    structure = json.dumps(program.structure, separators=(",", ":"))
+    return f"// aotxla export {_EXPORT_VERSION}: {structure}\n{printer.to_text(program.module)}"
+
+
+def from_text(text: str, path: str) -> Model:
+    header = _EXPORT_HEADER.match(text)
+    if header and header[1] != str(_EXPORT_VERSION):
+        raise Error(
+            f"{path}:1: error: the file is in export format {header[1]}, but this aotxla reads format "
+            f"{_EXPORT_VERSION}. Use the aotxla that wrote it, or export it again."
+        )
+    module = parser.parse(text, path)
+    return Model(module, _stored_signature(header[2], module, path) if header else _own_signature(module))
+
+
+def _stored_signature(stored: str, module: Module, path: str) -> Signature:
+    damaged = f"{path}:1: error: the exported signature does not describe the module. Export it again."
+    try:
+        signature = Signature.from_json(json.loads(stored))
+    except (ValueError, KeyError, TypeError, AttributeError, RecursionError):
+        raise Error(damaged) from None
+    arguments, results = array_leaves(module.entry.parameters), array_leaves([module.entry.root])
+    if len(signature.argument_names) != len(arguments) or len(signature.result_names) != len(results):
+        raise Error(damaged)
+    return signature
+
+
+def _own_signature(module: Module) -> Signature:
+    parameters = module.entry.parameters
+    names = _parameter_names(parameters)
+    arguments = {name: _tree(parameter.shape) for name, parameter in zip(names, parameters)}
+    return Signature(container(Kind.DICT, arguments), tuple(names), _tree(module.entry.root.shape))
+
+
+def _tree(shape: Shape) -> Tree:
+    if shape.is_tuple:
+        return container(Kind.TUPLE, dict(enumerate(map(_tree, shape.elements))))
+    return ARRAY if shape.is_array else static(None)
+
+
+def _parameter_names(parameters: Sequence[Node]) -> list[str]:
+    """Without the numbers that XLA appends, if they are distinct so."""
+    names = [re.sub(r"\.\d+$", "", parameter.name) for parameter in parameters]
+    return names if len(set(names)) == len(names) else [parameter.name for parameter in parameters]

@@ -1,0 +1,101 @@
+"""One array of a call, and the safe conversions that turn what users pass into it."""
+
+from __future__ import annotations
+
+import sys
+from typing import Any, NamedTuple
+
+import ml_dtypes
+import numpy as np
+
+from aotxla.errors import Error
+from aotxla.hlo import types
+
+Array = np.ndarray[Any, Any]
+
+# The kinds of HLO type that each kind of Python number may become.
+_NUMBERS = {
+    "pred": ("pred", "signed", "unsigned", "float", "complex"),
+    "signed": ("signed", "unsigned", "float", "complex"),
+    "unsigned": ("signed", "unsigned", "float", "complex"),
+    "float": ("float", "complex"),
+    "complex": ("complex",),
+}
+
+
+class Leaf(NamedTuple):
+    name: str  # as messages say it: "argument state.x"
+    dtype: np.dtype[Any]
+    dims: tuple[int, ...]
+    accepts: str | None = None  # a wider dtype that the example had
+
+    def convert(self, value: Any) -> Array:
+        """The value as a row-major, aligned array. It is copied only if it is not one yet."""
+        array = self._as_array(value)
+        if array.shape != self.dims:
+            raise self._mismatch(_describe(array.dtype, array.shape))
+        if array.dtype != self.dtype:
+            given = array.dtype.newbyteorder("=")
+            is_numbers = isinstance(value, int | float | complex | list | tuple | range | np.generic)
+            if given != self.dtype and not is_numbers and given.name != self.accepts:
+                remedy = f'. Convert it with .astype("{self.dtype}").'
+                raise self._mismatch(_describe(given, array.shape) + remedy)
+            array = self._cast(array.astype(given, copy=False))
+        flags = array.flags
+        return array if flags.c_contiguous and flags.aligned else array.copy()
+
+    def check_output(self, value: Any) -> Array:
+        """An array of `out=`, which cannot be converted because the results must reach it."""
+        if not isinstance(value, np.ndarray):
+            raise self._mismatch(f"a {type(value).__name__}")
+        if (value.dtype, value.shape) != (self.dtype, self.dims):
+            raise self._mismatch(_describe(value.dtype, value.shape))
+        if not value.flags.carray:
+            raise Error(f"{self.name} must be writeable, C-contiguous and aligned")
+        return value
+
+    def _as_array(self, value: Any) -> Array:
+        try:
+            array = to_numpy(value)
+        except (TypeError, ValueError, RuntimeError) as error:
+            raise self._mismatch(f"a {type(value).__name__} that is not an array: {error}") from None
+        if array.dtype.kind in "OSU":
+            raise self._mismatch(f"{value!r:.60}")
+        return array
+
+    def _cast(self, array: Array) -> Array:
+        """Rounds floats, but changes no kind of number for a lesser one and lets nothing overflow."""
+        if array.dtype == self.dtype or array.size == 0:
+            return array.astype(self.dtype, copy=False)
+        kind = _kind(self.dtype)
+        if kind not in _NUMBERS.get(_kind(array.dtype), ()):
+            raise self._mismatch(_describe(array.dtype, array.shape))
+        with np.errstate(over="ignore", invalid="ignore"):
+            result = array.astype(self.dtype)
+        if kind in ("signed", "unsigned"):
+            limits = ml_dtypes.iinfo(self.dtype)  # type: ignore[no-untyped-call]
+            fits = limits.min <= int(array.min()) and int(array.max()) <= limits.max
+        else:
+            fits = np.array_equal(np.isfinite(result), np.isfinite(array))
+        if not fits:
+            raise Error(f"{self.name} has a value that {self.dtype} cannot hold")
+        return result
+
+    def _mismatch(self, found: str) -> Error:
+        return Error(f"{self.name} must be {_describe(self.dtype, self.dims)}, but is {found}")
+
+
+def to_numpy(value: Any) -> Array:
+    """`np.asarray`, which also gives the words of a typed JAX key."""
+    jax = sys.modules.get("jax")
+    if jax and isinstance(value, jax.Array) and not isinstance(value.dtype, np.dtype):
+        value = jax.random.key_data(value)
+    return np.asarray(value)
+
+
+def _kind(dtype: np.dtype[Any]) -> str:
+    return next((type.kind for type in types.TYPES.values() if type.dtype == dtype), "")
+
+
+def _describe(dtype: np.dtype[Any], dims: tuple[int, ...]) -> str:
+    return f"{dtype}[{','.join(map(str, dims))}]"
