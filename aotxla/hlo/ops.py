@@ -189,6 +189,7 @@ OPS: Mapping[str, Op] = {
     "reverse": Op(1, ARRAYS, _DIMENSIONS),
     "scatter": Op(_at_least(3), ARRAYS, _SCATTER),
     "set-dimension-size": Op(2, ARRAYS, _required("dimensions")),
+    "shuffle": Op(1, ARRAYS, _required("dimensions", "mode", "shifts")),
     "slice": Op(1, ARRAYS, _lists("slice")),
     "transpose": Op(1, ARRAYS, _DIMENSIONS),
     # Contractions and other heavy ops
@@ -238,3 +239,12 @@ OPS: Mapping[str, Op] = {
 
 ELEMENTWISE = frozenset(_ELEMENTWISE)
 COLLECTIVES = frozenset(_COLLECTIVES)
+
+_IDENTITY_TARGETS = (
+    "LayoutConstraint", "SPMDFullToShardShape", "SPMDShardToFullShape", "Sharding", "annotate_device_placement",
+)  # fmt: skip
+
+
+def is_identity_target(target: str) -> bool:
+    """Whether a custom call only says where or how its operand is stored."""
+    return target in _IDENTITY_TARGETS or target.startswith("xla.sdy.")

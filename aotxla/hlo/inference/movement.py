@@ -77,6 +77,12 @@ def reverse(node: Node) -> Shape:
     return node.operands[0].shape
 
 
+@rule("shuffle")
+def shuffle(node: Node) -> Shape:
+    has_length(node, "shifts", len(node["dimensions"]), "one for each of its dimensions")
+    return reverse(node)
+
+
 @rule("slice")
 def static_slice(node: Node) -> Shape:
     (x,) = node.operands

@@ -180,7 +180,7 @@ _INTEGER_LISTS = """
     collapsed_slice_dims dimensions dynamic_slice_sizes fft_length input_batching_dims inserted_window_dims
     lhs_batch_dims lhs_contracting_dims lhs_ragged_dims offset_dims operand_batching_dims rhs_batch_dims
     rhs_contracting_dims rhs_group_dims scatter_dims_to_operand_dims scatter_indices_batching_dims slice_sizes
-    start_index_map start_indices_batching_dims update_window_dims
+    shifts start_index_map start_indices_batching_dims update_window_dims
 """
 _INTEGERS = """
     batch_group_count delta exponent_bits feature_group_count feature_index index index_vector_dim
@@ -205,6 +205,7 @@ READERS: Mapping[str, Callable[[Lexer], Any]] = {
     "distribution": _one_of("rng_uniform", "rng_normal"),
     "epsilon": _number,
     "fft_type": _one_of("FFT", "IFFT", "RFFT", "IRFFT"),
+    "mode": _one_of("rotate"),
     "order": _comparison_type,
     "output_to_operand_aliasing": aliases,
     "padding": _padding,

@@ -13,9 +13,10 @@ from aotxla.hlo import build
 from aotxla.hlo.graph import Node
 from aotxla.hlo.shapes import Shape
 
-# An old opcode's name today, and the attributes that it implies.
+# The usual name of an opcode, and the attributes that it implies.
 OLD_OPCODES: Mapping[str, tuple[str, Mapping[str, Any]]] = {
     "cross-replica-sum": ("all-reduce", {}),
+    "dot-general": ("dot", {}),
     "equal-to": ("compare", {"direction": "EQ"}),
     "generate-token": ("after-all", {}),
     "greater-than": ("compare", {"direction": "GT"}),
