@@ -11,15 +11,11 @@ from typing import Any
 from aotxla import resources
 from aotxla.emit import names
 from aotxla.emit.compute import Compute
-from aotxla.emit.sources import Constants, Sources, data_file, stamped
+from aotxla.emit.sources import DESCRIPTION_MARKER, DESCRIPTION_VERSION, Constants, Sources, data_file, stamped
 from aotxla.emit.support import environment
 from aotxla.hlo.shapes import Shape
 from aotxla.options import Options
 from aotxla.program import Program
-
-# A library's description is JSON between this marker and a zero byte, so it can be read without loading.
-DESCRIPTION_MARKER = "\x7faotxla description\n"
-DESCRIPTION_VERSION = 1
 
 _OWN_NAMES = ("options", "workspace", "buffers")  # in the scope of NAME_run's parameters
 _BYTES_PER_LINE = 24

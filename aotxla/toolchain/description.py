@@ -7,7 +7,7 @@ import mmap
 import os
 from typing import Any
 
-from aotxla.emit.library import DESCRIPTION_MARKER, DESCRIPTION_VERSION
+from aotxla.emit.sources import DESCRIPTION_MARKER, DESCRIPTION_VERSION
 from aotxla.errors import Error
 
 _REMEDY = "name a shared library that holds one model, as `aotxla compile` writes it"
