@@ -30,6 +30,10 @@ _LAPACK_PREFIXES = {F32: "s", F64: "d", C64: "c", C128: "z"}
 _FIELDS = tuple(_LAPACK_PREFIXES)
 
 
+def handles(target: str) -> bool:
+    return target in TARGETS
+
+
 @RULES("custom-call")
 def expand_call(node: Node) -> Node | None:
     target = TARGETS.get(node["custom_call_target"])
@@ -188,7 +192,7 @@ def syevd(call: Call) -> Sequence[Node]:
 
 @_target("Eigh", types=(*_FIELDS, F16, BF16))
 def tensorflow_eigh(call: Call) -> Sequence[Node]:
-    """Its config goes on to say whether to sort and how hard to iterate. Sorted, converged values suit any."""
+    """Its config also says whether to sort and how long to iterate. Sorted, converged values suit any."""
     [a] = call.operands("nn")
     lower = call.config.partition(",")[0].strip()
     call.require(

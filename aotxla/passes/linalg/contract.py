@@ -38,7 +38,7 @@ class Call:
     def operands(
         self, *patterns: str, types: Sequence[ElementType] = (), batched: bool = True
     ) -> tuple[Node, ...]:
-        """The operands. A pattern has a letter for each dimension after the batch, and equal letters are equal sizes."""
+        """A pattern has a letter for each dimension after the batch. Equal letters are equal sizes."""
         operands = self.node.operands
         self.require(
             len(operands) == len(patterns), f"it has {len(operands)} operands, but takes {len(patterns)}"

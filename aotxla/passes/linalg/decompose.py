@@ -1,4 +1,4 @@
-"""Decompositions by unitary transformations. Their routines are column-major, so matrices go in transposed."""
+"""Decompositions by unitary transformations. Their routines take matrices transposed: column-major."""
 
 from __future__ import annotations
 
@@ -152,7 +152,7 @@ def svd(a: Node, *, vectors: bool, full: bool) -> tuple[Node, Node, list[Node]]:
 
 
 def hessenberg(a: Node, start: int, limit: int) -> tuple[Node, Node]:
-    """Reduces the rows and columns from start to limit. Returns the form with its reflectors, and their scales."""
+    """Reduces the block from start to limit. Returns the form with its reflectors, and their scales."""
     n = a.dims[-1]
     columns, tau = run(
         "schur.gehrd",
@@ -169,7 +169,7 @@ def hessenberg(a: Node, start: int, limit: int) -> tuple[Node, Node]:
 
 
 def schur(a: Node, *, balance: bool, vectors: bool) -> Schur:
-    """A balanced form serves only to find eigenvalues and vectors, so without the latter it is left unfinished."""
+    """Balancing is for eigenproblems. If one wants no vectors, only the diagonal blocks of t are found."""
     batch, n = a.dims[:-2], a.dims[-1]
     scales, z = build.full((*batch, n), 1, a.type.real), identity(a.dims, a.type)
     optional = [x for x, wanted in ((scales, balance), (z, vectors)) if wanted]

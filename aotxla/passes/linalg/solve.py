@@ -40,7 +40,7 @@ def lu(a: Node) -> tuple[Node, Node, Node]:
 
 
 def cholesky(a: Node, lower: bool) -> tuple[Node, Node]:
-    """The factor, with the other triangle as it was, and the order of the first minor that is not positive."""
+    """The factor, with the other triangle as it was, and the order of the first bad minor."""
     if lower:
         factor, info = cholesky(transposed(a), lower=False)
         return transposed(factor), info
@@ -110,7 +110,7 @@ def _lu(a: Node, block: int) -> _Panel:
 
 
 def _cholesky(a: Node, block: int) -> tuple[Node, Node]:
-    """The factor in the upper triangle. What the lower one holds is unspecified if it takes several blocks."""
+    """The factor in the upper triangle. If it takes several blocks, the lower one is unspecified."""
     n = a.dims[-1]
     if n <= block:
         scratch = [Shape(a.type, (n,))]

@@ -10,7 +10,7 @@ from aotxla.passes.linalg.matrices import INFO, run
 
 
 def solve_tridiagonal(below: Node, on: Node, above: Node, b: Node, *, perturb: bool) -> list[Node]:
-    """The three diagonals of U, the solution and info. With `perturb`, a singular matrix has a solution too."""
+    """The three diagonals of U, the solution and info. With `perturb`, tiny pivots are raised."""
     n, sides = b.dims[-2:]
     return run(
         "sparse.gtsv",

@@ -1,6 +1,6 @@
 """LU, Cholesky and substitution on tiny real matrices, as branch-free arithmetic on their entries.
 
-An entry is an array over the batch. So one matrix stays in registers, and a batch is vectorised across its items.
+An entry is an array over the batch. So one matrix stays in registers, and many are vectorised across it.
 """
 
 from __future__ import annotations
