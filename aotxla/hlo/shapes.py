@@ -49,6 +49,13 @@ class Shape:
         else:
             yield self
 
+    def array_paths(self) -> Iterator[tuple[int, ...]]:
+        """The tuple indices that lead to each array, depth first."""
+        if self.is_array:
+            yield ()
+        for i, element in enumerate(self.elements):
+            yield from ((i, *path) for path in element.array_paths())
+
 
 def tuple_shape(elements: Iterable[Shape]) -> Shape:
     return Shape(TUPLE, elements=tuple(elements))
