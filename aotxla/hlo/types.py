@@ -40,6 +40,12 @@ class ElementType:
         return self.kind in ("float", "complex")
 
     @property
+    def limits(self) -> Any:
+        """The `finfo` of a float or the `iinfo` of an integer, narrow ones included."""
+        info: Any = ml_dtypes.finfo if self.is_inexact else ml_dtypes.iinfo
+        return info(self.dtype)
+
+    @property
     def real(self) -> ElementType:
         """The type of a complex number's parts; any other type is its own."""
         return {C64: F32, C128: F64}.get(self, self)
