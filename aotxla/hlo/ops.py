@@ -241,7 +241,8 @@ ELEMENTWISE = frozenset(_ELEMENTWISE)
 COLLECTIVES = frozenset(_COLLECTIVES)
 
 _IDENTITY_TARGETS = (
-    "LayoutConstraint", "SPMDFullToShardShape", "SPMDShardToFullShape", "Sharding", "annotate_device_placement",
+    "LayoutConstraint", "SPMDFullToShardShape", "SPMDShardToFullShape", "Sharding",
+    "annotate_device_placement",
 )  # fmt: skip
 
 

@@ -1,4 +1,4 @@
-"""Writes a module as HLO text, which reads back as the same module unless passes have put their own ops in it."""
+"""Writes a module as HLO text, which reads back as the same module unless it has internal ops."""
 
 from __future__ import annotations
 
@@ -7,7 +7,6 @@ import re
 from collections.abc import Iterable, Iterator
 from typing import Any
 
-import ml_dtypes
 import numpy as np
 from numpy.typing import NDArray
 
@@ -161,7 +160,10 @@ def _metadata(node: Node) -> list[str]:
 
 
 def _window(window: tuple[WindowDimension, ...]) -> str:
-    fields: dict[str, list[Any]] = {"size": [w.size for w in window], "pad": [f"{w.low}_{w.high}" for w in window]}
+    fields: dict[str, list[Any]] = {
+        "size": [w.size for w in window],
+        "pad": [f"{w.low}_{w.high}" for w in window],
+    }
     for key in ("stride", "lhs_dilate", "rhs_dilate", "rhs_reversal"):
         if any(getattr(w, key) != getattr(WindowDimension(), key) for w in window):
             fields[key] = [int(getattr(w, key)) for w in window]
@@ -183,17 +185,10 @@ def _alias_list(aliases: Iterable[tuple[tuple[int, ...], int, tuple[int, ...]]])
 def _aliases(module: Module) -> str:
     if not module.aliases:
         return ""
-    results = list(_array_paths(module.entry.root.shape))
-    arguments = list(_array_paths(tuple_shape(parameter.shape for parameter in module.entry.parameters)))
+    results = list(module.entry.root.shape.array_paths())
+    arguments = list(tuple_shape(parameter.shape for parameter in module.entry.parameters).array_paths())
     aliases = ((results[r], arguments[a][0], arguments[a][1:]) for r, a in module.aliases)
     return f", input_output_alias={_alias_list(aliases)}"
-
-
-def _array_paths(shape: Shape) -> Iterator[tuple[int, ...]]:
-    if shape.is_array:
-        yield ()
-    for i, element in enumerate(shape.elements):
-        yield from ((i, *path) for path in _array_paths(element))
 
 
 def _words(values: NDArray[Any]) -> list[str]:
@@ -213,7 +208,7 @@ def _words(values: NDArray[Any]) -> list[str]:
 
 def _nan(bits: int, type: types.ElementType) -> str:
     """The payload is written unless it is the usual one."""
-    mask = (1 << int(ml_dtypes.finfo(type.dtype).nmant)) - 1
+    mask = (1 << int(type.limits.nmant)) - 1
     usual = int(np.array(np.nan).astype(type.dtype).view(f"u{type.bytes}"))
     sign = "-" if (bits ^ usual) >> type.bits - 1 else ""
     return f"{sign}nan" if bits & mask == usual & mask else f"{sign}nan({bits & mask:#x})"

@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import math
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 
 import numpy as np
 
@@ -19,6 +19,13 @@ from aotxla.hlo.evaluator.values import Array, Value
 from aotxla.hlo.evaluator.windows import taps
 from aotxla.hlo.graph import Node
 from aotxla.hlo.shapes import other_dims
+
+_TRANSFORMS: dict[str, Callable[..., Array]] = {
+    "FFT": np.fft.fftn,
+    "IFFT": np.fft.ifftn,
+    "RFFT": np.fft.rfftn,
+    "IRFFT": np.fft.irfftn,
+}
 
 
 def _for_sums(node: Node, *xs: Array) -> list[Array]:
@@ -89,7 +96,7 @@ def ragged_dot(node: Node, lhs: Array, rhs: Array, sizes: Array) -> Array:
 def convolution(node: Node, lhs: Array, rhs: Array) -> Array:
     labels, window = node["dim_labels"], node["window"]
     lhs, rhs = _for_sums(node, lhs.transpose(labels.lhs), rhs.transpose(labels.rhs))
-    rhs = np.flip(rhs, [2 + d for d, dimension in enumerate(window) if dimension.rhs_reversal])
+    rhs = np.flip(rhs, tuple(2 + d for d, dimension in enumerate(window) if dimension.rhs_reversal))
     batch, outputs, *places = (node.dims[d] for d in labels.result)
     groups, inputs, spatial = (
         node["feature_group_count"] * node["batch_group_count"],
@@ -105,7 +112,7 @@ def convolution(node: Node, lhs: Array, rhs: Array) -> Array:
     images, kernels = np.moveaxis(images, 2, -1), rhs.reshape(groups, outputs // groups, *rhs.shape[1:])
     sums = np.zeros((groups, batch, *places, outputs // groups), lhs.dtype)
     for tap in taps(window, spatial, places):
-        patch, weights = images[:, :, *tap.elements], kernels[..., *tap.position].swapaxes(1, 2)
+        patch, weights = images[:, :, *tap.elements], kernels[:, :, :, *tap.position].swapaxes(1, 2)
         products = _grouped(patch, [0], range(1, patch.ndim - 1), [patch.ndim - 1]) @ weights
         sums[:, :, *tap.places] += products.reshape(*patch.shape[:-1], outputs // groups)
     result = np.moveaxis(sums, (0, -1), (1, 2)).reshape(batch, outputs, *places)
@@ -116,9 +123,8 @@ def convolution(node: Node, lhs: Array, rhs: Array) -> Array:
 def fft(node: Node, x: Array) -> Array:
     if not x.size or not node.size:
         return np.zeros(node.dims, node.type.dtype)
-    transforms = {"FFT": np.fft.fftn, "IFFT": np.fft.ifftn, "RFFT": np.fft.rfftn, "IRFFT": np.fft.irfftn}
     lengths = node["fft_length"]
-    return narrowed(transforms[node["fft_type"]](in_double(x), lengths, range(-len(lengths), 0)), node.type)
+    return narrowed(_TRANSFORMS[node["fft_type"]](in_double(x), lengths, range(-len(lengths), 0)), node.type)
 
 
 @rule("cholesky")

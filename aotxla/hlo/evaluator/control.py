@@ -9,6 +9,8 @@ from aotxla.hlo.evaluator.reduction import top
 from aotxla.hlo.evaluator.values import Array, Value, give_up, unpack
 from aotxla.hlo.graph import Node
 from aotxla.hlo.ops import COLLECTIVES, is_identity_target
+from aotxla.hlo.shapes import Shape
+from aotxla.hlo.types import S32
 
 
 @rule("tuple")
@@ -88,9 +90,18 @@ def custom_call(node: Node, *operands: Value) -> Value:
     target = node["custom_call_target"]
     if is_identity_target(target) and [x.shape for x in node.operands] == [node.shape]:
         return operands[0]
-    if target == "TopK":
-        return top(operands[0], node.shape.elements[0].dims[-1], largest=True)
+    if target == "TopK" and (k := _top_count(node)) is not None:
+        return top(operands[0], k, largest=True)
     give_up(node, f"It has no NumPy version of {target}.")
+
+
+def _top_count(node: Node) -> int | None:
+    """The k of a TopK call, if its shapes are those of one. Nothing has checked them yet."""
+    match node.operands, node.shape.elements:
+        case [Node(dims=[*batch, length]) as x], [Shape(dims=[*_, k]) as values, indices] if k <= length:
+            if (values, indices) == (Shape(x.type, (*batch, k)), Shape(S32, (*batch, k))):
+                return k
+    return None
 
 
 @rule("partition-id", "replica-id")

@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import ml_dtypes
 import numpy as np
 
 from aotxla.hlo import types
@@ -45,7 +44,7 @@ def convert(x: Array, type: ElementType) -> Array:
 
 
 def _saturated(x: Array, type: ElementType) -> Array:
-    limits, dtype = ml_dtypes.iinfo(type.dtype), type.compute.dtype
+    limits, dtype = type.limits, type.compute.dtype
     x = np.trunc(in_double(x))
     too_high = x >= float(limits.max + 1)  # exact, which the maximum itself may not be
     inside = np.where(too_high | np.isnan(x), 0, np.maximum(x, float(limits.min))).astype(dtype)
@@ -80,12 +79,12 @@ def reinterpret(x: Array, type: ElementType, dims: tuple[int, ...]) -> Array:
 
 def reduce_precision(x: Array, exponent_bits: int, mantissa_bits: int) -> Array:
     """Rounds to nearest even. Values outside the narrower exponent's normal range become zero or infinite."""
-    own, wide = ml_dtypes.finfo(x.dtype), in_double(x)
+    own, wide = type_of(x).limits, in_double(x)
     if mantissa_bits < own.nmant:
         # Rounding the bits themselves settles ties when no mantissa is left, and in subnormals.
         carrier = type_of(x) if x.itemsize > 1 else type_of(x).compute
         bits = to_bits(x.astype(carrier.dtype), carrier)
-        dropped = int(ml_dtypes.finfo(carrier.dtype).nmant) - mantissa_bits
+        dropped = int(carrier.limits.nmant) - mantissa_bits
         rounded = (bits + ((bits >> dropped) & 1) + ((1 << dropped - 1) - 1)) >> dropped << dropped
         wide = in_double(from_bits(rounded, carrier))
     if exponent_bits < own.nexp:

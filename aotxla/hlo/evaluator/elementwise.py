@@ -12,7 +12,7 @@ import numpy as np
 from aotxla.hlo.evaluator import conversion
 from aotxla.hlo.evaluator.conversion import from_bits, in_double, narrowed, to_bits, type_of, widened
 from aotxla.hlo.evaluator.values import Array
-from aotxla.hlo.types import ElementType
+from aotxla.hlo.types import F8E8M0FNU, ElementType
 
 Function = Callable[..., Any]
 
@@ -58,9 +58,11 @@ def compute(opcode: str, xs: Sequence[Array], type: ElementType, attributes: Map
 def total_order(x: Array) -> Array:
     """Integers in the order -NaN < -inf < -0 < +0 < inf < NaN."""
     type = type_of(x)
-    if type.kind != "float" or x.dtype.name.endswith("fnu"):  # no sign, so the bits are in order
-        return to_bits(x, type) if type.kind == "float" else widened(x)
+    if type.kind != "float":
+        return widened(x)
     bits = to_bits(x, type)
+    if type is F8E8M0FNU:  # it has no sign
+        return bits
     magnitude = (bits & ((1 << type.bits - 1) - 1)).astype(np.int64)
     return np.where(bits >> type.bits - 1, ~magnitude, magnitude)
 

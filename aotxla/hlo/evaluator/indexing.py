@@ -65,7 +65,7 @@ def gather(node: Node, x: Array, indices: Array) -> Array:
         give_up(node, "Its slices are larger than the dynamic size of its operand.")
     starts = _starts(node, indices, "start_index_map", "operand_batching_dims", "start_indices_batching_dims")
     offsets = _offsets(
-        x.shape, np.clip(starts, 0, np.subtract(x.shape, sizes, dtype=np.int64)) if x.ndim else starts, sizes
+        x.shape, np.clip(starts, 0, np.array(x.shape, np.int64) - np.array(sizes, np.int64)), sizes
     )
     windows = np.asarray(x.flat[offsets]).reshape(starts.shape[:-1] + tuple(sizes[d] for d in kept))
     return np.moveaxis(windows, range(starts.ndim - 1, windows.ndim), node["offset_dims"])

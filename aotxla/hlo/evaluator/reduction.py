@@ -46,8 +46,8 @@ def reduce_window(node: Node, *operands: Array) -> Value:
     count, dims = len(operands) // 2, next(node.shape.leaves()).dims
     totals = [np.full(dims, init) for init in operands[count:]]
     for tap in taps(node["window"], operands[0].shape, dims):
-        before = [total[*tap.places, ...] for total in totals]
-        after = apply(node["to_apply"], *before, *(x[*tap.elements, ...] for x in operands[:count]))
+        before = [total[tap.places] for total in totals]
+        after = apply(node["to_apply"], *before, *(x[tap.elements] for x in operands[:count]))
         # A result may be a view of another total, so all are copied before any is written.
         for total, new in zip(totals, [x.copy() for x in after]):
             total[tap.places] = new
@@ -58,8 +58,7 @@ def reduce_window(node: Node, *operands: Array) -> Value:
 def select_and_scatter(node: Node, x: Array, source: Array, init: Array) -> Array:
     offsets = np.arange(x.size).reshape(x.shape)
     best, chosen = np.zeros(source.shape, x.dtype), np.full(source.shape, -1)
-    for tap in taps(node["window"], x.shape, source.shape):
-        places, elements = (*tap.places, ...), (*tap.elements, ...)
+    for _, places, elements in taps(node["window"], x.shape, source.shape):
         keep = (chosen[places] >= 0) & apply(node["select"], best[places], x[elements])[0]
         best[places] = np.where(keep, best[places], x[elements])
         chosen[places] = np.where(keep, chosen[places], offsets[elements])

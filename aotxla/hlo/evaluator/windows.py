@@ -5,7 +5,7 @@ from __future__ import annotations
 import itertools
 import math
 from collections.abc import Iterator, Sequence
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 from aotxla.hlo.graph import WindowDimension
 
@@ -13,15 +13,16 @@ from aotxla.hlo.graph import WindowDimension
 class Tap(NamedTuple):
     """One position in the window, and the places of the window at which it meets a real element."""
 
-    position: tuple[int, ...]
-    places: tuple[slice, ...]
-    elements: tuple[slice, ...]
+    position: tuple[Any, ...]  # integers
+    places: tuple[Any, ...]  # slices, then an ellipsis, with which even a scalar gives a view
+    elements: tuple[Any, ...]
 
 
 def taps(window: Sequence[WindowDimension], dims: Sequence[int], places: Sequence[int]) -> Iterator[Tap]:
     """In row-major order. Padding and the holes of a dilation are left out."""
     for along in itertools.product(*map(_taps_along, window, dims, places)):
-        yield Tap(tuple(t[0] for t in along), tuple(t[1] for t in along), tuple(t[2] for t in along))
+        position, met_places, elements = zip(*along) if along else ((), (), ())
+        yield Tap(position, (*met_places, ...), (*elements, ...))
 
 
 def _taps_along(window: WindowDimension, size: int, places: int) -> Iterator[tuple[int, slice, slice]]:

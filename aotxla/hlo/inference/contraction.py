@@ -125,7 +125,9 @@ def convolution(node: Node) -> Shape:
         )
         refuse(node, "convolution has the wrong number of input features", detail)
     if outputs % (feature_groups * batch_groups) or batch % batch_groups:
-        detail = f"Either count must divide the {outputs} output features, and batch_group_count the batch of {batch}."
+        detail = (
+            f"The {outputs} output features must split evenly, and for batch groups the batch of {batch}."
+        )
         refuse(node, f"convolution cannot be split into {feature_groups * batch_groups} groups", detail)
     sizes = (batch // batch_groups, outputs, *_windowed(node, spatial))
     if (window := [w.size for w in node["window"]]) != kernel:

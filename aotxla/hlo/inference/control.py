@@ -120,7 +120,7 @@ def scan(node: Node) -> Shape:
 
 @rule(*COLLECTIVES - {"collective-permute"})
 def collective(node: Node) -> Shape:
-    """Alone, a device gets its operands back. Nothing runs among several, so any shape will do for them."""
+    """Alone, a device gets its operands back. Among several it is refused later, so any shape will do."""
     if node.opcode == "ragged-all-to-all" or any(len(group) > 1 for group in node["replica_groups"]):
         return node.shape
     shapes = _shapes(node.operands)

@@ -127,7 +127,7 @@ def concatenate(node: Node) -> Shape:
 
 def _scalar_indices(node: Node, indices: Sequence[Node], rank: int, role: str) -> None:
     if len(indices) != rank or any(index.dims for index in indices):
-        detail = f"It needs {rank} scalars, one for each dimension, but has {tuple_shape(x.shape for x in indices)}."
+        detail = f"It needs {rank} scalars, but has {tuple_shape(x.shape for x in indices)}."
         refuse(node, f"{node.opcode} has the wrong {role}", detail)
     for index in indices:
         integer_typed(node, index, role)
@@ -234,7 +234,7 @@ def scatter(node: Node) -> Shape:
     kept = other_dims(x.rank, dimension_list(node, x.rank, "inserted_window_dims", "input_batching_dims"))
     positions = _window_positions(node, "update_window_dims", len(kept), update.rank)
     if [update.dims[d] for d in other_dims(update.rank, positions)] != dims:
-        detail = f"Outside update_window_dims, {show(update)} must have the sizes {braces(dims)} of {show(indices)}."
+        detail = f"Outside update_window_dims, {show(update)} must have the sizes {braces(dims)}."
         refuse(node, "scatter needs one window of updates for each index", detail)
     window = dict(zip(kept, (update.dims[d] for d in positions)))
     _fits(node, x, [window.get(d, 0) for d in range(x.rank)])

@@ -1,4 +1,4 @@
-"""Asynchronous ops do their work at the start, whose value is then an ordinary tuple that holds the result."""
+"""Asynchronous ops do their work at the start, whose value is then a plain tuple that holds the result."""
 
 from __future__ import annotations
 

@@ -15,11 +15,11 @@ from aotxla.hlo.limits import MAX_DEVICES, MAX_RANK
 from aotxla.hlo.parser.lexer import INTEGER, Lexer, token
 from aotxla.hlo.parser.shapes import ShapeReader
 
-ShapeIndex = tuple[int, ...]  # a path into nested tuples
+Alias = tuple[tuple[int, ...], int, tuple[int, ...]]  # a path into the result, an operand, a path into that
 
 _COMPACT_INTEGERS = token(r"\{((?:\d{1,18},)*+\d{1,18})\}")
 _WORD = token(r"(\w++)")
-_NUMBER = token(r"(-?\d++\.?+\d*+(?:[eE][+-]?\d++)?)")
+_NUMBER = token(r"(-?\d++\.?+\d*+(?:[eE][+-]?\d++)?|-?inf)")
 _GRID = token(rf"({INTEGER}(?:[x_]{INTEGER})*+)")
 _KEY = token(r"(\w++)=")
 _LABELS = token(r"([bf\d]++)_([io\d]++)->([bf\d]++)")
@@ -42,7 +42,7 @@ def skip_value(lexer: Lexer) -> None:
         lexer.require(_BARE_VALUE, "the attribute's value")
 
 
-def aliases(lexer: Lexer) -> tuple[tuple[ShapeIndex, int, ShapeIndex], ...]:
+def aliases(lexer: Lexer) -> tuple[Alias, ...]:
     """{ {result index}: (operand, {operand index}), .. }"""
     found = []
     for _ in lexer.items("{}"):
@@ -85,7 +85,8 @@ def _comparison_type(lexer: Lexer) -> str | None:
 
 
 def _backend_config(lexer: Lexer) -> str:
-    return lexer.braced() if lexer.peek() == "{" else lexer.string()
+    """It may be binary, so bytes that are not UTF-8 are kept as surrogates."""
+    return lexer.braced() if lexer.peek() == "{" else lexer.string(errors="surrogateescape")
 
 
 def _grid(lexer: Lexer, widths: tuple[int, ...], example: str) -> list[list[int]]:

@@ -118,7 +118,7 @@ class ComputationParser:
         found = self.scope.parameters
         for number, node in found.items():
             if not 0 <= number < len(found):
-                detail = f"The parameters of %{self.scope.name} must be numbered 0 to {len(found) - 1}, with no gap."
+                detail = f"The parameters of %{self.scope.name} must be numbered 0 to {len(found) - 1}."
                 inference.refuse(node, f"%{node.name} is parameter {number}", detail)
         return tuple(found[number] for number in range(len(found)))
 
@@ -203,7 +203,7 @@ class ComputationParser:
         if scope.call_depth > MAX_CALL_DEPTH:
             inference.refuse(node, "calls are nested too deeply", f"The limit is {MAX_CALL_DEPTH} levels.")
         if scope.instructions > MAX_INSTRUCTIONS:
-            detail = f"The limit is {MAX_INSTRUCTIONS:,}, counting a callee at each call. Use a loop for repeated work."
+            detail = f"The limit is {MAX_INSTRUCTIONS:,} once calls are inlined. Repeat work with a loop."
             inference.refuse(node, f"%{scope.name} has too many instructions", detail)
         return node
 

@@ -28,6 +28,7 @@ _SPACE = token("")
 _NAME = token(f"%?({NAME})")
 _STRING = token(f"({STRING})")
 _INTEGER = token(f"({INTEGER})")
+_ESCAPE = re.compile(rb"\\(?:[0-3][0-7]{2}|[0-7]{1,2}|x[0-9a-fA-F]{2}|.)")
 _WORD = re.compile(r"[\w.%\-]{1,40}|.", re.DOTALL)
 _TO_BRACE = re.compile(rf'(?:[^{{}}"]++|{DOUBLE_QUOTED})*+([{{}}"]?)')
 _TO_COMMENT = re.compile(
@@ -42,18 +43,6 @@ def _blank_comments(text: str) -> str:
         parts += [text[position : match.start(1)], " " * len(match[1])]
         position = match.end()
     return "".join([*parts, text[position:]])
-
-
-def unquote(quoted: str) -> str:
-    """The text of a string with C escapes. Bytes that are not UTF-8 become surrogates, as in file names."""
-    if "\\" not in quoted:
-        return quoted[1:-1]
-    raw = re.sub(rb"\\(?:[0-3][0-7]{2}|[0-7]{1,2}|x[0-9a-fA-F]{2}|.)", _unescape, _encode(quoted[1:-1]))
-    return raw.decode(errors="surrogateescape")
-
-
-def _encode(text: str) -> bytes:
-    return text.encode(errors="surrogatepass")
 
 
 def _unescape(escape: re.Match[bytes]) -> bytes:
@@ -104,10 +93,12 @@ class Lexer:
     def integer(self) -> int:
         return int(self.require(_INTEGER, "an integer")[1])
 
-    def string(self) -> str:
+    def string(self, errors: str = "replace") -> str:
+        """Its escapes are C's and give bytes, which are read as UTF-8."""
         if self.peek() in ('"', "'") and not _STRING.match(self.text, self.position):
             self.unclosed_string(self.position)
-        return unquote(self.require(_STRING, "a quoted string")[1])
+        escaped = self.require(_STRING, "a quoted string")[1][1:-1].encode(errors="replace")
+        return _ESCAPE.sub(_unescape, escaped).decode(errors=errors)
 
     def items(self, brackets: str) -> Iterator[None]:
         """Yields at each item of a list with commas, for the caller to read it."""

@@ -5,12 +5,10 @@ from __future__ import annotations
 import re
 from typing import Any, NoReturn
 
-import ml_dtypes
 import numpy as np
 from numpy.typing import NDArray
 
 from aotxla.hlo.parser.lexer import Lexer, token
-from aotxla.hlo.parser.shapes import ShapeReader
 from aotxla.hlo.shapes import Shape
 from aotxla.hlo.types import BF16, PRED, ElementType
 
@@ -19,8 +17,8 @@ _FLOAT = r"(?:-?\d++\.?+\d*+|-\.\d++)(?:[eE][+-]?\d++)?|-?inf|-?nan"
 _INTEGER = r"-?\d{1,30}+"
 
 _SCALAR = token(r"((?:[\w.+\-]++(?:\(\w++\))?|\((?:[^()]++|\(\w++\))*+\)))")
-_OLD_TYPE = token(r"\w++\[[\d,\s]*+\]")
-_OLD_TUPLE_TYPE = token(r"\(\s*+(?:\w++\[[^()]*+)\)(?=\s*+\()")
+_WRITTEN_TYPE = token(r"\w++\[[\d,\s]*+\]")
+_WRITTEN_TUPLE_TYPE = token(r"\(\s*+(?:\w++\[[^()]*+)\)(?=\s*+\()")
 _FLOATS, _INTEGERS = (re.compile(rf" *+(?:(?:{one})(?: ++|$))*+".encode()) for one in (_FLOAT, _INTEGER))
 _TO_SPACES = bytes.maketrans(b"{}(),\t\r\n", b" " * 8)
 _BRACKETS = np.isin(np.arange(256), list(b"{}()"))
@@ -36,10 +34,10 @@ class LiteralReader:
         self.scalars: dict[tuple[ElementType, str], NDArray[Any]] = {}
 
     def read(self, shape: Shape) -> Any:
-        """An array, None for a token, or nested tuples of them."""
+        """An array, or nested tuples of them."""
         lexer = self.lexer
         if shape.is_tuple:
-            lexer.match(_OLD_TUPLE_TYPE)
+            lexer.match(_WRITTEN_TUPLE_TYPE)
             lexer.expect("(")
             values = []
             for element in shape.elements:
@@ -47,7 +45,7 @@ class LiteralReader:
                 lexer.accept(",")
             lexer.expect(")")
             return tuple(values)
-        lexer.match(_OLD_TYPE)
+        lexer.match(_WRITTEN_TYPE)
         start = lexer.skip_space()
         if shape.type.kind in ("token", "opaque"):
             lexer.fail(start, f"a constant cannot have the type {shape.type}", "Make it a parameter.")
@@ -64,8 +62,11 @@ class LiteralReader:
         while True:
             while lexer.accept("("):
                 depth += 1
-            if lexer.peek() != ")":
-                self.read(ShapeReader(lexer).read())
+            if type := lexer.match(_WRITTEN_TYPE):
+                while lexer.peek() == "{":  # a layout, then an array's values
+                    lexer.braced()
+                if type[0].endswith("[]"):
+                    lexer.require(_SCALAR, "a value")
             while depth and lexer.accept(")"):
                 depth -= 1
             if not depth:
@@ -129,7 +130,7 @@ class _Literal:
         else:
             values = np.fromstring(words, np.int64, sep=" ")
         if self.type is not PRED:
-            limits = ml_dtypes.iinfo(self.type.dtype)
+            limits = self.type.limits
             for extreme in (int(values.min()), int(values.max())):
                 if not limits.min <= extreme <= limits.max:
                     self.out_of_range(extreme, limits.min, limits.max)
@@ -140,7 +141,7 @@ class _Literal:
         if not self.shape.size:
             return np.empty(0, self.type.dtype)
         wide = np.fromstring(words, np.float64, sep=" ")
-        limits = ml_dtypes.finfo(self.type.dtype)
+        limits = self.type.limits
         low, high = float(limits.min), float(limits.max)
         if np.count_nonzero(np.isinf(wide)) != words.count(b"inf"):
             self.out_of_range("a value", low, high)
@@ -159,7 +160,7 @@ class _Literal:
         unsigned = f"u{self.type.bytes}"
         bits = int(np.array(float(f"{sign}nan")).astype(self.type.dtype).view(unsigned))
         if payload:
-            mask = (1 << int(ml_dtypes.finfo(self.type.dtype).nmant)) - 1
+            mask = (1 << int(self.type.limits.nmant)) - 1
             if not 0 < int(payload, 16) <= mask:
                 self.out_of_range(f"the NaN payload 0x{payload}", "0x1", hex(mask))
             bits = bits & ~mask | int(payload, 16)

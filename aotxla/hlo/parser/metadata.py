@@ -28,7 +28,7 @@ class MetadataReader:
         for id in self._rows("FileLocations"):
             fields = self._fields()
             if fields.get("file_name_id") in files:
-                locations[id] = f"{files[fields['file_name_id']]}:{fields.get('line', 0)}"
+                locations[id] = _place(files[fields["file_name_id"]], fields.get("line"))
         for id in self._rows("StackFrames"):
             fields = self._fields()
             line, parent = locations.get(fields.get("file_location_id"), ""), fields.get("parent_frame_id")
@@ -45,7 +45,7 @@ class MetadataReader:
         fields = self._fields()
         line = self.lines.get(fields.get("stack_frame_id"), "")
         if fields.get("source_file") and not _is_users(line):
-            line = f"{fields['source_file']}:{fields.get('source_line', 0)}"
+            line = _place(fields["source_file"], fields.get("source_line"))
         found = str(fields.get("op_name", "")), line
         if plain:
             self.known[plain[1]] = found
@@ -73,6 +73,10 @@ class MetadataReader:
         if not lexer.accept("}"):
             lexer.expected("a field such as op_name=, or '}'", "Is a quote missing before this?")
         return fields
+
+
+def _place(file: object, line: object) -> str:
+    return f"{file}:{line if isinstance(line, int) else 0}"
 
 
 def _is_users(line: str) -> bool:

@@ -5,12 +5,14 @@ module = ["HloModule" name {"," attribute}] [tables of stack frames] computation
 
 from __future__ import annotations
 
+from collections.abc import Iterator, Sequence
+
 from aotxla.errors import Error
 from aotxla.hlo.graph import Computation, Module
 from aotxla.hlo.limits import MAX_DEVICES, MAX_TEXT_BYTES
 from aotxla.hlo.origin import SourceText
 from aotxla.hlo.parser import attributes
-from aotxla.hlo.parser.attributes import ShapeIndex
+from aotxla.hlo.parser.attributes import Alias
 from aotxla.hlo.parser.computations import ATTRIBUTE, ComputationParser
 from aotxla.hlo.parser.lexer import NAME, Lexer, token
 from aotxla.hlo.shapes import Shape, tuple_shape
@@ -46,7 +48,7 @@ def parse(text: str, path: str = "<hlo>") -> Module:
         lexer.expected("HloModule", 'This is not HLO text. From JAX, that is lowered.as_text("hlo").')
     parser.metadata.read_tables()
     entry = _computations(lexer, parser)
-    pairs = [pair for alias in aliases for pair in _aliased_leaves(lexer, aliases_offset, entry, *alias)]
+    pairs = _aliased_leaves(lexer, aliases_offset, entry, aliases)
     return Module(name or entry.name, entry, tuple(dict.fromkeys(pairs)))
 
 
@@ -65,28 +67,30 @@ def _computations(lexer: Lexer, parser: ComputationParser) -> Computation:
 
 
 def _aliased_leaves(
-    lexer: Lexer, offset: int, entry: Computation, result: ShapeIndex, number: int, argument: ShapeIndex
-) -> list[tuple[int, int]]:
-    parameters = tuple_shape(parameter.shape for parameter in entry.parameters)
-    results, arguments = _leaves_at(entry.root.shape, result), _leaves_at(parameters, (number, *argument))
-    if results is None or arguments is None:
-        detail = (
-            f"There must be a result {list(result)} and an element {list(argument)} of parameter {number}."
-        )
-        lexer.fail(offset, "input_output_alias names a value that the entry does not have", detail)
-    sizes = [[shape.bytes for _, shape in leaves] for leaves in (results, arguments)]
-    if sizes[0] != sizes[1]:
-        detail = f"Result {list(result)} takes {sum(sizes[0])} bytes, and parameter {number}'s takes {sum(sizes[1])}."
-        lexer.fail(offset, "input_output_alias pairs values of different sizes", detail)
-    return [(r, a) for (r, _), (a, _) in zip(results, arguments)]
+    lexer: Lexer, offset: int, entry: Computation, aliases: Sequence[Alias]
+) -> Iterator[tuple[int, int]]:
+    """Turns paths into tuples into the numbers of the arrays below them."""
+    results, arguments = entry.root.shape, tuple_shape(parameter.shape for parameter in entry.parameters)
+    result_numbers, argument_numbers = (
+        {path: number for number, path in enumerate(shape.array_paths())} for shape in (results, arguments)
+    )
+    for result_path, number, index in aliases:
+        result, argument = _at(results, result_path), _at(arguments, (number, *index))
+        if result is None or argument is None:
+            detail = (
+                f"It needs a result {list(result_path)}, and an element {list(index)} of parameter {number}."
+            )
+            lexer.fail(offset, "input_output_alias names a value that the entry does not have", detail)
+        if [leaf.bytes for leaf in result.leaves()] != [leaf.bytes for leaf in argument.leaves()]:
+            detail = f"The result {result} cannot take the place of the argument {argument}."
+            lexer.fail(offset, "input_output_alias pairs values of different sizes", detail)
+        for r, a in zip(result.array_paths(), argument.array_paths()):
+            yield result_numbers[*result_path, *r], argument_numbers[number, *index, *a]
 
 
-def _leaves_at(shape: Shape, index: ShapeIndex) -> list[tuple[int, Shape]] | None:
-    """The arrays at a path into a tuple, with their numbers among all of its arrays."""
-    first = 0
-    for step in index:
+def _at(shape: Shape, path: tuple[int, ...]) -> Shape | None:
+    for step in path:
         if not 0 <= step < len(shape.elements):
             return None
-        first += sum(leaf.is_array for element in shape.elements[:step] for leaf in element.leaves())
         shape = shape.elements[step]
-    return list(enumerate((leaf for leaf in shape.leaves() if leaf.is_array), first))
+    return shape
