@@ -30,7 +30,7 @@ class FloatFormat:
 
 @cache
 def float_format(type: ElementType) -> FloatFormat:
-    info = ml_dtypes.finfo(type.dtype)
+    info = ml_dtypes.finfo(type.dtype)  # type: ignore[no-untyped-call]
     samples = np.array([float(info.max), np.inf, np.nan]).astype(type.dtype)
     largest, overflow, nan = samples.view(f"u{type.bytes}").tolist()
     magnitude_bits = info.nexp + info.nmant
