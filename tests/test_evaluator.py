@@ -101,6 +101,7 @@ def test_elementwise_corners_agree_with_xla(name):
         {"power"} if type.is_integer else set()
     )  # XLA's ignores high bits of the exponent
     skipped |= {"abs", "sign"} if type.kind == "unsigned" else set()
+    skipped |= {"popcnt"} if name == "s4" else set()  # jaxlib 0.10 counts eight bits in an s4 of -1
     skipped |= {"cbrt", "clamp", "maximum", "minimum"} if type.kind == "complex" else set()
     opcodes = sorted(op for op in ELEMENTWISE - skipped if type.kind in OPS[op].types)
     arguments = [x.reshape(-1) for x in np.meshgrid(corner_values(type), corner_values(type))]

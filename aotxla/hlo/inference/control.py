@@ -101,7 +101,7 @@ def map_elements(node: Node) -> Shape:
 
 @rule("scan")
 def scan(node: Node) -> Shape:
-    """The callee takes a slice of each input and the carries, and returns slices of outputs and the carries."""
+    """The callee maps a slice of each input, and the carries, to slices of outputs and new carries."""
     count = len(node.operands) - in_range(node, "num_carries", 0, len(node.operands) - 1)
     inputs, carries, body = node.operands[:count], _shapes(node.operands[count:]), node["to_apply"]
     along = one_dimension(node, min(x.rank for x in inputs))
