@@ -76,7 +76,7 @@ def compile(
     path = cached_library(
         sources, options.target, link=[link] if isinstance(link, str | os.PathLike) else link
     )
-    fast_path.build()
+    fast_path.build(toolchain.Toolchain.find(options.target).compiler)
     return Executable(open_cached(path), model.signature, threads, seed)
 
 

@@ -31,7 +31,7 @@ class Leaf(NamedTuple):
 
     def convert(self, value: Any) -> Array:
         """The value as a row-major, aligned array. It is copied only if it is not one yet."""
-        array = self._as_array(value)
+        array = value if type(value) is np.ndarray else self._as_array(value)
         if array.shape != self.dims:
             raise self._mismatch(_describe(array.dtype, array.shape))
         if array.dtype != self.dtype:

@@ -38,6 +38,13 @@ class Tree(NamedTuple):
         for key, child in zip(self.keys, self.children):
             yield from child.leaves(f"{name}.{key}" if name else str(key))
 
+    def statics(self, name: str) -> Iterator[tuple[str, Any]]:
+        """The static values, each with its dotted name."""
+        if self.kind is Kind.STATIC:
+            yield name, self.detail
+        for key, child in zip(self.keys, self.children):
+            yield from child.statics(f"{name}.{key}" if name else str(key))
+
     def flatten(self, value: Any, name: str) -> Iterator[Any]:
         """What `value` has in place of each array. Refuses any other difference."""
         if self.kind is Kind.ARRAY:
@@ -77,10 +84,10 @@ class Tree(NamedTuple):
         raise Error(f"{name} must be a dict with the keys {list(self.keys)}, but is a {found}")
 
     def unflatten(self, leaves: Iterator[Any]) -> Any:
+        if self.kind is Kind.ARRAY:
+            return next(leaves)
         items = [child.unflatten(leaves) for child in self.children]
         match self.kind:
-            case Kind.ARRAY:
-                return next(leaves)
             case Kind.STATIC:
                 return self.detail
             case Kind.TUPLE:
@@ -137,7 +144,8 @@ class Signature:
 
     @property
     def result_names(self) -> tuple[str, ...]:
-        return tuple(name for name, _ in self.result.leaves("result"))
+        is_named = self.result.keys and all(isinstance(key, str) for key in self.result.keys)
+        return tuple(name for name, _ in self.result.leaves("" if is_named else "result"))
 
     def flatten(self, args: Sequence[Any], kwargs: Mapping[str, Any]) -> list[Any]:
         """The array leaves of a call."""

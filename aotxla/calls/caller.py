@@ -5,6 +5,7 @@ It handles every call and words every refusal. `fast_path` takes the usual calls
 
 from __future__ import annotations
 
+import math
 import os
 from collections.abc import Iterator, Mapping, Sequence
 from typing import Any
@@ -16,9 +17,10 @@ from aotxla.calls.library import Library, shared_ffi
 from aotxla.errors import Error
 from aotxla.hlo.types import TYPES
 from aotxla.leaves import Array, Leaf
-from aotxla.signature import Signature
+from aotxla.signature import Kind, Signature
 
 _ALIGNMENT = 64
+_LARGE_BYTES = 4096  # a smaller result is not worth aligning
 
 
 class Caller:
@@ -30,6 +32,9 @@ class Caller:
         self.arguments = _leaves("argument", description["arguments"], signature.arguments.leaves(""))
         self.results = _leaves("out= for", description["results"], signature.result.leaves(""))
         self.aliases = frozenset((result, argument) for result, argument in description["aliases"])
+        is_plain = all(tree.kind is Kind.ARRAY for tree in signature.arguments.children)
+        is_plain &= signature.positional == signature.arguments.keys
+        self._plain_arity = len(self.arguments) if is_plain else None  # such a call needs no flattening
         self.run_table = library.function("run_table")
 
         self._ffi = shared_ffi()
@@ -42,12 +47,14 @@ class Caller:
         self.options.log = log.hook()
         self._pool = pool.join(self, library) if self.options.workers > 1 else None
         self.workspace_bytes: int = library.function("workspace_bytes")(self.options.workers)
-        self._workspaces: list[Array] = []
+        self._idle: list[tuple[Any, Any, Any]] = []
 
     def call(self, /, *args: Any, **kwargs: Any) -> Any:
         out = None if "out" in self.signature.arguments.keys else kwargs.pop("out", None)
         outputs = None if out is None else list(self.signature.result.flatten(out, "out"))
-        results = self.call_flat(*self.signature.flatten(args, kwargs), out=outputs)
+        if kwargs or len(args) != self._plain_arity:
+            args = tuple(self.signature.flatten(args, kwargs))
+        results = self.call_flat(*args, out=outputs)
         return self.signature.result.unflatten(iter(results))
 
     def call_flat(self, /, *leaves: Any, out: Sequence[Any] | None = None) -> list[Array]:
@@ -56,7 +63,7 @@ class Caller:
             raise Error(f"call_flat takes {len(self.arguments)} arrays ({names}), but got {len(leaves)}")
         arguments = [leaf.convert(value) for leaf, value in zip(self.arguments, leaves)]
         if out is None:
-            results = [_aligned(leaf.dims, leaf.dtype) for leaf in self.results]
+            results = [_fresh(leaf) for leaf in self.results]
         else:
             results = self._outputs(out, arguments)
         self._run([*arguments, *results])
@@ -78,27 +85,30 @@ class Caller:
                 in_place = (r, a) in self.aliases and result.ctypes.data == argument.ctypes.data
                 if np.may_share_memory(result, argument) and not in_place:
                     raise Error(
-                        f"{leaf.name} overlaps {self.arguments[a].name}, which is not donated to that result. "
+                        f"{leaf.name} overlaps {self.arguments[a].name}, which is not donated to it. "
                         "Pass another array, or donate the argument when you compile."
                     )
         return results
 
     def _run(self, arrays: Sequence[Array]) -> None:
-        ffi, rng = self._ffi, self.rng
-        # Each run has a stream of its own, so that concurrent ones share no state.
-        stream, rng.counter_high = rng.counter_high, rng.counter_high + 1
-        options = ffi.new("aotxla_run_options *", self.options[0])
-        options.rng = state = ffi.new("aotxla_rng_state *", [rng.key, 0, stream])
         try:
-            workspace = self._workspaces.pop()
+            workspace, options, rng = idle = self._idle.pop()
         except IndexError:
-            workspace = _aligned((self.workspace_bytes,), np.dtype(np.uint8))
-        pointers = [ffi.cast("void *", array.ctypes.data) for array in (workspace, *arrays)]
-        status = self.run_table(options, pointers[0], pointers[1:])
-        del state  # the options only point to it
-        self._workspaces.append(workspace)
+            workspace, options, rng = idle = self._new_run_state()
+        # Each run has a stream of its own, so that concurrent ones share no state.
+        stream, self.rng.counter_high = self.rng.counter_high, self.rng.counter_high + 1
+        rng[0] = self.rng.key, 0, stream
+        options[0] = self.options[0]
+        options.rng = rng
+        status = self.run_table(options, workspace, list(map(self._ffi.from_buffer, arrays)))
+        self._idle.append(idle)
         if status != 0:
             raise self.failure(status)
+
+    def _new_run_state(self) -> tuple[Any, Any, Any]:
+        ffi = self._ffi
+        workspace = ffi.from_buffer(_aligned((self.workspace_bytes,), np.dtype(np.uint8)))
+        return workspace, ffi.new("aotxla_run_options *"), ffi.new("aotxla_rng_state *")
 
 
 def _leaves(role: str, described: Sequence[Mapping[str, Any]], trees: Iterator[Any]) -> tuple[Leaf, ...]:
@@ -108,6 +118,11 @@ def _leaves(role: str, described: Sequence[Mapping[str, Any]], trees: Iterator[A
     )
 
 
+def _fresh(leaf: Leaf) -> Array:
+    is_large = math.prod(leaf.dims) * leaf.dtype.itemsize >= _LARGE_BYTES
+    return _aligned(leaf.dims, leaf.dtype) if is_large else np.empty(leaf.dims, leaf.dtype)
+
+
 def _aligned(dims: tuple[int, ...], dtype: np.dtype[Any]) -> Array:
-    storage = np.empty(int(np.prod(dims)) * dtype.itemsize + _ALIGNMENT, np.uint8)
+    storage = np.empty(math.prod(dims) * dtype.itemsize + _ALIGNMENT, np.uint8)
     return np.ndarray(dims, dtype, storage, -storage.ctypes.data % _ALIGNMENT)

@@ -7,6 +7,7 @@ from __future__ import annotations
 
 import importlib.util
 import os
+import shlex
 import subprocess
 import sys
 import sysconfig
@@ -65,14 +66,17 @@ def entry_points(caller: Caller) -> tuple[Callable[..., Any], Callable[..., Any]
 
 
 @cache
-def build() -> None:
+def build(compiler: tuple[str, ...]) -> None:
     """Makes the extension available, unless this Python has no headers to build it with."""
     if _exports or build_cache.find(_key()) or not Path(sysconfig.get_path("include"), "Python.h").is_file():
         return
     with tempfile.TemporaryDirectory(prefix="aotxla-") as folder:
         paths = [os.path.abspath(path) for path in (str(_FOLDER.parents[1]), *sys.path)]
         command = [sys.executable, "-c", _CHILD, *paths]
-        child = subprocess.run(command, cwd=folder, capture_output=True, errors="replace", check=False)
+        environment = os.environ | {"CC": shlex.join(compiler)}
+        child = subprocess.run(
+            command, cwd=folder, env=environment, capture_output=True, errors="replace", check=False
+        )
         if child.returncode == 0:
             _load(build_cache.store(_key(), Path(folder, f"{_MODULE}.so")))
         else:
@@ -99,7 +103,9 @@ def build_here() -> None:
 @cache
 def _key() -> str:
     versions = (sys.version, sysconfig.get_config_var("EXT_SUFFIX"), np.__version__, cffi.__version__)
-    return build_cache.key_of(*versions, *(path.read_text("utf-8") for path in _SOURCES))
+    return build_cache.key_of(
+        os.environ.get("CC", ""), *versions, *(path.read_text("utf-8") for path in _SOURCES)
+    )
 
 
 def _load(path: Path) -> None:

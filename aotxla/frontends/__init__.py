@@ -13,6 +13,7 @@ from aotxla.frontends import files, script
 from aotxla.frontends.constants import Constants, fix_constants
 from aotxla.frontends.model import Examples, Model
 from aotxla.frontends.optional import is_instance, require
+from aotxla.frontends.tensorflow import from_tensorflow, is_tensorflow
 from aotxla.frontends.text import export_text
 from aotxla.program import Program
 
@@ -21,7 +22,7 @@ __all__ = ["Constants", "Examples", "export_text", "load_model", "load_program"]
 Dims = Mapping[str, int]
 
 _SCRIPT_OBJECT = re.compile(r"(.+\.py):(\w+)")
-_MODULE_TEXT = re.compile(r"\n|^\s*$|\{.*\(")  # no path that is not a file's looks so
+_MODULE_TEXT = re.compile(r"[\n{]|^\s*(?:$|HloModule\s|ENTRY\s)")  # or else a string is a path
 
 
 def load_program(model: str, constants: Constants | None = None, dims: Dims | None = None) -> Program:
@@ -40,8 +41,11 @@ def _convert(source: Any, examples: Examples, dims: Dims) -> Model:
     if isinstance(source, os.PathLike) and (named := _SCRIPT_OBJECT.fullmatch(os.fspath(source))):
         with script.running(Path(named[1]), named[2], examples) as (source, examples):
             return _convert(source, examples, dims)
-    if hasattr(source, "lowered"):  # equinox and nnx wrap JAX's
-        source = source.lowered
+    if is_instance(getattr(source, "lowered", None), "jax.stages", "Lowered"):
+        raise Error(
+            "equinox and nnx lower a function with arguments and results of their own. "
+            "Pass the function itself and its examples: aotxla.compile(function, *args)."
+        )
 
     if is_instance(source, "jax.export", "Exported"):
         from aotxla.frontends.exported import from_exported
@@ -68,6 +72,8 @@ def _convert(source: Any, examples: Examples, dims: Dims) -> Model:
             f"cannot compile a {type(source).__name__}. The source must be HLO or StableHLO, a path, "
             "a jax.stages.Lowered, a jax.export.Exported, or a function followed by example arguments."
         )
+    if is_tensorflow(source):
+        return from_tensorflow(source, examples)
     require("jax", "compiling a Python function")
     from aotxla.frontends.tracing import from_callable
 

@@ -9,7 +9,6 @@ The text says nothing of what a callback does, so that is read from the closures
 
 from __future__ import annotations
 
-import functools
 import inspect
 import json
 import re
@@ -18,6 +17,7 @@ from dataclasses import replace
 from typing import Any
 
 from aotxla.errors import Error
+from aotxla.frontends.model import function_name
 from aotxla.hlo import build
 from aotxla.hlo.graph import Computation, Module, Node
 from aotxla.hlo.origin import Origin, describe
@@ -80,7 +80,7 @@ class _Rewriter:
             node.origin = replace(node.origin, python_line=caller_line)
         index = int(re.findall(r"index = (\d+)", node["backend_config"])[0])
         *_, wrapper, function = _unwrap(self.callbacks[index])
-        match getattr(function, "__module__", None), _name(function):
+        match getattr(function, "__module__", None), function_name(function):
             case "equinox._errors", "raises":
                 messages = [str(message) for message in _closure(function)["msgs"]]
                 fail = _effect(node, "aotxla.fail", tuple_shape([]), messages=messages)
@@ -99,7 +99,7 @@ class _Rewriter:
             if known == function:
                 return target
         taken = {target for _, target in self.targets}
-        target = name = _name(function).strip("<>")
+        target = name = function_name(function)
         number = 1
         while target in taken:
             number += 1
@@ -137,12 +137,6 @@ def _unwrap(callback: Callback) -> list[Callback]:
             break
         chain.append(inner)
     return chain
-
-
-def _name(function: Any) -> str:
-    while isinstance(function, functools.partial):
-        function = function.func
-    return str(getattr(function, "__name__", type(function).__name__))
 
 
 class _Field:

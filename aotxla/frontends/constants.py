@@ -40,7 +40,7 @@ def fix_constants(model: Model, constants: Constants) -> Model:
         for number, item in enumerate(tree.flatten(value, f"constant {key}"), first):
             if number in fixed:
                 raise Error(f"{leaves[number].name} is given twice, the second time as {key!r}")
-            fixed[number] = leaves[number].convert(item)
+            fixed[number] = leaves[number].convert(_typed(item, leaves[number]))
 
     kept = {old: new for new, old in enumerate(n for n in range(len(shapes)) if n not in fixed)}
     sources: list[int | Array] = [kept[n] if n in kept else fixed[n] for n in range(len(shapes))]
@@ -48,6 +48,12 @@ def fix_constants(model: Model, constants: Constants) -> Model:
     arguments = _without(signature.arguments, (), removed) or container(Kind.DICT, {})
     positional = tuple(name for name in signature.positional if name in arguments.keys)
     return replace(model, module=module, signature=Signature(arguments, positional, signature.result))
+
+
+def _typed(value: Any, leaf: Leaf) -> Any:
+    """A .npz file keeps only the bytes of bfloat16 and the other types that are not NumPy's own."""
+    is_bytes = isinstance(value, np.ndarray) and value.dtype == np.dtype(f"V{leaf.dtype.itemsize}")
+    return value.view(leaf.dtype) if is_bytes else value
 
 
 _Part = tuple[tuple[Any, ...], Tree, int]  # its path, its tree and the number of its first leaf

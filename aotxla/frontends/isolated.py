@@ -24,7 +24,7 @@ _CHILD = "import sys; sys.path[:] = sys.argv[3:]; from aotxla.frontends.isolated
 
 
 def convert(format: Format, data: bytes, dims: Mapping[str, int], path: str) -> str:
-    require("jaxlib", f"{path}: error: reading {format}")
+    require("jax", f"{path}: error: reading {format}")
     sizes = json.dumps(dict(dims), default=int)
     command = [
         sys.executable,
@@ -63,7 +63,11 @@ def _to_text(format: str, data: bytes, dims: Mapping[str, int]) -> str:
 
         return export_text(from_exported(jax.export.deserialize(bytearray(data)), Examples(), dims).program())
     if format == "StableHLO":
-        return xla_formats.stablehlo_to_text(data)
+        from aotxla.frontends.symbolic import pin_stablehlo
+
+        return xla_formats.stablehlo_to_text(pin_stablehlo(data, dims))
+    if dims:
+        raise Error(f"HLO has no symbolic dimension, so {', '.join(dims)} cannot be set")
     return xla_formats.proto_to_text(data)
 
 

@@ -12,6 +12,7 @@ import numpy as np
 from aotxla.errors import Error
 from aotxla.frontends import xla_formats
 from aotxla.frontends.callbacks import make_portable
+from aotxla.frontends.donation import pair_donations
 from aotxla.frontends.model import Model, rewire
 from aotxla.frontends.pytrees import placeholder, tree_of
 from aotxla.hlo import parser, types
@@ -33,14 +34,16 @@ def from_lowered(lowered: Any, signature: Signature | None = None, constants: Se
     module = parser.parse(_hlo_text(lowered), f"<{lowering._name}>")
     module, callbacks = make_portable(module, details["host_callbacks"])
 
-    shapes = [_shape(info) for info in jax.tree.leaves(lowered.args_info)][len(constants) :]
+    infos = jax.tree.leaves(lowered.args_info)[len(constants) :]
+    shapes = [_shape(info) for info in infos]
     sources: list[int | Array] = [_constant(value) for value in (*lowering.const_args, *constants)]
     sources += range(len(shapes))
     module = rewire(module, shapes, [sources[kept] for kept in sorted(details["kept_var_idx"])])
     if signature is None:
         names = details["all_args_info"].debug_info.arg_names or ()
         signature = signature_of(lowered, names[len(lowering.const_args) :])
-    return Model(module, signature, callbacks)
+    donated = [number for number, info in enumerate(infos) if info.donated]
+    return pair_donations(Model(module, signature, callbacks), donated)
 
 
 def check_platforms(platforms: Sequence[str]) -> None:

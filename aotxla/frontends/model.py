@@ -2,10 +2,14 @@
 
 from __future__ import annotations
 
+import functools
+import inspect
+import itertools
 from collections.abc import Callable, Iterator, Mapping, Sequence
 from dataclasses import dataclass, field
 from typing import Any
 
+from aotxla.errors import Error
 from aotxla.hlo import build
 from aotxla.hlo.graph import Computation, Module, Node
 from aotxla.hlo.shapes import Shape
@@ -23,6 +27,30 @@ class Examples:
     static: frozenset[int | str] = frozenset()  # by number or name
     donated: frozenset[int | str] = frozenset()
 
+    def positional_names(self, function: Callable[..., Any]) -> tuple[str, ...]:
+        """Names for the positional examples, then the keyword examples that could have followed them."""
+        try:
+            parameters = list(inspect.signature(function).parameters.values())
+        except (TypeError, ValueError):  # builtins have no signature
+            parameters = []
+        declared = [p.name for p in parameters if p.kind in (p.POSITIONAL_ONLY, p.POSITIONAL_OR_KEYWORD)]
+        count = len(self.args)
+        names = declared[:count] + [f"arg{number}" for number in range(len(declared), count)]
+        if twice := self.kwargs.keys() & names:
+            raise Error(f"the example for {min(twice)} is given both by position and by keyword")
+        return (*names, *itertools.takewhile(self.kwargs.__contains__, declared[count:]))
+
+    def by_name(self, positional: Sequence[str]) -> dict[str, Any]:
+        """In JAX's order: by position, then by sorted keyword."""
+        return dict(zip(positional, self.args)) | dict(sorted(self.kwargs.items()))
+
+    def apply(
+        self, function: Callable[..., Any], positional: Sequence[str], values: Mapping[str, Any]
+    ) -> Any:
+        """Passes each value in the way that its example was passed."""
+        args = [values[name] for name in positional[: len(self.args)]]
+        return function(*args, **{name: values[name] for name in self.kwargs})
+
 
 @dataclass(frozen=True)
 class Model:
@@ -35,6 +63,12 @@ class Model:
     def program(self) -> Program:
         signature = self.signature
         return Program(self.module, signature.argument_names, signature.result_names, signature.to_json())
+
+
+def function_name(function: Any) -> str:
+    while isinstance(function, functools.partial):
+        function = function.func
+    return str(getattr(function, "__name__", type(function).__name__)).strip("<>")
 
 
 def array_leaves(nodes: Sequence[Node]) -> list[Shape]:

@@ -8,7 +8,7 @@ from collections.abc import Sequence
 
 from aotxla.errors import Error
 from aotxla.frontends.model import Model, array_leaves
-from aotxla.hlo import parser
+from aotxla.hlo import parser, printer
 from aotxla.hlo.graph import Module, Node
 from aotxla.hlo.shapes import Shape
 from aotxla.program import Program
@@ -16,14 +16,14 @@ from aotxla.signature import ARRAY, Kind, Signature, Tree, container, static
 
 _EXPORT_VERSION = 1
 _EXPORT_HEADER = re.compile(r"// aotxla export (\d+): (.*)")
+_SOURCE_FOLDER = re.compile(r'(?<=source_file=")[^"\n]*/(?=[^"\n]*" source_line=\d+\}$)', re.MULTILINE)
 
 
 def export_text(program: Program) -> str:
     """One complete, portable file. It is valid HLO for other tools too."""
-    from aotxla.hlo import printer
-
     structure = json.dumps(program.structure, separators=(",", ":"))
-    return f"// aotxla export {_EXPORT_VERSION}: {structure}\n{printer.to_text(program.module)}"
+    text = _SOURCE_FOLDER.sub("", printer.to_text(program.module))
+    return f"// aotxla export {_EXPORT_VERSION}: {structure}\n{text}"
 
 
 def from_text(text: str, path: str) -> Model:

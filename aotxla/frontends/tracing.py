@@ -2,27 +2,30 @@
 
 from __future__ import annotations
 
-import functools
+import enum
 import inspect
+import os
 import warnings
-from collections.abc import Callable, Iterator, Mapping, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass, field
 from typing import Any
 
 import jax
+import numpy as np
+from jax.extend import source_info_util
 
 from aotxla.errors import Error
+from aotxla.frontends import nnx_state
 from aotxla.frontends.lowered import from_lowered
-from aotxla.frontends.model import Examples, Model
+from aotxla.frontends.model import Examples, Model, function_name
 from aotxla.frontends.optional import is_instance
 from aotxla.frontends.pytrees import NUMBERS, tree_of
 from aotxla.signature import Kind, Signature, Tree, container, static
 
-_EXPLICIT_STATE = (
-    "A compiled function keeps no state. Make it explicit: take `graph, state = nnx.split(module)`, "
-    "and compile a function of `state` that calls `nnx.merge(graph, state)` "
-    "and also returns `nnx.state(module)`."
-)
+_INERT = (type(None), str, bytes, enum.Enum, np.dtype, *NUMBERS)
+_REGISTER = "register its class with jax.tree_util.register_dataclass."
+
+source_info_util.register_exclusion(os.path.dirname(os.path.dirname(__file__)))  # no line here is the user's
 
 
 @dataclass
@@ -39,8 +42,8 @@ def from_callable(source: Callable[..., Any], examples: Examples) -> Model:
     function = _unwrap(source)
     function.static |= examples.static
     function.donated |= examples.donated
-    positional = _positional_names(function.call, examples)
-    values = dict(zip(positional, examples.args)) | dict(sorted(examples.kwargs.items()))
+    positional = examples.positional_names(function.call)
+    values = examples.by_name(positional)
     static_names, donated_names = _names(function.static, positional), _names(function.donated, positional)
     if unknown := [
         key for key in examples.static | examples.donated if _names({key}, positional) - values.keys()
@@ -54,28 +57,30 @@ def from_callable(source: Callable[..., Any], examples: Examples) -> Model:
         for name, value in values.items()
     }
     arguments = container(Kind.DICT, trees)
+    _check_static_arguments(arguments)
     _warn_of_narrowing(arguments)
     owners = [name for name, tree in trees.items() for _ in tree.leaves(name)]
     donated = [number for number, owner in enumerate(owners) if owner in donated_names]
     result = static(None)
 
+    def apply(call: Any, given: Mapping[str, Any]) -> Any:
+        return examples.apply(call, positional, given)
+
     def flat(*leaves: Any) -> tuple[Any, ...]:
         nonlocal result
-        given = arguments.unflatten(iter(leaves))
-        state = {name: list(_nnx_state(value)) for name, value in given.items()}
-        args = [given[name] for name in positional[: len(examples.args)]]
-        value = function.call(*args, **{name: given[name] for name in examples.kwargs})
-        _refuse_lost_updates(given, state, value)
+        value = apply(nnx_state.traceable(function.call), arguments.unflatten(iter(leaves)))
         result = tree_of(value, function.traced_numbers)
+        _check_static_results(result, arguments)
         return tuple(result.flatten(value, "result"))
 
-    flat.__name__ = _function_name(function.call)
+    flat.__name__ = function_name(function.call)
     try:
+        nnx_state.refuse_lost_updates(function.call, arguments, values, apply)
         lowered, constants = _lower(flat, list(arguments.flatten(values, "arguments")), donated)
     except Error:
         raise
     except Exception as error:
-        remedy = f"\n{_EXPLICIT_STATE}" if is_instance(error, "flax.errors", "TraceContextError") else ""
+        remedy = f"\n{nnx_state.REMEDY}" if is_instance(error, "flax.errors", "TraceContextError") else ""
         raise Error(f"JAX cannot trace {flat.__name__}: {type(error).__name__}: {error}{remedy}") from error
     return from_lowered(lowered, Signature(arguments, positional, result), constants)
 
@@ -98,6 +103,8 @@ def _lower(flat: Callable[..., Any], leaves: list[Any], donated: list[int]) -> t
 def _unwrap(source: Any) -> _Function:
     if is_instance(source, "equinox._jit", "_JitWrapper"):
         return _Function(source.__wrapped__, traced_numbers=())
+    if is_instance(source, "flax.nnx.transforms.compilation", "JitWrapped"):
+        return _Function(source.__wrapped__, _unwrap(source.jitted_fn).static)
     if is_instance(source, "flax.linen", "Module") and source.scope is None:
         return _Function(source.apply)
     if isinstance(source, jax.stages.Wrapped) and (jit := getattr(source, "_jit_info", None)):
@@ -109,34 +116,31 @@ def _unwrap(source: Any) -> _Function:
     return _Function(source)
 
 
-def _function_name(function: Any) -> str:
-    while isinstance(function, functools.partial):
-        function = function.func
-    name = getattr(function, "__name__", type(function).__name__)
-    return "function" if name == "<lambda>" else str(name)
-
-
-def _positional_names(function: Callable[..., Any], examples: Examples) -> tuple[str, ...]:
-    """Names for the positional examples, then the keyword examples that could have followed them."""
-    try:
-        parameters = list(inspect.signature(function).parameters.values())
-    except (TypeError, ValueError):  # builtins have no signature
-        parameters = []
-    declared = [p.name for p in parameters if p.kind in (p.POSITIONAL_ONLY, p.POSITIONAL_OR_KEYWORD)]
-    count = len(examples.args)
-    names = declared[:count] + [f"arg{number}" for number in range(len(declared), count)]
-    if twice := examples.kwargs.keys() & names:
-        raise Error(f"the example for {min(twice)} is given both by position and by keyword")
-    for name in declared[count:]:
-        if name not in examples.kwargs:
-            break
-        names.append(name)
-    return tuple(names)
-
-
 def _names(keys: set[int | str], positional: Sequence[str]) -> set[str]:
     count = len(positional)
     return {positional[key] if isinstance(key, int) and -count <= key < count else str(key) for key in keys}
+
+
+def _check_static_arguments(arguments: Tree) -> None:
+    """A call could not tell that a mutable one had changed."""
+    for name, value in arguments.statics(""):
+        try:
+            hash(value)
+        except TypeError:
+            raise Error(
+                f"argument {name} is static, so it must be hashable, but it is a {type(value).__name__}. "
+                f"Freeze it, or make its arrays arguments: {_REGISTER}"
+            ) from None
+
+
+def _check_static_results(result: Tree, arguments: Tree) -> None:
+    """An object that the function makes could hide arrays from JAX."""
+    given = {id(value) for _, value in arguments.statics("")}
+    for name, value in result.statics("result"):
+        if not isinstance(value, _INERT) and not callable(value) and id(value) not in given:
+            raise Error(
+                f"{name} is a {type(value).__name__}, which JAX cannot see into. Return a dict, or {_REGISTER}"
+            )
 
 
 def _warn_of_narrowing(arguments: Tree) -> None:
@@ -144,23 +148,5 @@ def _warn_of_narrowing(arguments: Tree) -> None:
         warnings.warn(
             f"JAX narrows the float64 example{'s' * (len(names) > 1)} {', '.join(names[:5])} to float32. "
             'Pass float32, or call jax.config.update("jax_enable_x64", True) first.',
-            stacklevel=5,
+            stacklevel=6,
         )
-
-
-def _nnx_state(value: Any) -> Iterator[Any]:
-    """The leaves of the nnx objects in a value, which are the pytrees that are changed in place."""
-
-    def is_mutable(node: Any) -> bool:
-        return any(is_instance(node, "flax.nnx", name) for name in ("Pytree", "Variable"))
-
-    for node in jax.tree.leaves(value, is_leaf=is_mutable):
-        if is_mutable(node):
-            yield from jax.tree.leaves(node)
-
-
-def _refuse_lost_updates(given: Mapping[str, Any], before: Mapping[str, list[Any]], result: Any) -> None:
-    returned = set(map(id, jax.tree.leaves(result)))
-    for name, value in given.items():
-        if set(map(id, _nnx_state(value))) - set(map(id, before[name])) - returned:
-            raise Error(f"the function updates {name} in place, and does not return it. {_EXPLICIT_STATE}")

@@ -1,0 +1,118 @@
+"""Each kind of file, symbolic sizes and weight files."""
+
+import jax
+import jax.numpy as jnp
+import ml_dtypes
+import numpy as np
+import pytest
+import safetensors.numpy
+
+import aotxla
+from aotxla import frontends
+
+X = np.arange(8, dtype=np.float32).reshape(2, 4)
+TABLE = np.arange(48, dtype=np.float32).reshape(4, 12)
+AFFINE = """HloModule affine
+ENTRY main {
+  layer.1 = (f32[2], bf16[2]) parameter(0)
+  x.2 = f32[2] parameter(1)
+  w = f32[2] get-tuple-element(layer.1), index=0
+  b = bf16[2] get-tuple-element(layer.1), index=1
+  ROOT y = f32[2] add(f32[2] multiply(w, x.2), f32[2] convert(b))
+}
+"""
+
+
+def project(rows):
+    return rows @ TABLE
+
+
+def lowered():
+    return jax.jit(project).lower(X)
+
+
+def symbolic():
+    def pairs(rows):
+        return {"pairs": project(rows).reshape(-1, 24)}
+
+    shape = jax.export.symbolic_shape("2*batch, 4")
+    return jax.export.export(jax.jit(pairs), platforms=["cpu"])(jax.ShapeDtypeStruct(shape, jnp.float32))
+
+
+FILES = {
+    "model.hlo": lambda: lowered().as_text("hlo", debug_info=True).encode("utf-8-sig"),
+    "model.mlir": lambda: lowered().as_text(debug_info=True).encode("utf-8-sig"),
+    "model.mlirbc": lambda: jax.export.export(jax.jit(project))(X).mlir_module_serialized,
+    "model.pb": lambda: lowered().compiler_ir("hlo").as_serialized_hlo_module_proto(),
+}
+
+
+@pytest.mark.parametrize("name", FILES)
+def test_files(name, tmp_path):
+    (tmp_path / name).write_bytes(FILES[name]())
+    np.testing.assert_array_equal(aotxla.compile(str(tmp_path / name))(X), X @ TABLE)
+
+
+def test_symbolic_sizes(tmp_path):
+    exported, rows = symbolic(), np.tile(X, (3, 1))
+    expected = (rows @ TABLE).reshape(3, 24)
+    (tmp_path / "model.jaxexport").write_bytes(exported.serialize())
+    for source in (exported, tmp_path / "model.jaxexport"):
+        np.testing.assert_array_equal(aotxla.compile(source, dims={"batch": 3})(rows=rows)["pairs"], expected)
+    np.testing.assert_array_equal(aotxla.compile(exported, rows)(rows)["pairs"], expected)
+    np.testing.assert_array_equal(aotxla.compile(exported.mlir_module(), dims={"batch": 3})(rows), expected)
+
+    for dims, message in [
+        ({}, "--dim batch=8"),
+        ({"bach": 3}, "no symbolic dimension bach"),
+        ({"batch": 0}, "at least 1"),
+    ]:
+        with pytest.raises(aotxla.Error, match=message):
+            aotxla.compile(exported, dims=dims)
+    with pytest.raises(aotxla.Error, match="not exported for these arguments"):
+        aotxla.compile(exported, rows[:5])
+
+
+@pytest.mark.parametrize("name", ["model.mlirbc", "model.pb"])
+def test_a_damaged_file_is_refused(name, tmp_path):
+    (tmp_path / name).write_bytes(FILES[name]()[:-40])
+    with pytest.raises(aotxla.Error, match=f"{name}: error: this is not valid"):
+        aotxla.compile(tmp_path / name)
+
+
+def test_other_files_are_refused(tmp_path):
+    (tmp_path / "image.hlo").write_bytes(b"\x89PNG\r\n\x1a\n")
+    (tmp_path / "script.py").write_text("\n1 / 0")
+    for name, message in [
+        ("image.hlo", "not UTF-8"),
+        ("absent.hlo", "No such file"),
+        ("script.py", "script.py:model"),
+        ("script.py:model", "script.py:2: error: the script raised ZeroDivisionError"),
+    ]:
+        with pytest.raises(aotxla.Error, match=message):
+            frontends.load_program(str(tmp_path / name))
+
+
+def test_constants_by_number_by_name_and_from_files(tmp_path):
+    w, b = X[1, :2], np.array([1, -1], ml_dtypes.bfloat16)
+    np.savez(tmp_path / "weights.npz", **{"layer.0": w, "layer.1": b})
+    safetensors.numpy.save_file({"layer/0": w, "layer/1": b}, tmp_path / "weights.safetensors")
+    for constants in (
+        {0: (w, b)},
+        {"layer": [w, b]},
+        tmp_path / "weights.npz",
+        tmp_path / "weights.safetensors",
+    ):
+        assert aotxla.compile(AFFINE, constants=constants)([1, 2]).tolist() == [5, 9]
+    assert aotxla.compile(AFFINE, constants={"x.2": [1, 2]})((w, b)).tolist() == [5, 9]
+
+    (tmp_path / "cut.npz").write_bytes((tmp_path / "weights.npz").read_bytes()[:100])
+    for constants, message in [
+        ({"y": w}, "constant 'y' names no one argument.*layer.0, layer.1, x"),
+        ({2: w}, "a number below 2"),
+        ({"x": X}, r"constant x must be float32\[2\]"),
+        ({"x": w, 1: w}, "given twice"),
+        (tmp_path / "cut.npz", "cannot read the constants"),
+    ]:
+        with pytest.raises(aotxla.Error, match=message):
+            aotxla.compile(AFFINE, constants=constants)
