@@ -7,7 +7,8 @@ first caller, by rendering the macro `exp(name, type)` of `templates/kernels/mat
 from __future__ import annotations
 
 import re
-from collections.abc import Hashable
+from collections.abc import Hashable, Iterable, Iterator
+from contextlib import contextmanager
 from contextvars import ContextVar
 from functools import cache
 from typing import Any
@@ -15,8 +16,7 @@ from typing import Any
 import jinja2
 
 from aotxla import resources
-from aotxla.emit import names
-from aotxla.emit import floats, literals
+from aotxla.emit import floats, literals, names
 from aotxla.hlo import types
 from aotxla.hlo.types import ElementType
 from aotxla.target import Target
@@ -26,11 +26,14 @@ _current: ContextVar[Support] = ContextVar("support")
 
 
 class Support:
-    """The support functions of one C file. Templates that `use` any are rendered inside `with support:`."""
+    """The support functions of one library. Templates that `use` any are rendered inside `with support:`."""
 
     def __init__(self, target: Target) -> None:
         self.target = target
-        self.definitions: list[str] = []
+        self.definitions: list[str] = []  # each after those that it uses
+        self._numbers: dict[str, int] = {}
+        self._needs: dict[str, set[str]] = {}  # of each name: itself, and all that it uses in turn
+        self._used: set[str] = set()
         self._names: dict[Hashable, str] = {}
         self._taken: set[str] = set()
 
@@ -47,12 +50,29 @@ class Support:
             file, _, function = macro.partition(".")
             name = self._names[key] = self._fresh_name(function, [*arguments, *keywords.values()])
             render = getattr(macros(f"kernels/{file}.c.j2"), function)
-            self.definitions.append(render(name, *arguments, **keywords).strip())
+            with self.recording() as used:
+                text = render(name, *arguments, **keywords).strip()
+            self._needs[name], self._numbers[name] = used | {name}, len(self.definitions)
+            self.definitions.append(text)
+        self._used |= self._needs[self._names[key]]
         return self._names[key]
 
+    @contextmanager
+    def recording(self) -> Iterator[set[str]]:
+        """Collects the names that the text rendered meanwhile needs."""
+        outer, self._used = self._used, set()
+        yield self._used
+        self._used = outer
+
+    def definitions_of(self, needed: Iterable[str]) -> list[str]:
+        return [self.definitions[number] for number in sorted(self._numbers[name] for name in needed)]
+
+    def lines(self, needed: Iterable[str]) -> int:
+        return sum(text.count("\n") for text in self.definitions_of(needed))
+
     def _fresh_name(self, function: str, arguments: list[Hashable]) -> str:
-        words = [str(a) for a in arguments if type(a) in (ElementType, int, str)]
-        name = stem = re.sub(r"\W", "_", "_".join(["xla", function, *words[:5]]))
+        words = [str(a) for a in arguments if type(a) in (ElementType, int, str) and len(str(a)) < 24]
+        name = stem = re.sub(r"\W", "_", "_".join(["xla", function, *words[:5]]))[:48]
         while name in self._taken:
             name = f"{stem}_v{len(self._taken)}"
         self._taken.add(name)
@@ -85,7 +105,7 @@ def environment() -> jinja2.Environment:
         hexadecimal=literals.hexadecimal,
         integer_range=literals.integer_range,
     )
-    env.filters.update(c_string=names.c_string, c_comment=names.c_comment)
+    env.filters.update(c_string=names.c_string, c_comment=names.c_comment, macro=lambda x, macro: macro(x))
     return env
 
 

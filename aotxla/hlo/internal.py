@@ -5,17 +5,29 @@ loop(state..)             `while` on separate values. `condition` and `body` tak
 switch(selector, x..)     `conditional` whose `branch_computations` all take every x and return a tuple.
 routine(x..)              A call to a C function from the templates, once for each index of the first
                           `batch_rank` dimensions, which all operands and results share. Returns a tuple.
-effect(token, x..)        Something that must happen, in order. Returns a tuple of a token and its results.
+effect(token, x..)        An `action` that must happen, in order. Returns a tuple of a token and its results.
+windows(x)                A view of every window: result[i.., j..] = x[i * strides + j * dilations].
+cumulative(x.., init..)   Like `reduce` along one `dimension`, but keeps each partial result. Returns a tuple.
+matmul(a, b)              a[batch.., rows.., depth..] times b[batch.., depth.., columns], `panel` columns at a
+                          time. If `packed`, b is [batch.., panels, depth.., panel], its last panel padded.
+tiled(x..)                Runs `body` for each tile of a `grid`, in any order, and puts together the tiles that
+                          it returns, as a tuple. `body` takes every x, then where the tile starts on each axis.
+copy(x)                   As in HLO, but here it means that the value is stored, and never fused.
 """
 
 from __future__ import annotations
 
 from collections.abc import Hashable, Iterable, Sequence
 from dataclasses import dataclass
-from typing import Any
+from typing import Any, NamedTuple
 
+from aotxla.hlo import ops
 from aotxla.hlo.graph import Computation, Node
 from aotxla.hlo.shapes import Shape, tuple_shape
+from aotxla.hlo.types import TOKEN
+
+# Once composite ops are expanded, a bitcast-convert keeps the width.
+ELEMENTWISE = ops.ELEMENTWISE | {"bitcast-convert"}
 
 
 @dataclass(frozen=True)
@@ -35,7 +47,11 @@ class Routine:
 
 
 def routine(
-    function: Routine, operands: Iterable[Node], results: Iterable[Shape], batch_rank: int, **callees: Computation
+    function: Routine,
+    operands: Iterable[Node],
+    results: Iterable[Shape],
+    batch_rank: int,
+    **callees: Computation,
 ) -> Node:
     """Each callee, on scalars, becomes a C function whose name the macro gets under the same keyword."""
     attributes: dict[str, Any] = {"routine": function, "batch_rank": batch_rank, **callees}
@@ -43,8 +59,62 @@ def routine(
 
 
 def loop(state: Sequence[Node], condition: Computation, body: Computation) -> Node:
-    return Node("loop", tuple(state), tuple_shape(x.shape for x in state), {"condition": condition, "body": body})
+    return Node(
+        "loop", tuple(state), tuple_shape(x.shape for x in state), {"condition": condition, "body": body}
+    )
 
 
 def switch(selector: Node, operands: Iterable[Node], branches: Sequence[Computation]) -> Node:
-    return Node("switch", (selector, *operands), branches[0].root.shape, {"branch_computations": tuple(branches)})
+    return Node(
+        "switch", (selector, *operands), branches[0].root.shape, {"branch_computations": tuple(branches)}
+    )
+
+
+@dataclass(frozen=True)
+class Fail:
+    """Stops the run with the message that the operand selects."""
+
+    messages: tuple[str, ...]
+
+
+@dataclass(frozen=True)
+class Log:
+    """Hands the operands to the log hook."""
+
+    format: str
+
+
+@dataclass(frozen=True)
+class CallExternal:
+    """Calls the user's C function."""
+
+    symbol: str
+
+
+@dataclass(frozen=True)
+class Draw:
+    """Returns the caller's Philox state, and advances it."""
+
+    blocks: int
+
+
+Action = Fail | Log | CallExternal | Draw
+
+
+def effect(action: Action, token: Node, operands: Iterable[Node], results: Iterable[Shape]) -> Node:
+    return Node("effect", (token, *operands), tuple_shape([Shape(TOKEN), *results]), {"action": action})
+
+
+def windows(x: Node, sizes: Sequence[int], strides: Sequence[int], dilations: Sequence[int]) -> Node:
+    spans = ((size - 1) * dilation + 1 for size, dilation in zip(sizes, dilations))
+    corners = (max(0, (n - span) // stride + 1) for n, span, stride in zip(x.dims, spans, strides))
+    attributes = {"strides": tuple(strides), "dilations": tuple(dilations)}
+    return Node("windows", (x,), Shape(x.type, (*corners, *sizes)), attributes)
+
+
+class Grid(NamedTuple):
+    """How `tiled` cuts its results. Where a tile does not divide an axis, the last two tiles overlap."""
+
+    extents: tuple[int, ...]
+    tile: tuple[int, ...]
+    result_dims: tuple[tuple[int, ...], ...]  # for each result, the dimension that each axis cuts

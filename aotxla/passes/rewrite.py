@@ -12,6 +12,7 @@ from typing import Any
 from aotxla.hlo.graph import Computation, Node
 
 Rule = Callable[[Node], Node | None]
+ANY = "*"  # in place of an opcode: the rule sees every node, before the others do
 
 # Larger constants are told apart by where they are stored, which spares reading every weight.
 _COMPARED_BYTES = 4096
@@ -35,7 +36,7 @@ class Rules:
         return register
 
     def apply(self, node: Node) -> Node | None:
-        for rule in self.by_opcode.get(node.opcode, ()):
+        for rule in (*self.by_opcode.get(ANY, ()), *self.by_opcode.get(node.opcode, ())):
             if (replacement := rule(node)) is not None:
                 return replacement
         return None
@@ -113,7 +114,11 @@ def _identity(node: Node) -> Hashable:
     """What, besides its opcode, operands and shape, makes a node's value."""
     if node.opcode == "constant":
         value = node["value"]
-        return value.tobytes() if value.nbytes <= _COMPARED_BYTES else (value.ctypes.data, value.strides, _Held(value))
+        return (
+            value.tobytes()
+            if value.nbytes <= _COMPARED_BYTES
+            else (value.ctypes.data, value.strides, _Held(value))
+        )
     return frozenset(node.attributes.items())
 
 

@@ -1,0 +1,135 @@
+"""The cost model: every decision about what is unrolled, fused, tiled or forked.
+
+Costs count simple operations on one element. The constants were tuned on the benchmarks.
+"""
+
+from __future__ import annotations
+
+import math
+from typing import NamedTuple
+
+from aotxla.hlo.graph import Node
+from aotxla.hlo.types import ElementType
+from aotxla.hlo.views import VIEWS
+from aotxla.target import Target
+
+# Unrolling
+REGISTER_ELEMENTS = 16  # an array this small is a set of C locals
+SHARED_REGISTER_ELEMENTS = 64  # and so is one this small, if only unrolled code reads it
+UNROLLED_WORK = 128  # the most steps in an unrolled reduce, scatter or dot
+UNROLLED_LOOP_TRIPS = 8
+UNROLLED_LOOP_NODES = 400  # trips times the instructions of the body
+UNROLLED_REDUCE_TERMS = 32  # a reduce this short is an expression, which fuses like any other
+UNROLLED_ROW_TERMS = 8  # the same along the last dimension, where a vector loop is the alternative
+UNROLLED_INNER_EXTENT = 4  # an inner loop this short is unrolled, and the next one vectorised
+SELECTED_CANDIDATES = 4  # a computed index into C locals selects among this many, or else they are stored
+FOLDED_ELEMENTS = 1024  # folding may make a constant this large from smaller ones
+
+# Fusion
+KERNEL_OVERHEAD = 64  # of a loop of its own
+MEMORY_COST = 2  # of storing an element, or loading it again
+UNROLLED_CODE = 256  # what fusing one value into several places may add to the source
+FUSION_DEPTH = 150  # bounds the emitter's recursion
+FUSED_CONCATENATE_OPERANDS = 4
+REUSED_BYTES = 4096  # a result this large overwrites an operand that dies, to stay in cache
+
+# Reductions
+REDUCE_CHUNK = (
+    4096  # longer rows are summed chunk by chunk, which bounds the error and lets threads share them
+)
+COLUMN_REDUCE_CHUNK = 256
+ACCUMULATOR_VECTORS = 4  # independent chains that hide the latency of a cheap combiner
+CHEAP_BODY = 12  # the cost of a loop body that may be written out several times
+SCALAR_TREE_LANES = 4  # the last lanes of a row's accumulator are combined as scalars
+
+# Loops and threads
+TRANSPOSE_BLOCK = 16
+FORK_WORK = 120_000  # about 4 us of vector work, twice what a fork and join costs
+SCALAR_SLOWDOWN = 8  # of an operation outside a vector loop
+PARTITIONS = 64  # outer loops are shared out until they make this many
+FEW_PARTITIONS = 16  # with fewer, a longer inner loop is shared instead
+ROUTINE_SLOWDOWN = 4
+MATMUL_SPEEDUP = 2  # a register tile makes two multiply-adds in the time of one other operation
+
+# Matrix multiply
+TILE_ROWS = 12
+FMA_CHAINS = 8  # accumulators that keep the multipliers busy
+UNPACKED_ROWS = 16  # with no more rows than this, packing the other operand cannot pay
+MATMUL_COLUMNS = 4  # with fewer, a loop nest is quicker
+
+# C compile time
+FUNCTION_STATEMENTS = 1200
+UNIT_STATEMENTS = 1500  # a file for each this many, so that several build at once
+UNITS = 8
+CALL_STATEMENTS = 4
+LOOP_STATEMENTS = 25  # what compiling a vector loop costs, in statements
+INLINED_KERNEL_WORK = 4000  # a kernel this short, inside a loop, is left to the C compiler to inline
+
+_DIVISIONS = {"divide", "remainder", "rsqrt", "sqrt"}
+TRIGONOMETRIC = {"cosine", "sine", "tan"}
+TRANSCENDENTAL = TRIGONOMETRIC | {
+    *("acos", "acosh", "asin", "asinh", "atan", "atan2", "atanh", "cbrt", "cosh", "erf", "exp2"),
+    *(
+        "exponential",
+        "exponential-minus-one",
+        "log",
+        "log-plus-one",
+        "log2",
+        "logistic",
+        "power",
+        "sinh",
+        "tanh",
+    ),
+}
+
+
+def operation(opcode: str, type: ElementType) -> int:
+    """The cost of one element."""
+    if opcode in VIEWS:
+        return 0
+    cost = 24 if opcode in TRANSCENDENTAL else 8 if opcode in _DIVISIONS else 1
+    return cost * (4 if type.kind == "complex" or type.compute is not type else 1)
+
+
+def terms(reduce: Node) -> int:
+    """How many elements go into each result."""
+    return math.prod(reduce.operands[0].dims[d] for d in reduce["dimensions"])
+
+
+def fits_registers(node: Node) -> bool:
+    return node.size <= REGISTER_ELEMENTS
+
+
+def worth_recomputing(cost: int, size: int, evaluations: float, copies: int) -> bool:
+    """Whether to fuse a value of that cost into users that read some elements more than once."""
+    stored = KERNEL_OVERHEAD + MEMORY_COST * (size + evaluations)
+    return cost * (copies - 1) <= UNROLLED_CODE and cost * (evaluations - size) <= stored
+
+
+class Tile(NamedTuple):
+    """The part of a product that stays in registers."""
+
+    rows: int
+    vectors: int
+
+
+def register_tile(
+    target: Target, type: ElementType, rows: int, columns: int, vectors: int | None = None
+) -> Tile:
+    """The tile that covers a product in the fewest cycles. `vectors` is given once panels are packed."""
+    across = math.ceil(columns / target.lanes(type))
+
+    def step_cycles(tile_rows: int, width: int) -> float:
+        # Loads overlap with arithmetic, but between equal tiles the one that loads less is better.
+        multiplies, loads = tile_rows * width, tile_rows + width
+        return max(multiplies, loads) + loads / 4 + 1 if width else 0
+
+    def cycles(tile: Tile) -> float:
+        panels, rest = divmod(across, tile.vectors)
+        row_of_tiles = panels * step_cycles(*tile) + step_cycles(tile.rows, rest)
+        return math.ceil(rows / tile.rows) * row_of_tiles
+
+    widths = [vectors] if vectors else range(1, min(across, FMA_CHAINS) + 1)
+    tiles = (Tile(r, v) for v in widths for r in range(1, min(rows, TILE_ROWS) + 1))
+    fitting = (t for t in tiles if t.rows == 1 or (t.rows + 1) * t.vectors + 2 <= target.vector_registers + 1)
+    return min((t for t in fitting if vectors or t.rows <= 3 or t.vectors <= 4), key=cycles)

@@ -1,0 +1,189 @@
+"""Index algebra: integers that depend on loop variables, in one canonical form with a known range.
+
+An index is an `int` or a `Sum` of multiples of variables and quotients. A remainder is written
+`x - c * (x // c)`, so taking a flat index apart and putting it together again cancels term by term.
+"""
+
+from __future__ import annotations
+
+import itertools
+import math
+from collections.abc import Iterator, Mapping, Sequence
+from typing import NamedTuple
+
+_serial_numbers = itertools.count()
+
+
+class Variable:
+    """An integer from `low` to `high`, both included."""
+
+    __slots__ = ("high", "low", "order")
+
+    def __init__(self, low: int, high: int) -> None:
+        self.low, self.high = low, high
+        self.order: tuple[int, ...] = (next(_serial_numbers),)
+
+    @property
+    def index(self) -> Index:
+        return self.low if self.low == self.high else Sum(((self, 1),), 0)
+
+
+class Quotient(NamedTuple):
+    """`dividend // divisor`. The dividend is never negative, so C's division gives the same."""
+
+    dividend: Sum
+    divisor: int
+
+    @property
+    def low(self) -> int:
+        return self.dividend.low // self.divisor
+
+    @property
+    def high(self) -> int:
+        return self.dividend.high // self.divisor
+
+    @property
+    def order(self) -> tuple[int, ...]:
+        terms = (n for atom, factor in self.dividend.terms for n in (*atom.order, factor))
+        return (*terms, self.dividend.constant, -self.divisor)
+
+
+Atom = Variable | Quotient
+
+
+class Sum:
+    __slots__ = ("_hash", "constant", "high", "low", "terms")
+
+    def __init__(self, terms: tuple[tuple[Atom, int], ...], constant: int) -> None:
+        self.terms, self.constant = terms, constant
+        self.low = self.high = constant
+        for atom, factor in terms:
+            self.low += factor * (atom.low if factor > 0 else atom.high)
+            self.high += factor * (atom.high if factor > 0 else atom.low)
+        self._hash = hash((terms, constant))
+
+    def __hash__(self) -> int:
+        return self._hash
+
+    def __eq__(self, other: object) -> bool:
+        return isinstance(other, Sum) and self.constant == other.constant and self.terms == other.terms
+
+    def __add__(self, other: Index) -> Index:
+        if isinstance(other, int):
+            return Sum(self.terms, self.constant + other) if other else self
+        factors = dict(self.terms)
+        for atom, factor in other.terms:
+            factors[atom] = factors.get(atom, 0) + factor
+        return _sum(factors, self.constant + other.constant)
+
+    def __mul__(self, by: int) -> Index:
+        if by in (0, 1):
+            return self if by else 0
+        return Sum(tuple([(atom, factor * by) for atom, factor in self.terms]), self.constant * by)
+
+    __radd__ = __add__
+    __rmul__ = __mul__
+
+    def __sub__(self, other: Index) -> Index:
+        return self + other * -1
+
+    def __rsub__(self, other: int) -> Index:
+        return self * -1 + other
+
+    def __floordiv__(self, divisor: int) -> Index:
+        whole = _sum({atom: f // divisor for atom, f in self.terms if f % divisor == 0}, 0)
+        rest = self - whole * divisor
+        if isinstance(rest, int):
+            return whole + rest // divisor
+        least = rest.low // divisor
+        if least == rest.high // divisor:
+            return whole + least
+        return whole + least + _quotient(Sum(rest.terms, rest.constant - least * divisor), divisor)
+
+    def __mod__(self, divisor: int) -> Index:
+        return self - self // divisor * divisor
+
+
+Index = int | Sum
+
+
+def _sum(factors: Mapping[Atom, int], constant: int) -> Index:
+    terms = sorted(((atom, factor) for atom, factor in factors.items() if factor), key=lambda t: t[0].order)
+    return Sum(tuple(terms), constant) if terms else constant
+
+
+def _quotient(dividend: Sum, divisor: int) -> Index:
+    # (x // a + y) // b == (x + a * y) // (a * b)
+    for atom, factor in dividend.terms:
+        if isinstance(atom, Quotient) and factor == 1:
+            rest = dividend - Sum(((atom, 1),), 0)
+            return (atom.dividend + rest * atom.divisor) // (atom.divisor * divisor)
+    # (g * x + y) // (g * b) == x // b, where 0 <= y < g
+    for common in sorted({math.gcd(factor, divisor) for _, factor in dividend.terms} - {1}, reverse=True):
+        coarse = dividend // common
+        if isinstance(coarse, int) or not set(dict(coarse.terms)) - set(dict(dividend.terms)):
+            return coarse // (divisor // common)
+    return Sum(((Quotient(dividend, divisor), 1),), 0)
+
+
+def bounds(index: Index) -> tuple[int, int]:
+    return (index, index) if isinstance(index, int) else (index.low, index.high)
+
+
+def variables(index: Index) -> Iterator[Variable]:
+    for atom, _ in () if isinstance(index, int) else index.terms:
+        if isinstance(atom, Variable):
+            yield atom
+        else:
+            yield from variables(atom.dividend)
+
+
+def quotients(index: Index) -> Iterator[Quotient]:
+    for atom, _ in () if isinstance(index, int) else index.terms:
+        if isinstance(atom, Quotient):
+            yield atom
+            yield from quotients(atom.dividend)
+
+
+def stride(index: Index, variable: Variable) -> int | None:
+    """How much `index` grows when `variable` grows by one, or None if that varies."""
+    result = 0
+    for atom, factor in () if isinstance(index, int) else index.terms:
+        if atom is variable:
+            result = factor
+        elif isinstance(atom, Quotient) and variable in variables(atom.dividend):
+            return None
+    return result
+
+
+def substitute(index: Index, values: Mapping[Variable, Index]) -> Index:
+    if isinstance(index, int):
+        return index
+    result: Index = index.constant
+    for atom, factor in index.terms:
+        if isinstance(atom, Variable):
+            result += values.get(atom, atom.index) * factor
+        else:
+            result += substitute(atom.dividend, values) // atom.divisor * factor
+    return result
+
+
+def flatten(position: Sequence[Index], dims: Sequence[int]) -> Index:
+    """The row-major offset of a position."""
+    offset: Index = 0
+    for coordinate, size in zip(position, dims):
+        offset = offset * size + coordinate
+    return offset
+
+
+def unflatten(offset: Index, dims: Sequence[int]) -> tuple[Index, ...]:
+    """The position of a row-major offset that lies inside the array."""
+    position: list[Index] = []
+    above: Index = 0
+    below = math.prod(dims)
+    for size in dims:
+        below //= size
+        coordinate = offset // below if size > 1 else above
+        position.append(coordinate - above * size)
+        above = coordinate
+    return tuple(position)

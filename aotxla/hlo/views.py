@@ -1,0 +1,64 @@
+"""Views: the ops whose every element is one element of their first operand, found by index algebra."""
+
+from __future__ import annotations
+
+from collections.abc import Callable, Iterator, Sequence
+
+from aotxla.hlo.graph import Node
+from aotxla.hlo.index import Index, Variable, flatten, unflatten
+
+# Gives a dynamic-slice's start in one dimension, clamped to at most the limit.
+Starts = Callable[[Node, int], Index]
+
+VIEWS = frozenset({"broadcast", "dynamic-slice", "reshape", "reverse", "slice", "transpose", "windows"})
+
+
+def operand_offset(view: Node, offset: Index, start: Starts) -> Index:
+    """The row-major offset in a view's operand of the element at `offset` in the view."""
+    if view.opcode == "reshape":
+        return offset
+    return flatten(_operand_position(view, unflatten(offset, view.dims), start), view.operands[0].dims)
+
+
+def _operand_position(view: Node, at: Sequence[Index], start: Starts) -> list[Index]:
+    source = view.operands[0].dims
+    match view.opcode:
+        case "broadcast":
+            return [at[d] if size > 1 else 0 for d, size in zip(view["dimensions"], source)]
+        case "transpose":
+            return [at[view["dimensions"].index(d)] for d in range(len(at))]
+        case "slice":
+            return [i * step + first for i, (first, _, step) in zip(at, view["slice"])]
+        case "reverse":
+            return [source[d] - 1 - i if d in view["dimensions"] else i for d, i in enumerate(at)]
+        case "windows":
+            places = zip(at, at[len(source) :], view["strides"], view["dilations"])
+            return [corner * step + inside * dilation for corner, inside, step, dilation in places]
+        case _:
+            sizes = zip(at, view.operands[1:], source, view.dims)
+            return [i + start(first, whole - part) for i, first, whole, part in sizes]
+
+
+def unknown_start(node: Node, limit: int) -> Index:
+    return Variable(0, limit).index
+
+
+def addresses(node: Node, offset: Index, start: Starts = unknown_start) -> Iterator[tuple[Node, Index]]:
+    """An element's offset in `node`, then in each array that `node` is a view of."""
+    yield node, offset
+    while node.opcode in VIEWS:
+        offset, node = operand_offset(node, offset, start), node.operands[0]
+        yield node, offset
+
+
+def any_element(dims: Sequence[int]) -> tuple[list[Variable], Index]:
+    """A variable for each dimension, and the offset of the element that they name."""
+    axes = [Variable(0, size - 1) for size in dims]
+    return axes, flatten([axis.index for axis in axes], dims)
+
+
+def unreshaped(node: Node) -> Node:
+    """The node that holds the same elements in the same order: a reshape is never stored apart from it."""
+    while node.opcode == "reshape":
+        node = node.operands[0]
+    return node

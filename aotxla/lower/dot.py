@@ -1,0 +1,183 @@
+"""The dot emitter's matrix multiply: loops round a register tile, with an epilogue on each finished tile.
+
+`passes.dots` has chosen this route and packed the columns. The rows are read where they lie, each from an
+address of its own, which is all that a convolution needs besides.
+"""
+
+from __future__ import annotations
+
+import math
+from collections.abc import Callable, Iterator
+from typing import NamedTuple
+
+from aotxla import cost
+from aotxla.hlo import index, types, views
+from aotxla.hlo.graph import Node
+from aotxla.hlo.index import Index
+from aotxla.lower.elemental import Elemental
+from aotxla.lower.ir import Buffer, Pointer, Value
+from aotxla.lower.nest import Pace, strips
+from aotxla.lower.probe import probe
+from aotxla.plan.steps import Step
+
+Epilogue = Callable[[Index, Value], None]
+
+
+class DepthLoop(NamedTuple):
+    count: int
+    a_stride: int
+    b_stride: int
+
+
+class Columns(NamedTuple):
+    """One vector of a tile's row."""
+
+    first: int
+    lanes: int
+
+
+class MatrixMultiply:
+    def __init__(self, elemental: Elemental, step: Step, epilogue: Epilogue) -> None:
+        assert step.hero is not None
+        self.elemental, self.b, self.step, self.epilogue = elemental, elemental.b, step, epilogue
+        self.node = node = step.hero
+        self.lhs, self.rhs = node.operands
+        self.depth_dims = self.lhs.dims[self.lhs.rank - node["depth_rank"] :]
+        self.depth, self.columns, self.panel = math.prod(self.depth_dims), node.dims[-1], node["panel"]
+        self.batch = math.prod(node.dims[: node["batch_rank"]])
+        self.rows = node.size // self.batch // self.columns
+        self.panels = math.ceil(self.columns / self.panel)
+        self.lanes = self.b.target.lanes(node.type)
+        vectors = math.ceil(self.panel / self.lanes)
+        self.tile_rows = cost.register_tile(self.b.target, node.type, self.rows, self.columns, vectors).rows
+
+    def emit(self, label: str, destination: Buffer | None) -> None:
+        """With a `destination`, the product has no epilogue and is stored there as it is."""
+        b, tiles = self.b, math.ceil(self.rows / self.tile_rows)
+        for operand in (self.lhs, self.rhs):
+            self.elemental.stored(self.step.bases[operand])
+        trace = probe(
+            b, [self.node.size], lambda at: self.epilogue(at[0], b.load(b.local(self.node.type, 1, "")))
+        )
+        lanes = max(1, b.target.vector_bytes // trace.narrowest) if trace.is_straight else 1
+        pace = Pace(lanes, not self.step.in_place, trace.cost <= cost.CHEAP_BODY)
+        # Whichever operand the inner loop runs over is read again and again, so it should be the one in cache.
+        panels_inside = (
+            self.depth * self.columns * self.node.type.bytes <= b.target.l2_bytes // 4 and tiles > 1
+        )
+        counts = [self.batch, *([tiles, self.panels] if panels_inside else [self.panels, tiles])]
+        work = self.node.size * (self.depth + trace.cost) * self.node.type.bytes // 4
+        items = math.prod(counts)
+        is_shared = items > 1 and b.should_fork(work // cost.MATMUL_SPEEDUP if self.rows > 2 else work)
+        with b.kernel("matmul", label, work, items * is_shared) as share:
+            for batch, outer, inner in self._positions(counts, share if is_shared else None):
+                tile, panel = (outer, inner) if panels_inside else (inner, outer)
+                for number, width in self._widths(panel):
+                    self._tile(
+                        batch, tile, number, width, pace, None if self.rows % self.tile_rows else destination
+                    )
+
+    def _positions(self, counts: list[int], share: tuple[Index, Index] | None) -> Iterator[list[Index]]:
+        b = self.b
+        if share:
+            for item in b.loop(*share):
+                yield [b.name(i, 0, count - 1) for i, count in zip(index.unflatten(item, counts), counts)]
+        else:
+            yield from (
+                [i, j, k]
+                for i in b.loop(0, counts[0])
+                for j in b.loop(0, counts[1])
+                for k in b.loop(0, counts[2])
+            )
+
+    def _widths(self, panel: Index) -> Iterator[tuple[Index, int]]:
+        """The last panel may be narrower, and then has code of its own."""
+        whole, rest = divmod(self.columns, self.panel)
+        if not rest:
+            yield panel, self.panel
+            return
+        for _ in self.b.only_if(self.b.is_nonnegative(whole - 1 - panel)):
+            yield self.b.name(panel, 0, whole - 1), self.panel
+        for _ in self.b.only_if(self.b.is_nonnegative(panel - whole)):
+            yield whole, rest
+
+    def _tile(
+        self, batch: Index, tile: Index, panel: Index, width: int, pace: Pace, destination: Buffer | None
+    ) -> None:
+        """The last tile of rows overlaps the one before, and its epilogue skips what they share."""
+        b, type = self.b, self.node.type
+        first_row = b.clamp(tile * self.tile_rows, 0, self.rows - self.tile_rows)
+        row, column = batch * self.rows + first_row, panel * self.panel
+        rows = [self._pointer(self.lhs, (row + r) * self.depth) for r in range(self.tile_rows)]
+        row_offsets = tuple(pointer.offset - rows[0].offset for pointer in rows)
+        is_strided = all(isinstance(offset, int) for offset in row_offsets)
+        if self.node["packed"]:
+            columns = self._pointer(self.rhs, (batch * self.panels + panel) * self.depth * self.panel)
+        else:
+            columns = self._pointer(self.rhs, batch * self.depth * self.columns + column)
+        products = destination or b.local(type, max(2, self.tile_rows * width), "tile")
+        b.call(
+            "matmul.tile",
+            Pointer(products, row * self.columns + column if destination else 0, True),
+            columns,
+            *(rows[:1] if is_strided else rows),
+            type=types.U32 if type.is_integer else type,
+            rows=self.tile_rows,
+            width=width,
+            stored_type=type,
+            vectors=self._vectors(width),
+            row_offsets=row_offsets if is_strided else None,
+            result_stride=self.columns if destination else width,
+            loops=self._depth_loops(),
+            chains=self._chains(width),
+        )
+        if destination:
+            return
+        shared_rows = b.name(tile * self.tile_rows - first_row, 0, -self.rows % self.tile_rows)
+        for r in b.loop(shared_rows, self.tile_rows):
+            for strip in strips(b, 0, width, pace):
+                for lane in b.loop(0, strip.width, is_vector=True):
+                    for c in (vector.first + lane for vector in strip.vectors):
+                        self.epilogue((row + r) * self.columns + column + c, b.load(products, r * width + c))
+
+    def _pointer(self, operand: Node, offset: Index) -> Pointer:
+        base = self.step.bases[operand]
+        address = next(
+            at for array, at in views.addresses(operand, offset, self.elemental.start) if array is base
+        )
+        return Pointer(self.elemental.stored(base), address)
+
+    def _vectors(self, width: int) -> tuple[Columns, ...]:
+        """Whole vectors, then the narrowest that covers the rest, overlapping the one before."""
+        lanes = min(self.lanes, 1 << width.bit_length() - 1)
+        vectors = [Columns(first, lanes) for first in range(0, width - lanes + 1, lanes)]
+        if rest := width % lanes:
+            narrow = 1 << (rest - 1).bit_length()
+            vectors.append(Columns(width - narrow, narrow))
+        return tuple(vectors)
+
+    def _strides(self, operand: Node, first: int) -> list[int]:
+        axes, offset = views.any_element(operand.dims)
+        address = next(
+            at for array, at in views.addresses(operand, offset) if array is self.step.bases[operand]
+        )
+        return [index.stride(address, axis) or 0 for axis in axes[first : first + len(self.depth_dims)]]
+
+    def _depth_loops(self) -> tuple[DepthLoop, ...]:
+        rank = len(self.depth_dims)
+        strides = (
+            self._strides(self.lhs, self.lhs.rank - rank),
+            self._strides(self.rhs, self.rhs.rank - rank - 1),
+        )
+        loops: list[DepthLoop] = []
+        for loop in map(DepthLoop, self.depth_dims, *strides):
+            if loops and loops[-1][1:] == (loop.a_stride * loop.count, loop.b_stride * loop.count):
+                loop = loop._replace(count=loop.count * loops.pop().count)
+            if loop.count > 1:
+                loops.append(loop)
+        return tuple(loops)
+
+    def _chains(self, width: int) -> int:
+        """A small tile alternates between several sets of sums, or each step would wait for the last."""
+        sums = self.tile_rows * len(self._vectors(width))
+        return max(1, min(cost.FMA_CHAINS // sums, self._depth_loops()[-1].count // 4))

@@ -1,0 +1,53 @@
+"""Emits a fusion: one loop nest, a reduce's or a matrix multiply's if it has one, that stores its outputs."""
+
+from __future__ import annotations
+
+from collections.abc import Mapping, Sequence
+
+from aotxla.hlo.graph import Node
+from aotxla.hlo.index import Index
+from aotxla.lower.dot import MatrixMultiply
+from aotxla.lower.elemental import Elemental
+from aotxla.lower.ir import Value
+from aotxla.lower.nest import for_each_element
+from aotxla.lower.places import Memory, Place
+from aotxla.lower.reduce import Reduction, Values
+from aotxla.plan.steps import Step
+
+
+def emit_fusion(e: Elemental, step: Step, places: Mapping[Node, Place], label: str) -> None:
+    b, hero = e.b, step.hero
+
+    def store(outputs: Sequence[Node], offset: Index) -> None:
+        # An output may be where an operand was, so every load comes before every store.
+        for output, value in [(output, e.value(output, offset)) for output in outputs]:
+            places[output].write(b, offset, value)
+
+    if hero is None:
+        for_each_element(
+            b, step.node.dims, lambda offset: store(step.outputs, offset), label, not step.in_place
+        )
+        return
+
+    def finish(offset: Index, values: Values) -> None:
+        e.finished = dict(zip(step.outputs if hero.shape.is_tuple else [hero], values))
+        store(step.outputs, offset)
+        e.finished = {}
+
+    if hero.opcode == "matmul":
+        plain = places[hero] if step.outputs == [hero] else None
+        multiply = MatrixMultiply(e, step, lambda offset, value: finish(offset, [value]))
+        multiply.emit(label, plain.buffer if type(plain) is Memory else None)
+        return
+
+    count = len(hero.operands) // 2
+
+    def accumulate(offset: Index, totals: Values) -> list[Value]:
+        elements = [e.value(x, offset) for x in hero.operands[:count]]
+        store(step.side_outputs, offset)
+        return e.combine(hero["to_apply"], totals, elements)
+
+    reduction = Reduction(
+        e, hero["to_apply"], [e.value(x) for x in hero.operands[count:]], accumulate, finish
+    )
+    reduction.emit(hero.operands[0].dims, hero["dimensions"], label, not step.in_place, in_order=False)

@@ -1,0 +1,119 @@
+"""Where the elements of a value are, once it has been computed."""
+
+from __future__ import annotations
+
+from dataclasses import dataclass
+from typing import Any
+
+import numpy as np
+
+from aotxla import cost
+from aotxla.hlo import index
+from aotxla.hlo.index import Index, Sum
+from aotxla.hlo.types import ElementType
+from aotxla.lower import ir
+from aotxla.lower.ir import Buffer, Value
+from aotxla.lower.scalars import Scalars
+
+
+@dataclass(frozen=True)
+class Memory:
+    """A whole buffer, in row-major order."""
+
+    buffer: Buffer
+
+    def address(self, offset: Index) -> Index:
+        return offset
+
+    def read(self, b: Scalars, offset: Index) -> Value:
+        if self.buffer.data is not None and isinstance(offset, int):
+            return b.constant(self.buffer.data.flat[offset], self.buffer.type)
+        return b.load_unchanging(self.buffer, self.address(offset))
+
+    def current(self, b: Scalars, offset: Index) -> Value:
+        """Reads an element of an array that is being updated."""
+        return b.load(self.buffer, self.address(offset))
+
+    def write(self, b: Scalars, offset: Index, value: Value) -> None:
+        b.store(self.buffer, self.address(offset), value)
+
+    def stored(self, b: Scalars) -> Buffer:
+        return self.buffer
+
+
+@dataclass(frozen=True)
+class Window(Memory):
+    """A box of `dims` inside an array of `outer_dims`."""
+
+    dims: tuple[int, ...]
+    outer_dims: tuple[int, ...]
+    corner: tuple[Index, ...]
+
+    def address(self, offset: Index) -> Index:
+        at = index.unflatten(offset, self.dims)
+        return index.flatten([first + i for first, i in zip(self.corner, at)], self.outer_dims)
+
+    def stored(self, b: Scalars) -> Buffer:
+        raise AssertionError("a window is only ever written")
+
+
+class Registers:
+    """C locals. They are stored as well if a loop, a routine or a computed index needs an array."""
+
+    def __init__(self, values: list[Value], name: str = "", buffer: Buffer | None = None) -> None:
+        self.values, self.name, self._buffer = values, name, buffer
+
+    def read(self, b: Scalars, offset: Index) -> Value:
+        if isinstance(offset, int):
+            return self.values[offset]
+        candidates = self._candidates(offset)
+        distinct = {self.values[n] for n in candidates}
+        if len(distinct) == 1:
+            return self.values[candidates[0]]
+        # Values that differ from lane to lane of a vector loop cannot be stored.
+        is_few = len(candidates) <= cost.SELECTED_CANDIDATES and not b.counts_loop(offset)
+        if not is_few and not any(map(b.varies_by_lane, distinct)):
+            return b.load_unchanging(self.stored(b), offset)
+        value = self.values[candidates[0]]
+        for n in candidates[1:]:
+            value = b.select(b.is_zero(offset - n), self.values[n], value)
+        return value
+
+    current = read
+
+    def write(self, b: Scalars, offset: Index, value: Value) -> None:
+        self._buffer = None
+        if isinstance(offset, int):
+            self.values[offset] = value
+            return
+        for n in self._candidates(offset):
+            self.values[n] = b.select(b.is_zero(offset - n), value, self.values[n])
+
+    def _candidates(self, offset: Sum) -> range:
+        step = int(np.gcd.reduce([abs(factor) for _, factor in offset.terms]))
+        return range(max(offset.low, offset.low % step), min(offset.high + 1, len(self.values)), step)
+
+    def stored(self, b: Scalars) -> Buffer:
+        if self._buffer is None or not (self._buffer.block is None or self._buffer.block.is_open):
+            self._buffer = self._spill(b)
+        return self._buffer
+
+    def _spill(self, b: Scalars) -> Buffer:
+        type = self.values[0].type
+        if all(value.op == "constant" for value in self.values):
+            return constant_buffer(
+                np.array([value.detail for value in self.values], type.dtype), type, self.name
+            )
+        block = b.open[max(value.block.level for value in self.values)]
+        buffer = b.temporary(type, len(self.values), self.name, block)
+        block.statements += [
+            ir.Store(ir.Pointer(buffer, n, True), value) for n, value in enumerate(self.values)
+        ]
+        return buffer
+
+
+Place = Memory | Registers
+
+
+def constant_buffer(array: np.ndarray[Any, Any], type: ElementType, name: str) -> Buffer:
+    return Buffer(type, array.size, "constant", name, data=array)

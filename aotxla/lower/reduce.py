@@ -1,0 +1,128 @@
+"""The loops of a reduction.
+
+Along a row, each lane of a vector accumulates its own share, and the lanes are combined as a tree. Down
+columns, each lane is one result. Either way the accumulators are a few vectors, which stay in registers.
+"""
+
+from __future__ import annotations
+
+import math
+from collections.abc import Callable, Collection, Sequence
+from dataclasses import dataclass
+
+from aotxla import cost
+from aotxla.hlo import build, types
+from aotxla.hlo.graph import Computation
+from aotxla.hlo.index import Index
+from aotxla.lower.axes import Axis, Point, choose_loops
+from aotxla.lower.elemental import Elemental
+from aotxla.lower.ir import Buffer, Value
+from aotxla.lower.nest import Cursor, Lane, Nest
+from aotxla.passes.patterns import is_arg_extreme, monoid
+
+Values = Sequence[Value]
+
+
+@dataclass
+class Reduction:
+    elemental: Elemental
+    combiner: Computation
+    initial: Values
+    step: Callable[[Index, Values], Values]  # the totals after the element at an offset
+    finish: Callable[[Index, Values], None]  # takes the totals for an offset of the result
+
+    def __post_init__(self) -> None:
+        self.b = self.elemental.b
+        self.opcode = monoid(self.combiner)
+
+    def emit(
+        self, dims: Sequence[int], reduced: Collection[int], label: str, may_repeat: bool, in_order: bool
+    ) -> None:
+        may_reorder = not in_order and (self.opcode is not None or is_arg_extreme(self.combiner))
+        loops = choose_loops(self.b, dims, reduced, self._sample, may_reorder)
+        along_rows = loops.vector is not None and loops.vector.is_reduced
+        chains = max(1, min(cost.ACCUMULATOR_VECTORS, 4 * cost.CHEAP_BODY // loops.trace.cost))
+        nest = Nest(self.b, loops, may_repeat or along_rows, chains if loops.vector else 1)
+        inner = [axis for axis in loops.axes if axis.is_reduced]
+        for kernel in nest.kernels("reduce", label):
+            for cursor in kernel.over([axis for axis in loops.axes if not axis.is_reduced]):
+                (self._row if along_rows else self._columns)(cursor, inner)
+
+    def _sample(self, at: Point) -> None:
+        totals = [self.b.load(self.b.local(x.type, 1, "total")) for x in self.initial]
+        self.step(at.offset, totals)
+
+    def _accumulators(self, vectors: int, width: int, start: Values) -> list[list[Buffer]]:
+        accumulators = [[self.b.local(x.type, width, "total") for x in start] for _ in range(vectors)]
+        for lane in self.b.loop(0, width, is_vector=True):
+            for vector in accumulators:
+                self._store(vector, lane, start)
+        return accumulators
+
+    def _load(self, vector: Sequence[Buffer], lane: Index) -> list[Value]:
+        return [self.b.load(buffer, lane) for buffer in vector]
+
+    def _store(self, vector: Sequence[Buffer], lane: Index, values: Values) -> None:
+        for buffer, value in zip(vector, values):
+            self.b.store(buffer, lane, value)
+
+    def _columns(self, cursor: Cursor, axes: Sequence[Axis]) -> None:
+        accumulators = self._accumulators(len(cursor.strip.vectors), cursor.strip.width, self.initial)
+        for inner in cursor.over(axes):
+            for lane in inner.lanes():
+                vector = accumulators[lane.vector]
+                self._store(vector, lane.index, self.step(lane.point.offset, self._load(vector, lane.index)))
+        for lane in cursor.lanes():
+            self.finish(lane.point.result, self._load(accumulators[lane.vector], lane.index))
+
+    def _row(self, cursor: Cursor, axes: Sequence[Axis]) -> None:
+        nest, type = cursor.nest, self.initial[0].type
+        assert nest.loops.vector is not None
+        extent = nest.loops.vector.extent
+        width = min(nest.pace.lanes, 1 << extent.bit_length() - 1)
+        start = [self.b.constant(build.identity(self.opcode, type), type)] if self.opcode else self.initial
+        accumulators = self._accumulators(min(nest.pace.group, math.ceil(extent / width)), width, start)
+        for inner in cursor.over(axes):
+            for lane in inner.lanes():
+                vector = accumulators[lane.vector]
+                totals = self._load(vector, lane.index)
+                self._store(
+                    vector,
+                    lane.index,
+                    self._unless_repeated(lane, self.step(lane.point.offset, totals), totals),
+                )
+        totals = self._combine_lanes(accumulators, width)
+        for lane in cursor.lanes():
+            self.finish(lane.point.result, self._combine(self.initial, totals) if self.opcode else totals)
+
+    def _unless_repeated(self, lane: Lane, new: Values, old: Values) -> Values:
+        if lane.repeated == 0 or self.opcode not in ("add", "multiply", "xor"):
+            return new
+        counter = types.signed(
+            8 * min(8, old[0].type.bytes)
+        )  # as wide as a lane, so the mask needs no packing
+        is_new = self.b.compare(
+            "GE", self.b.integer(lane.index, counter), self.b.integer(lane.repeated, counter)
+        )
+        return [self.b.select(is_new, *pair) for pair in zip(new, old)]
+
+    def _combine(self, first: Values, second: Values) -> Values:
+        return self.elemental.combine(self.combiner, first, second)
+
+    def _combine_lanes(self, vectors: list[list[Buffer]], width: int) -> Values:
+        parts = [(vector, 0) for vector in vectors]
+        while width > cost.SCALAR_TREE_LANES or len(parts) > 1 < width:
+            if len(parts) == 1:
+                width //= 2
+                parts.append((parts[0][0], width))
+            halved = [self.b.local(buffer.type, width, "partial") for buffer in vectors[0]]
+            for lane in self.b.loop(0, width, is_vector=True):
+                self._store(
+                    halved, lane, self._tree([self._load(vector, first + lane) for vector, first in parts])
+                )
+            parts = [(halved, 0)]
+        return self._tree([self._load(parts[0][0], lane) for lane in range(width)])
+
+    def _tree(self, leaves: Sequence[Values]) -> Values:
+        half = len(leaves) // 2
+        return self._combine(self._tree(leaves[:half]), self._tree(leaves[half:])) if half else leaves[0]

@@ -1,0 +1,89 @@
+"""Lays out the workspace: temporaries whose lives do not overlap share their bytes."""
+
+from __future__ import annotations
+
+import itertools
+from dataclasses import dataclass
+from typing import Any, NamedTuple, TypeVar
+
+import numpy as np
+
+from aotxla.lower import ir
+from aotxla.lower.ir import Block, Buffer, Pointer
+
+ALIGNMENT = 64
+Size = TypeVar("Size", int, np.ndarray[Any, Any])
+
+
+class Sizes(NamedTuple):
+    shared: int
+    worker: int
+
+
+@dataclass
+class _Span:
+    """When a statement runs, with all that is inside it."""
+
+    begin: int
+    end: int = 0
+
+
+def lay_out(root: Block) -> Sizes:
+    """Sets each temporary's offset. Those inside a kernel move to the worker's scratch."""
+    lives = _lives(root)
+    pools = (
+        {b: life for b, life in lives.items() if b.storage == storage} for storage in ("workspace", "scratch")
+    )
+    return Sizes(*map(_pack, pools))
+
+
+def _lives(root: Block) -> dict[Buffer, tuple[int, int]]:
+    """A buffer lives from the first statement of its own block that mentions it to the end of the last."""
+    clock = itertools.count()
+    running: dict[Block | None, _Span] = {}
+    in_kernels: set[Block] = set()
+    mentions: dict[Buffer, list[_Span]] = {}
+
+    def visit(block: Block, owner: Block, is_in_kernel: bool) -> None:
+        if is_in_kernel:
+            in_kernels.add(block)
+        for statement in block.statements:
+            if isinstance(statement, ir.Part):
+                visit(statement.body, owner, is_in_kernel)
+                continue
+            span = running[owner] = _Span(next(clock))
+            for part in ir.parts(statement):
+                if type(part) is Pointer and part.buffer.storage == "workspace":
+                    mentions.setdefault(part.buffer, [running[part.buffer.block]])[1:] = [
+                        running[part.buffer.block]
+                    ]
+            for inner in () if type(statement) is ir.Value else ir.blocks(statement):
+                visit(inner, inner, is_in_kernel or isinstance(statement, ir.Kernel))
+            span.end = next(clock)
+
+    visit(root, root, False)
+    for buffer in mentions:
+        if buffer.block in in_kernels:
+            buffer.storage = "scratch"
+    return {buffer: (first.begin, last.end) for buffer, (first, last) in mentions.items()}
+
+
+def _pack(lives: dict[Buffer, tuple[int, int]]) -> int:
+    """The largest goes first, each at the lowest offset that is free throughout its life."""
+    buffers = sorted(lives, key=lambda buffer: -buffer.bytes)
+    begins, ends = np.array([lives[buffer] for buffer in buffers]).reshape(-1, 2).T
+    starts, limits = np.zeros((2, len(buffers)), np.int64)
+    for n, buffer in enumerate(buffers):
+        alignment = min(ALIGNMENT, 1 << (max(buffer.bytes, buffer.type.bytes) - 1).bit_length())
+        rivals = np.flatnonzero((begins[:n] <= ends[n]) & (ends[:n] >= begins[n]))
+        rivals = rivals[np.argsort(starts[rivals], kind="stable")]
+        free_from = round_up(np.maximum.accumulate(np.append(0, limits[rivals])), alignment)
+        fits = np.append(free_from[:-1] + buffer.bytes <= starts[rivals], True)
+        buffer.place = starts[n] = int(free_from[np.argmax(fits)])
+        limits[n] = buffer.place + buffer.bytes
+        assert not np.any((starts[rivals] < limits[n]) & (limits[rivals] > starts[n])), buffer
+    return int(round_up(limits.max(initial=0)))
+
+
+def round_up(size: Size, alignment: int = ALIGNMENT) -> Size:
+    return (size + (alignment - 1)) // alignment * alignment

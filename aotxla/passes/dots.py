@@ -1,0 +1,166 @@
+"""Chooses each dot's route, as XLA's dot emitter does: scalar product, loop nest or matrix multiply.
+
+The first two are a reduce of products, which fuses and vectorises like any other. The third is `matmul`.
+Its operands are views, so transposes fold in, and packing is ordinary HLO, so weights are packed by
+constant folding and a loop's invariant operand is packed ahead of the loop.
+"""
+
+from __future__ import annotations
+
+import math
+from dataclasses import dataclass
+
+from aotxla import cost
+from aotxla.hlo import build, index, views
+from aotxla.hlo.graph import Node
+from aotxla.hlo.shapes import Shape, other_dims
+from aotxla.hlo.types import F32, F64, S32, U32, ElementType
+from aotxla.passes.patterns import is_fixed
+from aotxla.passes.rewrite import Rules
+from aotxla.target import Target
+
+
+@dataclass(frozen=True)
+class _Side:
+    """One operand of a dot, with its dimensions sorted by role."""
+
+    array: Node
+    batch: tuple[int, ...]
+    depth: tuple[int, ...]
+
+    @property
+    def free(self) -> tuple[int, ...]:
+        return other_dims(self.array.rank, self.batch, self.depth)
+
+    def sizes(self, dimensions: tuple[int, ...]) -> tuple[int, ...]:
+        return tuple(self.array.dims[d] for d in dimensions)
+
+    @property
+    def width(self) -> int:
+        return math.prod(self.sizes(self.free))
+
+    def as_columns(self) -> Node:
+        """[batch.., depth.., columns]"""
+        outer = self.batch + self.depth
+        return build.reshape(build.transpose(self.array, outer + self.free), (*self.sizes(outer), self.width))
+
+    @property
+    def is_contiguous(self) -> bool:
+        """Whether neighbouring columns are neighbours in the array that this is a view of."""
+        columns = self.as_columns()
+        axes, offset = views.any_element(columns.dims)
+        *_, (_, address) = views.addresses(columns, offset)
+        return index.stride(address, axes[-1]) == 1
+
+    @property
+    def loads_as_vectors(self) -> bool:
+        return self.width >= cost.MATMUL_COLUMNS and (is_fixed(self.array) or self.is_contiguous)
+
+
+def rules(target: Target) -> Rules:
+    table = Rules()
+
+    @table("dot")
+    def choose_route(node: Node) -> Node:
+        lhs = _Side(node.operands[0], node["lhs_batch_dims"], node["lhs_contracting_dims"])
+        rhs = _Side(node.operands[1], node["rhs_batch_dims"], node["rhs_contracting_dims"])
+        depth = math.prod(lhs.sizes(lhs.depth))
+        small = depth == 1 or lhs.width * rhs.width * depth <= cost.UNROLLED_WORK
+        if (widened := _widen(node)) is not None:
+            return widened
+        if node.type.kind == "complex" and min(lhs.width, rhs.width, depth) >= 2 * cost.MATMUL_COLUMNS:
+            return _by_real_products(node)
+        if small or node.type not in (F32, F64, S32, U32):
+            return _loop_nest(node, lhs, rhs)
+        lanes = target.lanes(node.type)
+        if lhs.loads_as_vectors and (rhs.width < min(lhs.width, lanes // 2 + 1) or _spares_packing(lhs, rhs)):
+            swapped = build.reshape(_matmul(target, rhs, lhs), _swapped_dims(lhs, rhs))
+            batch, middle = len(lhs.batch), len(lhs.batch) + len(rhs.free)
+            return build.transpose(swapped, [*range(batch), *range(middle, node.rank), *range(batch, middle)])
+        if rhs.loads_as_vectors or min(lhs.width, rhs.width) >= cost.MATMUL_COLUMNS:
+            return build.reshape(_matmul(target, lhs, rhs), node.dims)
+        return _loop_nest(node, lhs, rhs)
+
+    return table
+
+
+def _spares_packing(lhs: _Side, rhs: _Side) -> bool:
+    """A few rows of weights times a large transposed operand is better done the other way round."""
+    return lhs.width <= cost.UNPACKED_ROWS and not rhs.loads_as_vectors
+
+
+def _swapped_dims(lhs: _Side, rhs: _Side) -> tuple[int, ...]:
+    return rhs.sizes(rhs.batch + rhs.free) + lhs.sizes(lhs.free)
+
+
+def _widen(node: Node) -> Node | None:
+    """Products accumulate in the result's type, or in 32 bits if that is narrower."""
+    wide = node.type.compute
+    if wide.is_integer and wide.bits < 32:
+        wide = S32
+    if wide.kind == "float" and any(x.type is F64 for x in node.operands):
+        wide = F64
+    if all(x.type is wide for x in (node, *node.operands)):
+        return None
+    operands = (_convert_stored(x, wide) for x in node.operands)
+    return build.convert(node.with_operands(operands, Shape(wide, node.dims)), node.type)
+
+
+def _convert_stored(x: Node, type: ElementType) -> Node:
+    """Converts the array that x is a view of, which is smaller if x is a convolution's windows."""
+    chain = []
+    while x.opcode in ("reshape", "transpose", "windows"):
+        chain.append(x)
+        x = x.operands[0]
+    x = build.convert(x, type)
+    for view in reversed(chain):
+        x = view.with_operands([x], Shape(type, view.dims))
+    return x
+
+
+def _by_real_products(node: Node) -> Node:
+    def product(lhs_part: str, rhs_part: str) -> Node:
+        parts = (
+            build.elementwise(p, x, type=node.type.real) for p, x in zip((lhs_part, rhs_part), node.operands)
+        )
+        return node.with_operands(parts, Shape(node.type.real, node.dims))
+
+    real = build.subtract(product("real", "real"), product("imag", "imag"))
+    imag = build.add(product("real", "imag"), product("imag", "real"))
+    return build.elementwise("complex", real, imag, type=node.type)
+
+
+def _loop_nest(node: Node, lhs: _Side, rhs: _Side) -> Node:
+    """The sum over the last dimensions of products at [batch.., lhs free.., rhs free.., depth..]."""
+    dims = node.dims + lhs.sizes(lhs.depth)
+    summed = range(node.rank, len(dims))
+
+    def spread(side: _Side, first_free: int) -> Node:
+        places = dict(zip(side.batch, range(node.rank))) | dict(zip(side.depth, summed))
+        places |= {d: first_free + n for n, d in enumerate(side.free)}
+        return build.broadcast(side.array, dims, [places[d] for d in range(side.array.rank)])
+
+    products = build.multiply(spread(lhs, len(lhs.batch)), spread(rhs, len(lhs.batch) + len(lhs.free)))
+    start = build.constant(build.identity("add", node.type))
+    return build.reduce([products], [start], summed, build.combiner("add", node.type))
+
+
+def _matmul(target: Target, rows: _Side, columns: _Side) -> Node:
+    type, width = rows.array.type, columns.width
+    a, b = build.transpose(rows.array, rows.batch + rows.free + rows.depth), columns.as_columns()
+    panel = min(width, cost.register_tile(target, type, rows.width, width).vectors * target.lanes(type))
+    one_matrix = b.shape.bytes // math.prod(columns.sizes(columns.batch))
+    stays_near = rows.width <= cost.UNPACKED_ROWS or one_matrix <= target.l1_bytes or panel == width
+    packed = is_fixed(columns.array) or not (columns.is_contiguous and stays_near)
+    if packed:
+        panels, batch = math.ceil(width / panel), len(columns.batch)
+        b = build.reshape(build.pad_along(b, 0, -1, 0, panels * panel - width), (*b.dims[:-1], panels, panel))
+        b = build.transpose(b, [*range(batch), b.rank - 2, *range(batch, b.rank - 2), b.rank - 1])
+        b = build.elementwise("copy", b)
+    attributes = {
+        "batch_rank": len(rows.batch),
+        "depth_rank": len(rows.depth),
+        "panel": panel,
+        "packed": packed,
+    }
+    return Node("matmul", (a, b), Shape(type, (*rows.sizes(rows.batch + rows.free), width)), attributes)

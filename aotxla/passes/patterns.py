@@ -1,0 +1,57 @@
+"""Questions about the graph that several passes ask."""
+
+from __future__ import annotations
+
+from typing import Any
+
+from aotxla.hlo.graph import Computation, Node
+from aotxla.hlo.views import VIEWS
+
+_MONOIDS = {"add", "and", "maximum", "minimum", "multiply", "or", "xor"}
+
+
+def splat(node: Node) -> Any:
+    """The NumPy scalar that every element is known to equal, or None."""
+    if node.opcode == "broadcast":
+        node = node.operands[0]
+    return node["value"].reshape(())[()] if node.opcode == "constant" and node.size == 1 else None
+
+
+def is_splat(node: Node, number: int) -> bool:
+    value = splat(node)
+    return value is not None and complex(value) == number
+
+
+def is_literal(node: Node) -> bool:
+    """Whether the node is a constant, or one of the two ops that stand for a constant too large to store."""
+    return (node.operands[0] if node.opcode == "broadcast" else node).opcode in ("constant", "iota")
+
+
+def is_fixed(node: Node) -> bool:
+    """Whether rearranging the node is free, because it is done at compile time or ahead of a loop."""
+    while node.opcode in VIEWS and node.opcode != "dynamic-slice":
+        node = node.operands[0]
+    return node.opcode == "constant" or (node.opcode == "parameter" and "invariant" in node.attributes)
+
+
+def monoid(combiner: Computation) -> str | None:
+    """The opcode of a combiner that is one associative and commutative op, with an identity."""
+    root = combiner.root
+    if root.opcode in _MONOIDS and set(root.operands) == set(combiner.parameters):
+        return None if root.type.kind == "complex" and root.opcode in ("maximum", "minimum") else root.opcode
+    return None
+
+
+def is_arg_extreme(combiner: Computation) -> bool:
+    """Whether a combiner keeps one of two (value, index) pairs and breaks ties by the index, as argmax does.
+
+    Then neither the order of the elements matters, nor how often the initial pair is used.
+    """
+    if len(combiner.parameters) != 4 or len(combiner.results) != 2:
+        return False
+    values, indices = set(combiner.parameters[::2]), set(combiner.parameters[1::2])
+    picks = all(
+        result.opcode == "select" and set(result.operands[1:]) == pair
+        for result, pair in zip(combiner.results, (values, indices))
+    )
+    return picks and any(n.opcode == "compare" and set(n.operands) == indices for n in combiner.nodes)

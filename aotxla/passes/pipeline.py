@@ -1,0 +1,36 @@
+"""The passes, in order."""
+
+from __future__ import annotations
+
+from aotxla.hlo.graph import Computation, Module
+from aotxla.options import Options
+from aotxla.passes import (
+    algebra,
+    composite,
+    control,
+    dots,
+    fft,
+    folding,
+    linalg,
+    movement,
+    random,
+    reductions,
+    sort,
+    windows,
+)
+from aotxla.passes.bounded import remove_bounded_sizes
+from aotxla.passes.flatten import flatten
+from aotxla.passes.refusals import refuse_uncompilable
+from aotxla.passes.rewrite import Rules, rewrite
+
+_EXPAND = Rules(composite.RULES, fft.RULES, linalg.RULES, random.RULES, sort.RULES, windows.RULES)
+_SIMPLIFY = Rules(folding.RULES, algebra.RULES, movement.RULES, control.RULES)
+
+
+def optimise(module: Module, options: Options) -> Computation:
+    """The entry in flat form, with only the ops that the emitters know."""
+    refuse_uncompilable(module, options.custom_calls)
+    entry = remove_bounded_sizes(flatten(module.entry, options.custom_calls))
+    entry = rewrite(entry, Rules(_EXPAND, _SIMPLIFY))
+    # Routes are chosen once constants have reached the loops that read them.
+    return rewrite(entry, Rules(_SIMPLIFY, dots.rules(options.target), reductions.RULES))

@@ -1,0 +1,63 @@
+"""Gives long reductions a shape that is accurate, and that threads can share."""
+
+from __future__ import annotations
+
+import math
+
+from aotxla import cost
+from aotxla.hlo import build
+from aotxla.hlo.graph import Node
+from aotxla.hlo.shapes import other_dims
+from aotxla.hlo.types import F32
+from aotxla.passes.patterns import monoid
+from aotxla.passes.rewrite import Rules
+
+RULES = Rules()
+
+
+@RULES("reduce")
+def accumulate_in_f32(node: Node) -> Node | None:
+    """Sums and products of narrow floats are rounded once, and maxima need no rounding."""
+    opcode = monoid(node["to_apply"])
+    if not opcode or node.type.kind != "float" or node.type.compute is node.type:
+        return None
+    x, init = (build.convert(operand, F32) for operand in node.operands)
+    return build.convert(
+        build.reduce([x], [init], node["dimensions"], build.combiner(opcode, F32)), node.type
+    )
+
+
+@RULES("reduce")
+def reduce_in_chunks(node: Node) -> Node | None:
+    """Reduces each chunk of the outermost long dimension, and then the chunks' results.
+
+    The chunks depend only on the shape, so results are the same at every thread count.
+    """
+    opcode, x = monoid(node["to_apply"]), node.operands[0]
+    reduced = sorted(d for d in node["dimensions"] if x.dims[d] > 1)
+    if not opcode or not reduced:
+        return None
+    along_rows = math.prod(x.dims[reduced[-1] + 1 :]) == 1
+    chunk, terms = cost.REDUCE_CHUNK if along_rows else cost.COLUMN_REDUCE_CHUNK, x.size // node.size
+    if terms <= 2 * chunk:
+        return None
+    along, size = reduced[0], x.dims[reduced[0]]
+    stretch = _divisor_near(size, max(1, chunk * size // terms))
+    whole = size // stretch * stretch
+    start = build.constant(build.identity(opcode, x.type))
+    split = (*x.dims[:along], size // stretch, stretch, *x.dims[along + 1 :])
+    inner = [d + (d >= along) for d in node["dimensions"]]
+    chunks = build.reduce(
+        [build.reshape(build.slice_along(x, along, 0, whole), split)], [start], inner, node["to_apply"]
+    )
+    position = other_dims(len(split), inner).index(along)
+    total = build.reduce([chunks], node.operands[1:], [position], node["to_apply"])
+    if whole == size:
+        return total
+    rest = node.with_operands([build.slice_along(x, along, whole, size), start])
+    return build.elementwise(opcode, total, rest)
+
+
+def _divisor_near(size: int, wanted: int) -> int:
+    """A divisor spares a second loop for the rest."""
+    return next((n for n in range(wanted, wanted // 2, -1) if size % n == 0 and n % 16 == 0), wanted)

@@ -1,0 +1,40 @@
+"""Finds everything in a module that cannot be compiled, so that one message lists it all."""
+
+from __future__ import annotations
+
+from aotxla.errors import Error
+from aotxla.hlo.graph import Module, Node
+from aotxla.hlo.origin import describe
+from aotxla.passes import composite, custom_calls, linalg
+
+_LISTED = 20
+_ACCELERATOR_TARGETS = ("AllocateBuffer", "LuDecomposition", "__cu", "__gpu", "cu", "hip", "tpu_", "triton_")
+
+
+def refuse_uncompilable(module: Module, bindings: custom_calls.Bindings) -> None:
+    messages = [
+        describe(node.origin, *refusal.split("\n", 1))
+        for computation in module.computations()
+        for node in computation.nodes
+        if (refusal := _refusal(node, bindings))
+    ]
+    if len(messages) > _LISTED:
+        messages[_LISTED:] = [f"and {len(messages) - _LISTED} more"]
+    if messages:
+        raise Error("\n".join(messages))
+
+
+def _refusal(node: Node, bindings: custom_calls.Bindings) -> str | None:
+    if node.opcode != "custom-call":
+        return composite.refusal(node)
+    target = node["custom_call_target"]
+    if custom_calls.is_identity(node) or custom_calls.action(node, bindings):
+        return None
+    if target == "TopK" or linalg.handles(target):
+        return None
+    if target == "shape_assertion" or target.startswith("stablehlo.dynamic_"):
+        return f"%{node.name} needs a size that is not known\npin each symbolic size, as in --dim batch=8"
+    remedy = f"bind it to a C function with custom_calls={{{target!r}: 'symbol'}} or --custom-call"
+    if target.startswith(_ACCELERATOR_TARGETS):
+        remedy = f"if the module was lowered for a GPU or TPU, lower it for the CPU; or else {remedy}"
+    return f"%{node.name} calls {target!r}, which has no C implementation\n{remedy}"

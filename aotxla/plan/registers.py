@@ -1,0 +1,117 @@
+"""Decides which values are C locals, and estimates what each value costs to compute where it is read."""
+
+from __future__ import annotations
+
+from collections.abc import Collection
+
+from aotxla import cost
+from aotxla.hlo.graph import Computation, Node
+from aotxla.hlo.internal import ELEMENTWISE
+from aotxla.hlo.types import TOKEN
+from aotxla.hlo.views import VIEWS, unreshaped
+
+_GENERATED = ELEMENTWISE | VIEWS | {"gather", "iota", "map", "pad"}
+_UPDATERS = {"dynamic-update-slice", "loop", "scatter", "switch"}
+
+
+def is_carried_in_registers(value: Node) -> bool:
+    """For what goes into and out of loops and switches."""
+    return cost.fits_registers(value)
+
+
+class Estimates:
+    """One pass from the parameters on, ahead of fusion, which works from the results back."""
+
+    def __init__(
+        self, computation: Computation, users: dict[Node, list[Node]], locals_: Collection[int]
+    ) -> None:
+        self.users = users
+        self.registers = {p for number, p in enumerate(computation.parameters) if number in locals_}
+        self.fusible: set[Node] = set()  # an elemental generator can give any one element
+        self.cone: dict[Node, int] = {}  # its cost, with all that would be fused into it
+        self.updated = {
+            unreshaped(x) for n in computation.nodes if n.opcode in _UPDATERS for x in _updated(n)
+        }
+        for node in computation.nodes:
+            if node.opcode != "parameter" and self.is_unrolled(node):
+                self.registers.add(node)
+            elif self.is_fusible(node):
+                self.fusible.add(node)
+                own = cost.operation(node.opcode, node.operands[0].type if node.operands else node.type)
+                repeats = cost.terms(node) if node.opcode == "reduce" else 1
+                self.cone[node] = repeats * (own + sum(map(self.read_cost, set(node.operands))))
+
+    def read_cost(self, node: Node) -> int:
+        if node not in self.fusible:
+            return int(node.size > 1)
+        likely_stored = len(self.users[node]) > 1 and self.cone[node] > 2 * cost.MEMORY_COST
+        return 1 if likely_stored else self.cone[node]
+
+    def is_unrolled(self, node: Node) -> bool:
+        first = node.operands[0] if node.operands else node
+        match node.opcode:
+            case "get-tuple-element" if first.opcode in ("loop", "switch"):
+                return is_carried_in_registers(node)
+            case "get-tuple-element" | "reshape":
+                return first in self.registers or node.type is TOKEN
+            case "copy" | "effect" | "loop" | "matmul" | "routine" | "switch" | "tiled" | "tuple":
+                return False
+            case "reduce":
+                return first.size // cost.terms(node) <= cost.REGISTER_ELEMENTS and self.is_short(node)
+            case "scatter":
+                return (
+                    cost.fits_registers(first) and first.size * node.operands[-1].size <= cost.UNROLLED_WORK
+                )
+            case "cumulative":
+                return cost.fits_registers(first)
+            case opcode if opcode in VIEWS and first not in self.registers:
+                # It is read where it lies, by vector loops too.
+                return cost.fits_registers(node) and (node.size == 1 or self.outlives_source(node))
+        return cost.fits_registers(node)
+
+    def is_short(self, reduce: Node) -> bool:
+        size = reduce.operands[0].size
+        operands = sum(map(self.read_cost, reduce.operands))
+        return size <= cost.REGISTER_ELEMENTS or (
+            size <= cost.UNROLLED_WORK and size * operands <= 2 * cost.UNROLLED_CODE
+        )
+
+    def is_fusible(self, node: Node) -> bool:
+        match node.opcode:
+            case "concatenate":
+                return len(node.operands) <= cost.FUSED_CONCATENATE_OPERANDS
+            case "reduce" if not node.shape.is_tuple:
+                x = node.operands[0]
+                along_rows = max((d for d in range(x.rank) if x.dims[d] > 1), default=0) in node["dimensions"]
+                is_row = along_rows and not self.reads_windows(x)
+                limit = cost.UNROLLED_ROW_TERMS if is_row else cost.UNROLLED_REDUCE_TERMS
+                return (
+                    cost.terms(node) <= limit
+                    and cost.terms(node) * (1 + self.read_cost(x)) <= cost.UNROLLED_CODE
+                )
+        return node.opcode in _GENERATED and node.opcode != "copy" and not self.outlives_source(node)
+
+    def reads_windows(self, node: Node) -> bool:
+        """Then the last dimension is not the contiguous one."""
+        while node in self.fusible and node.operands and node.opcode != "windows":
+            node = node.operands[0]
+        return node.opcode == "windows"
+
+    def outlives_source(self, node: Node) -> bool:
+        """A part of an array that is updated in place is read at once, or the whole would need a copy."""
+        if node.opcode not in ("dynamic-slice", "gather", "slice"):
+            return False
+        return unreshaped(node.operands[0]) in self.updated and 2 * node.size <= node.operands[0].size
+
+
+def _updated(node: Node) -> tuple[Node, ...]:
+    match node.opcode:
+        case "dynamic-update-slice":
+            return node.operands[:1]
+        case "scatter":
+            return node.operands[: len(node.operands) // 2]
+        case "loop":
+            return tuple(
+                x for x, p in zip(node.operands, node["body"].parameters) if "invariant" not in p.attributes
+            )
+    return node.operands[1:]

@@ -1,0 +1,81 @@
+"""A plan: the steps that run a computation, in order, and the home of each value that is stored.
+
+A value is in one of three places. It is a set of C locals; or it is stored in a home; or it is nowhere,
+because each step that reads it computes it anew. A reshape is always its operand.
+"""
+
+from __future__ import annotations
+
+from collections.abc import Mapping
+from dataclasses import dataclass, field
+from typing import Literal
+
+from aotxla.hlo.graph import Computation, Node
+from aotxla.hlo.shapes import Shape
+
+Kind = Literal[
+    "unrolled",  # computes every element of its outputs into C locals
+    "fusion",  # one loop nest that stores all its outputs
+    "special",  # an op with an emitter of its own: control flow, an update in place, a routine
+]
+
+# How a computation hands back a result. A window is a part of a larger array, and need not be contiguous.
+Delivery = Literal["registers", "memory", "window", "unchanged"]
+
+
+@dataclass(frozen=True)
+class Interface:
+    """What a computation's caller has decided about its parameters and results."""
+
+    register_parameters: frozenset[int]
+    results: tuple[Delivery, ...]
+    shared: Mapping[int, int] = field(
+        default_factory=dict
+    )  # result -> the parameter that starts in its memory
+    aliased: Mapping[int, int] = field(
+        default_factory=dict
+    )  # result -> a parameter that may, and is read-only
+
+
+@dataclass(eq=False)
+class Step:
+    kind: Kind
+    node: Node
+    outputs: list[Node]
+    position: int  # in an order in which every step follows those that it reads
+    # A reduce or matmul whose loops a fusion runs. Outputs are computed from each of its finished elements.
+    hero: Node | None = None
+    side_outputs: list[Node] = field(default_factory=list)  # stored as a reduce reads its operand's elements
+    # What it reads that is stored or in locals, and whether only ever at the offset that it is writing.
+    reads: dict[Node, bool] = field(default_factory=dict)
+    seeds: dict[Node, Node] = field(default_factory=dict)  # output -> the value that it holds to begin with
+    seed_reads: set[Node] = field(default_factory=set)  # read only to fill those outputs
+    bases: dict[Node, Node] = field(
+        default_factory=dict
+    )  # operand -> the array that it is read from in place
+    repeats: bool = False  # it may run a second time, so it cannot overwrite what it reads
+    in_place: bool = False  # a fusion that overwrites something that it reads
+    callees: list[Plan] = field(default_factory=list)
+
+    @property
+    def needs(self) -> list[Node]:
+        return [*self.reads, *self.seed_reads]
+
+
+@dataclass(eq=False)
+class Home:
+    """Memory that holds one value after another: a parameter's, a result's, or else a temporary."""
+
+    shape: Shape
+    name: str
+    parameter: int | None = None
+    result: int | None = None
+
+
+@dataclass
+class Plan:
+    computation: Computation
+    interface: Interface
+    steps: list[Step]
+    registers: set[Node]
+    homes: dict[Node, Home]
