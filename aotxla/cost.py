@@ -57,6 +57,15 @@ FMA_CHAINS = 8  # accumulators that keep the multipliers busy
 UNPACKED_ROWS = 16  # with no more rows than this, packing the other operand cannot pay
 MATMUL_COLUMNS = 4  # with fewer, a loop nest is quicker
 
+# Factorisations and triangular solves
+UNROLLED_LU = 4  # rows and columns
+UNROLLED_CHOLESKY = 6
+UNROLLED_SUBSTITUTION = 48  # multiplications
+LARGEST_UNBLOCKED = 128  # up to here, products save less than the copies round them cost
+FACTOR_BLOCK = 64  # the rows or columns that a routine gets of a larger matrix
+MOST_BLOCKS = 16  # beyond this, blocks grow instead, because each adds to the compile time
+NARROW_SIDES = 8  # fewer right-hand sides than this fill no vector, and gain nothing from products
+
 # C compile time
 FUNCTION_STATEMENTS = 1200
 UNIT_STATEMENTS = 1500  # a file for each this many, so that several build at once

@@ -8,20 +8,13 @@ from __future__ import annotations
 
 from typing import NamedTuple
 
+from aotxla import cost
 from aotxla.hlo import build
 from aotxla.hlo.graph import Node
 from aotxla.hlo.shapes import Shape
 from aotxla.hlo.types import S32
 from aotxla.passes.linalg import unrolled
 from aotxla.passes.linalg.matrices import INFO, adjoint, counting, run, split, transposed, triangle
-
-UNROLLED_LU = 4  # rows and columns
-UNROLLED_CHOLESKY = 6
-UNROLLED_SUBSTITUTION = 48  # multiplications
-LARGEST_UNBLOCKED = 128  # up to here, products save less than the copies round them cost
-BLOCK = 64  # the rows or columns that a routine gets of a larger matrix
-MOST_BLOCKS = 16  # beyond this, blocks grow instead, because each adds to the compile time
-NARROW = 8  # fewer right-hand sides than this fill no vector, and gain nothing from products
 
 
 class _Panel(NamedTuple):
@@ -33,7 +26,7 @@ class _Panel(NamedTuple):
 
 def lu(a: Node) -> tuple[Node, Node, Node]:
     """L and U in one matrix, the pivots, and the position of the first zero pivot."""
-    if _may_unroll(a) and max(a.dims[-2:]) <= UNROLLED_LU:
+    if _may_unroll(a) and max(a.dims[-2:]) <= cost.UNROLLED_LU:
         return unrolled.lu(a)
     panel = _lu(a, _block_size(a))
     return panel.factors, panel.pivots, panel.info
@@ -44,7 +37,7 @@ def cholesky(a: Node, lower: bool) -> tuple[Node, Node]:
     if lower:
         factor, info = cholesky(transposed(a), lower=False)
         return transposed(factor), info
-    if _may_unroll(a) and a.dims[-1] <= UNROLLED_CHOLESKY:
+    if _may_unroll(a) and a.dims[-1] <= cost.UNROLLED_CHOLESKY:
         return unrolled.cholesky(a)
     block = _block_size(a)
     factor, info = _cholesky(a, block)
@@ -58,7 +51,7 @@ def triangular(a: Node, b: Node, *, left: bool, lower: bool, unit: bool, transpo
     if not left:
         return transposed(triangular(a, transposed(b), left=True, lower=lower, unit=unit, transpose="T"))
     n, sides = b.dims[-2:]
-    if _may_unroll(b) and sides * n * (n + 1) // 2 <= UNROLLED_SUBSTITUTION:
+    if _may_unroll(b) and sides * n * (n + 1) // 2 <= cost.UNROLLED_SUBSTITUTION:
         return unrolled.substitute(a, b, lower, unit)
     return _substitute(a, b, lower, unit, _block_size(a))
 
@@ -75,7 +68,9 @@ def _may_unroll(a: Node) -> bool:
 
 def _block_size(a: Node) -> int:
     n = min(a.dims[-2:])
-    return n if n <= LARGEST_UNBLOCKED or a.size == 0 else max(BLOCK, -(-n // MOST_BLOCKS))
+    return (
+        n if n <= cost.LARGEST_UNBLOCKED or a.size == 0 else max(cost.FACTOR_BLOCK, -(-n // cost.MOST_BLOCKS))
+    )
 
 
 def _half(n: int, block: int) -> int:
@@ -129,8 +124,8 @@ def _cholesky(a: Node, block: int) -> tuple[Node, Node]:
 
 def _substitute(a: Node, b: Node, lower: bool, unit: bool, block: int) -> Node:
     batch, (n, sides) = b.dims[:-2], b.dims[-2:]
-    if n <= block or sides < NARROW:
-        by_columns = sides == 1 or (sides < NARROW and n >= NARROW * sides)
+    if n <= block or sides < cost.NARROW_SIDES:
+        by_columns = sides == 1 or (sides < cost.NARROW_SIDES and n >= cost.NARROW_SIDES * sides)
         [x] = run(
             "triangular.trsv" if by_columns else "triangular.trsm",
             batch,

@@ -79,7 +79,11 @@ def _entries(a: Node) -> list[list[Node]]:
 
 
 def _matrix(rows: list[list[Node]]) -> Node:
-    return build.stack([build.stack(row, -1) for row in rows], -2)
+    """No reshape comes between the concatenations, so a later slice is simplified to the entry itself."""
+    dims = (*rows[0][0].dims, 1, 1)
+    return build.concatenate(
+        [build.concatenate([build.reshape(x, dims) for x in row], -1) for row in rows], -2
+    )
 
 
 def _first(conditions: list[Node]) -> Node:
