@@ -12,6 +12,7 @@ from aotxla.hlo import build, ops
 from aotxla.hlo.graph import Node, WindowDimension
 from aotxla.hlo.origin import describe
 from aotxla.hlo.shapes import Shape, other_dims, row_major_strides
+from aotxla.hlo.table import OpcodeTable
 from aotxla.hlo.types import PRED, S32, S64
 from aotxla.passes.rewrite import inline
 
@@ -46,25 +47,15 @@ class Padded(NamedTuple):
         return self.moved((here, there) for there, here in enumerate(dimensions))
 
 
-_Propagation = Callable[
-    ..., tuple[Node, Sizes]
-]  # (node, operands..) -> the new node, the sizes of each result
-_PROPAGATIONS: dict[str, _Propagation] = {}
+# (node, operands..) -> the new node, and the sizes that its results share
+_propagates: OpcodeTable[Callable[..., tuple[Node, Sizes]]] = OpcodeTable()
 
 
 def propagate(node: Node, operands: Sequence[Padded]) -> list[Padded]:
-    if node.opcode not in _PROPAGATIONS:
+    if node.opcode not in _propagates:
         raise _unsupported(node, "an operand")
-    result, sizes = _PROPAGATIONS[node.opcode](node, *operands)
+    result, sizes = _propagates[node.opcode](node, *operands)
     return [Padded(x, sizes) for x in build.elements(result)]
-
-
-def _propagates(*opcodes: str) -> Callable[[_Propagation], _Propagation]:
-    def register(propagation: _Propagation) -> _Propagation:
-        _PROPAGATIONS.update(dict.fromkeys(opcodes, propagation))
-        return propagation
-
-    return register
 
 
 def _unsupported(node: Node, what: str) -> Error:

@@ -4,7 +4,6 @@ from __future__ import annotations
 
 from aotxla.hlo import build
 from aotxla.hlo.graph import Node
-from aotxla.hlo.shapes import Shape
 from aotxla.passes.rewrite import Rules
 
 RULES = Rules()
@@ -53,16 +52,9 @@ def keep_operands(node: Node) -> Node:
 @RULES("collective-permute")
 def permute_with_itself(node: Node) -> Node:
     """A device that nothing is sent to gets zeros."""
-    if (0, 0) in node["source_target_pairs"]:
-        return keep_operands(node)
-    zeros = [_zeros(shape) for shape in node.shape.leaves()]
-    return build.tuple_of(zeros) if node.shape.is_tuple else zeros[0]
+    return node.operands[0] if (0, 0) in node["source_target_pairs"] else build.full(node.dims, 0, node.type)
 
 
 @RULES("partition-id", "replica-id")
 def first_device(node: Node) -> Node:
-    return _zeros(node.shape)
-
-
-def _zeros(shape: Shape) -> Node:
-    return build.full(shape.dims, 0, shape.type)
+    return build.constant(0, node.type)

@@ -12,7 +12,7 @@ from aotxla.hlo import build, internal, types
 from aotxla.hlo.graph import Node
 from aotxla.hlo.origin import describe
 from aotxla.hlo.shapes import other_dims
-from aotxla.hlo.types import S32, S64, ElementType
+from aotxla.hlo.types import PRED, S32, S64, U8, ElementType
 from aotxla.passes import collectives, select_and_scatter
 from aotxla.passes.collectives import refusal
 from aotxla.passes.rewrite import Rules, inline
@@ -75,7 +75,7 @@ def expand_batch_norm_training(node: Node) -> Node:
 
 @RULES("batch-norm-grad")
 def expand_batch_norm_grad(node: Node) -> Node:
-    """With y the normalised x and g the gradient, dx = scale / deviation * (g - mean(g) - y * mean(g * y))."""
+    """dx = scale / deviation * (dy - mean(dy) - y * mean(dy * y)), where y is x normalised."""
     features = _Features(node)
     x, scale, mean, variance, gradient = features.operands
     inverse_deviation = features.inverse_deviation(variance)
@@ -153,11 +153,11 @@ def _split_into_groups(x: Node, sizes: Node, ragged: int, outer: Sequence[int]) 
 
 @RULES("scan")
 def expand_scan(node: Node) -> Node:
-    """scan(inputs.., carries..) -> (outputs.., carries..), as a loop over (step, inputs.., outputs.., carries..)"""
+    """scan(inputs.., carries..) -> (outputs.., carries..), as a loop that carries them all."""
     (along,) = node["dimensions"]
     shapes = node.shape.elements if node.shape.is_tuple else (node.shape,)
     input_count, output_count = len(node.operands) - node["num_carries"], len(shapes) - node["num_carries"]
-    length = (*(x.shape for x in node.operands[:input_count]), *shapes)[0].dims[along]
+    length = node.operands[0].dims[along]
 
     def body(step: Node, *state: Node) -> Node:
         inputs, outputs = state[:input_count], state[input_count : input_count + output_count]
@@ -195,9 +195,6 @@ def _write_at(x: Node, along: int, at: Node, value: Node) -> Node:
 @RULES("shuffle")
 def expand_shuffle(node: Node) -> Node:
     """Rotates each of the dimensions to the left."""
-    if node["mode"] != "rotate":
-        detail = "only mode=rotate is supported; write the permutation as a gather"
-        raise Error(describe(node.origin, f"shuffle with mode={node['mode']}", detail))
     (x,) = node.operands
     for dimension, shift in zip(node["dimensions"], node["shifts"]):
         n = x.dims[dimension]
@@ -214,10 +211,11 @@ def expand_shuffle(node: Node) -> Node:
 def expand_resizing_bitcast(node: Node) -> Node | None:
     """The parts of a wide element lie along a last dimension, least significant first."""
     (x,) = node.operands
-    if x.type is node.type or (
-        x.type.bits == node.type.bits and "complex" not in (x.type.kind, node.type.kind)
-    ):
+    if x.type.bits == node.type.bits and not {x.type.kind, node.type.kind} & {"complex", "pred"}:
         return None
+    if 6 in (x.type.bits, node.type.bits):
+        remedy = "no integer type is 6 bits wide; use convert"
+        raise Error(describe(node.origin, f"bitcast-convert cannot read {x.type} as {node.type}", remedy))
     if x.type.kind == "complex":
         x = build.stack([build.elementwise(part, x, type=x.type.real) for part in ("real", "imag")], -1)
     if node.type.kind != "complex":
@@ -227,9 +225,9 @@ def expand_resizing_bitcast(node: Node) -> Node | None:
 
 
 def _reinterpret(x: Node, type: ElementType, dims: tuple[int, ...]) -> Node:
-    """The bits of a real array, as another."""
-    old, new = types.unsigned(x.type.bits), types.unsigned(type.bits)
-    bits = build.convert(x, old) if x.type.kind == "pred" else build.bitcast_convert(x, old)
+    """The bits of a real array, as another. A pred counts as a byte."""
+    old, new = (U8 if t is PRED else types.unsigned(t.bits) for t in (x.type, type))
+    bits = build.convert(x, old) if x.type is PRED else build.bitcast_convert(x, old)
     if old.bits > new.bits:
         split = (*x.dims, old.bits // new.bits)
         counts = build.multiply(build.iota(split, x.rank, S32), new.bits)
@@ -241,7 +239,7 @@ def _reinterpret(x: Node, type: ElementType, dims: tuple[int, ...]) -> Node:
         for i in range(1, parts.dims[-1]):
             bits = build.or_(bits, build.elementwise("shift-left", _part(parts, i), i * old.bits))
     bits = build.reshape(build.convert(bits, new), dims)
-    return build.convert(bits, type) if type.kind == "pred" else build.bitcast_convert(bits, type)
+    return build.convert(bits, type) if type is PRED else build.bitcast_convert(bits, type)
 
 
 def _part(x: Node, index: int) -> Node:

@@ -12,7 +12,6 @@ in each vector lane, so no butterfly needs a shuffle. Everything else is reduced
 
 from __future__ import annotations
 
-import itertools
 import math
 from typing import Any, NamedTuple
 
@@ -106,7 +105,7 @@ def _folded(x: Node, sign: int) -> Node:
 
 
 def _bluestein(x: Node, sign: int) -> Node:
-    """Since 2jk = j^2 + k^2 - (k - j)^2, the transform is a convolution with a chirp, at any longer length."""
+    """Since 2jk = j^2 + k^2 - (k - j)^2, the transform is a convolution with a chirp, at any length."""
     n = x.dims[-1]
     padded = _next_quick_length(2 * n - 1)
     chirp = _roots(np.arange(n, dtype=np.int64) ** 2, 2 * n, sign)
@@ -190,8 +189,7 @@ def _radices(n: int) -> list[int]:
 
 
 def _next_quick_length(least: int) -> int:
-    odd_parts = (3**threes * 5**fives for threes, fives in itertools.product(range(3), repeat=2))
-    return min(odd << (-(-least // odd) - 1).bit_length() for odd in odd_parts)
+    return min(odd << (-(-least // odd) - 1).bit_length() for odd in (1, 3, 5, 9, 15, 25, 45))
 
 
 def _roots(powers: np.ndarray[Any, Any], n: int, sign: int) -> np.ndarray[Any, Any]:

@@ -33,12 +33,11 @@ def expand_bit_generator(node: Node) -> Node:
     (state,) = node.operands
     result = node.shape.elements[1]
     is_threefry = node["algorithm"] == "rng_three_fry"
-    lengths = (2,) if is_threefry else (2, 3)
-    if state.type is not U64 or state.rank != 1 or state.size not in lengths:
-        expected = " or ".join(f"u64[{length}]" for length in lengths)
-        problem = f"the state of {node['algorithm']} is {state.shape}"
-        raise Error(describe(node.origin, problem, f"it must be {expected}"))
-    if result.type.kind in ("pred", "complex") or result.type.bits == 6:
+    if is_threefry and state.size != 2:
+        raise Error(
+            describe(node.origin, f"the state of rng_three_fry is {state.shape}", "it must be u64[2]")
+        )
+    if result.type.bits == 6:
         problem = f"rng-bit-generator cannot make {result.type}"
         raise Error(describe(node.origin, problem, "ask for an unsigned type, and convert it"))
 
@@ -54,15 +53,10 @@ def blocks_used(node: Node) -> int:
 
 
 def expand_rng(node: Node, operands: Sequence[Node], state: Node) -> Node:
-    """The value of an `rng`, drawn from `state`: a u64[3] of the key and the counter's low and high halves."""
-    is_normal = node["distribution"] == "rng_normal"
-    if node.type.kind == "complex" or (is_normal and node.type.kind != "float"):
-        problem = f"{node['distribution']} cannot make {node.type}"
-        raise Error(describe(node.origin, problem, "draw real floats, and convert them"))
-
+    """The value of an `rng`, drawn from `state`: the key and the counter's low and high halves."""
     _, bits = _philox(_scalars(state), *_draws(node))
     a, b = operands
-    if is_normal:
+    if node["distribution"] == "rng_normal":
         return _normal(bits, a, b)
     return _uniform_floats(bits, a, b) if node.type.kind == "float" else _uniform_integers(bits, a, b)
 

@@ -15,13 +15,14 @@ from aotxla.hlo import build, internal, types
 from aotxla.hlo.graph import Computation, Node, postorder
 from aotxla.hlo.origin import describe
 from aotxla.hlo.shapes import Shape, other_dims
-from aotxla.hlo.types import F32, S32, U8, U32
+from aotxla.hlo.types import F32, S32, U8, U32, U64
 from aotxla.passes.rewrite import Rules, inline, rewrite
 
 RULES = Rules()
 
 _LONGEST_NETWORK = 4  # rows up to this length are sorted by selects, which fuse and stay in registers
-_LONGEST_RANKED = 160  # up to this, comparing all pairs in vectors is quicker than a radix sort
+_LONGEST_RANKED = 128  # up to this, comparing all pairs in vectors is quicker than a radix sort
+_SHORTEST_FOR_WIDE_DIGITS = 2048  # from this, saving a pass is worth 8 times the counters
 _MOST_INSERTED = 64  # topk keeps up to this many in a sorted list..
 _LEAST_REJECTED = 16  # ..if the row is so many times longer
 _LONGEST_ROW = 2**31 - 1
@@ -57,20 +58,17 @@ def expand_topk_call(node: Node) -> Node | None:
     if node["custom_call_target"] != "TopK":
         return None
     match node.operands, node.shape.elements:
-        case [x], [values, indices] if x.rank > 0 and len(values.dims) == x.rank:
+        case [x], [values, indices] if x.type.kind != "complex" and 0 < len(values.dims) == x.rank:
             dims = (*x.dims[:-1], min(values.dims[-1], x.dims[-1]))
             if (values, indices) == (Shape(x.type, dims), Shape(S32, dims)):
                 return _top(node, largest=True)
-    detail = "it takes one array [.., n], and returns its values and s32 indices [.., k], where k <= n"
+    detail = "it takes one real array [.., n], and returns its values and s32 indices [.., k], where k <= n"
     raise Error(describe(node.origin, f"TopK cannot return {node.shape} from these operands", detail))
 
 
 def _top(node: Node, largest: bool) -> Node:
     (x,) = node.operands
     values, indices = node.shape.elements
-    if x.type.kind == "complex":
-        detail = "take the top k of their magnitudes or their real parts"
-        raise Error(describe(node.origin, "complex numbers have no order for topk", detail))
     if values.size == 0:
         return build.tuple_of(build.full(shape.dims, 0, shape.type) for shape in (values, indices))
     _check_length(node, x)
@@ -82,9 +80,9 @@ def _top(node: Node, largest: bool) -> Node:
         function = internal.Routine(
             "sort.smallest", arguments, 2 * n + 16 * k * k, scratch=(Shape(keys.type, (k,)),)
         )
-        order = build.element(internal.routine(function, [keys], [Shape(S32, values.dims)], x.rank - 1), 0)
+        order = _on_rows(function, [keys], Shape(S32, values.dims))
     else:
-        order = build.slice_along(_sort_by(keys, build.iota(x.dims, x.rank - 1)), -1, 0, k)
+        order = build.slice_along(_order([keys]), -1, 0, k)
     return build.tuple_of([_take(x, order), build.convert(order, indices.type)])
 
 
@@ -103,13 +101,7 @@ def _sort_rows(rows: list[Node], less: Computation) -> list[Node]:
     keys = [_keys_of(rows, less, key) for key in _recognise_keys(less)]
     if len(keys) == len(rows) == 1:
         return [_sort_by(keys[0], rows[0])]
-
-    if keys:  # stable sorts, from the least significant key
-        order = _sort_by(keys[-1], build.iota(rows[0].dims, rows[0].rank - 1))
-        for key in reversed(keys[:-1]):
-            order = _sort_by(_take(key, order), order)
-    else:
-        order = _merge_order(rows, less)
+    order = _order(keys) if keys else _merge_order(rows, less)
     return [_take(x, order) for x in rows]
 
 
@@ -133,14 +125,47 @@ def _exchange_neighbours(rows: list[Node], less: Computation) -> list[Node]:
 def _sort_by(keys: Node, values: Node) -> Node:
     """The values, in the order of their unsigned keys."""
     n = keys.dims[-1]
-    arguments = (("key", keys.type), ("value", values.type), ("n", n))
     if n <= _LONGEST_RANKED:
-        function = internal.Routine("sort.by_rank", arguments, work=2 * n * n)
-    else:
-        counts = Shape(U32, (keys.type.bytes, 256))
-        scratch = (counts, Shape(keys.type, (2, n)), Shape(values.type, (n,)))
-        function = internal.Routine("sort.by_radix", arguments, 32 * n * keys.type.bytes, scratch=scratch)
-    return build.element(internal.routine(function, [keys, values], [values.shape], keys.rank - 1), 0)
+        arguments = (("key", keys.type), ("value", values.type), ("n", n))
+        return _on_rows(internal.Routine("sort.by_rank", arguments, 2 * n * n), [keys, values], values.shape)
+    if keys.type is U64 or values.type.bits not in (8, 16, 32):
+        return _take(values, _order([keys]))
+    return _radix_sort(keys, values)
+
+
+def _order(keys: Sequence[Node]) -> Node:
+    """The indices that sort by several keys: a stable sort by each, from the least significant."""
+    if keys[0].dims[-1] > _LONGEST_RANKED:  # the radix sort takes 32 bits at a time
+        keys = [part for key in keys for part in _words(key)]
+    order = _sort_by(keys[-1], build.iota(keys[0].dims, keys[0].rank - 1))
+    for key in reversed(keys[:-1]):
+        order = _sort_by(_take(key, order), order)
+    return order
+
+
+def _words(key: Node) -> list[Node]:
+    if key.type is not U64:
+        return [key]
+    return [build.convert(build.elementwise("shift-right-logical", key, 32), U32), build.convert(key, U32)]
+
+
+def _radix_sort(keys: Node, values: Node) -> Node:
+    """Each key and its value move as one 64-bit item. Packing them fuses with whatever makes them."""
+    n, value_bits = keys.dims[-1], types.unsigned(values.type.bits)
+    bits = 11 if keys.type is U32 and n >= _SHORTEST_FOR_WIDE_DIGITS else 8
+    digits = -(-keys.type.bits // bits)
+    scratch = (Shape(U32, (digits, 1 << bits)), Shape(U64, (n,)))
+    arguments = (("n", n), ("digits", digits), ("bits", bits))
+    function = internal.Routine("sort.by_radix", arguments, 32 * n * digits, scratch=scratch)
+
+    high = build.elementwise("shift-left", build.convert(build.bitcast_convert(values, value_bits), U64), 32)
+    items = build.or_(high, build.convert(keys, U64))
+    high = build.elementwise("shift-right-logical", _on_rows(function, [items], items.shape), 32)
+    return build.bitcast_convert(build.convert(high, value_bits), values.type)
+
+
+def _on_rows(function: internal.Routine, rows: list[Node], result: Shape, **callees: Computation) -> Node:
+    return build.element(internal.routine(function, rows, [result], rows[0].rank - 1, **callees), 0)
 
 
 def _merge_order(rows: list[Node], less: Computation) -> Node:
@@ -148,8 +173,7 @@ def _merge_order(rows: list[Node], less: Computation) -> Node:
     arguments = (("n", n), ("types", tuple(x.type for x in rows)))
     work = 8 * n * n.bit_length() * len(less.nodes)
     function = internal.Routine("sort.by_merging", arguments, work, scratch=(Shape(S32, (n,)),))
-    call = internal.routine(function, rows, [Shape(S32, rows[0].dims)], rows[0].rank - 1, less=less)
-    return build.element(call, 0)
+    return _on_rows(function, rows, Shape(S32, rows[0].dims), less=less)
 
 
 # Keys
