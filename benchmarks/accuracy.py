@@ -69,7 +69,9 @@ def compile_ops(type: str, opcodes: Sequence[str]) -> Callable[..., Sequence[np.
     numbers = itertools.count()
     lines = []
     for i, opcode in enumerate(opcodes):
-        operands = [f"{shape} parameter({next(numbers)})" for _ in range(2 if opcode in BINARY else 1)]
+        parameters = list(itertools.islice(numbers, 2 if opcode in BINARY else 1))
+        lines += [f"p{number} = {shape} parameter({number})" for number in parameters]
+        operands = [f"p{number}" for number in parameters]
         lines.append(f"r{i} = {shape} {opcode}({', '.join(operands)})")
     lines.append(f"ROOT results = tuple({', '.join(f'r{i}' for i in range(len(opcodes)))})")
     function = aotxla.compile("HloModule accuracy\nENTRY main {\n" + "\n".join(lines) + "\n}", threads=1)
