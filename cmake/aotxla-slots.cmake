@@ -2,7 +2,7 @@
 # model. So the target has a fixed list of slots in `folder`, and each includes one generated file or none.
 # Included, this file sets `slots`. Run as a script, it also fills them with the files of the model `name`.
 set(slots)
-foreach(number RANGE 1 24)
+foreach(number RANGE 1 16) # the units of kernels (at most cost.UNITS), the interface, the constants, the runtime
   list(APPEND slots "${folder}/slots/${number}.c")
 endforeach()
 
