@@ -16,6 +16,7 @@ from aotxla.lower.builder import Builder
 from aotxla.lower.ir import Value
 
 _ON_BITS = ("bitcast-convert", "convert", "select")
+_TAKE_NARROW_TYPES = (*_ON_BITS, "reduce-precision", "stochastic-convert")
 _COMMUTATIVE = ("add", "and", "multiply", "or", "xor")
 _SPELLING_ATTRIBUTES = {
     "compare": ("direction", "type"),
@@ -36,7 +37,7 @@ class Scalars(Builder):
             operands = operands[::-1]
         if (known or opcode in _ON_BITS) and (simpler := self._simplify(opcode, operands, type)):
             return simpler
-        if opcode not in _ON_BITS and operands[0].type.compute is not operands[0].type:
+        if opcode not in _TAKE_NARROW_TYPES and operands[0].type.compute is not operands[0].type:
             return self._narrow(opcode, operands, type, attributes)
         detail = tuple([(name, attributes[name]) for name in _SPELLING_ATTRIBUTES.get(opcode, ())])
         if opcode in cost.TRANSCENDENTAL:
@@ -108,8 +109,7 @@ class Scalars(Builder):
         ):
             return self.convert(self._narrow_bits(opcode, operands), type)
         wide = [self.convert(x, x.type.compute) for x in operands]
-        result = type if opcode == "stochastic-convert" else type.compute
-        return self.convert(self.apply(opcode, wide, result, attributes), type)
+        return self.convert(self.apply(opcode, wide, type.compute, attributes), type)
 
     def _narrow_bits(self, opcode: str, operands: Sequence[Value]) -> Value:
         """The ops that depend on an integer's width, for those narrower than a byte."""
