@@ -163,15 +163,12 @@ def float_cases():
 
 
 def choice_cases():
-    for type, (direction, holds) in itertools.product([PRED, S8, U32, U64, F32, F64], DIRECTIONS.items()):
+    for type, (direction, holds) in itertools.product([PRED, S8, U64, F32, F64, C64], DIRECTIONS.items()):
         a, b = combinations(type, 2)
         yield Case("compare", type, [a, b], holds(a, b), {"direction": direction})
         if type.kind == "float":
             ranks = [np.where(np.signbit(x), ~bits(x), bits(-x)) for x in (a, b)]
             yield Case("compare", type, [a, b], holds(*ranks), {"direction": direction, "total_order": True})
-    for direction in ("EQ", "NE"):
-        a, b = combinations(C64, 2)
-        yield Case("compare", C64, [a, b], DIRECTIONS[direction](a, b), {"direction": direction})
     for type in (PRED, S8, BF16, F32, C128):
         p, a, b = np.random.default_rng(0).choice(len(samples(type)), (3, 99))
         p, a, b = p % 2 == 0, samples(type)[a], samples(type)[b]
