@@ -58,9 +58,8 @@ UNPACKED_ROWS = 16  # with no more rows than this, packing the other operand can
 MATMUL_COLUMNS = 4  # with fewer, a loop nest is quicker
 
 # Factorisations and triangular solves
-UNROLLED_LU = 4  # rows and columns
-UNROLLED_CHOLESKY = 6
-UNROLLED_SUBSTITUTION = 48  # multiplications
+UNROLLED_SOLVE_WORK = 256  # LU up to 6 x 6 and Cholesky up to 8 x 8
+UNROLLED_BATCH_SOLVE_WORK = 64  # the vector loop over a batch takes far longer to compile
 LARGEST_UNBLOCKED = 128  # up to here, products save less than the copies round them cost
 FACTOR_BLOCK = 64  # the rows or columns that a routine gets of a larger matrix
 MOST_BLOCKS = 16  # beyond this, blocks grow instead, because each adds to the compile time

@@ -6,6 +6,7 @@ halved until they are middling, which leaves most of the work to matrix products
 
 from __future__ import annotations
 
+import math
 from typing import NamedTuple
 
 from aotxla import cost
@@ -14,7 +15,7 @@ from aotxla.hlo.graph import Node
 from aotxla.hlo.shapes import Shape
 from aotxla.hlo.types import S32
 from aotxla.passes.linalg import unrolled
-from aotxla.passes.linalg.matrices import INFO, adjoint, counting, run, split, transposed, triangle
+from aotxla.passes.linalg.matrices import INFO, adjoint, counting, run, split, transposed, triangle, zeros
 
 
 class _Panel(NamedTuple):
@@ -26,7 +27,8 @@ class _Panel(NamedTuple):
 
 def lu(a: Node) -> tuple[Node, Node, Node]:
     """L and U in one matrix, the pivots, and the position of the first zero pivot."""
-    if _may_unroll(a) and max(a.dims[-2:]) <= cost.UNROLLED_LU:
+    m, n = a.dims[-2:]
+    if _is_tiny(a, work=m * n * max(m, n)):
         return unrolled.lu(a)
     panel = _lu(a, _block_size(a))
     return panel.factors, panel.pivots, panel.info
@@ -34,14 +36,14 @@ def lu(a: Node) -> tuple[Node, Node, Node]:
 
 def cholesky(a: Node, lower: bool) -> tuple[Node, Node]:
     """The factor, with the other triangle as it was, and the order of the first bad minor."""
-    if lower:
-        factor, info = cholesky(transposed(a), lower=False)
+    if not lower:
+        factor, info = cholesky(transposed(a), lower=True)
         return transposed(factor), info
-    if _may_unroll(a) and a.dims[-1] <= cost.UNROLLED_CHOLESKY:
+    if _is_tiny(a, work=a.dims[-1] ** 3 // 2):
         return unrolled.cholesky(a)
     block = _block_size(a)
     factor, info = _cholesky(a, block)
-    return (factor if a.dims[-1] <= block else build.select(triangle(a.dims, "LE"), factor, a)), info
+    return (factor if a.dims[-1] <= block else build.select(triangle(a.dims, "GE"), factor, a)), info
 
 
 def triangular(a: Node, b: Node, *, left: bool, lower: bool, unit: bool, transpose: str) -> Node:
@@ -51,7 +53,7 @@ def triangular(a: Node, b: Node, *, left: bool, lower: bool, unit: bool, transpo
     if not left:
         return transposed(triangular(a, transposed(b), left=True, lower=lower, unit=unit, transpose="T"))
     n, sides = b.dims[-2:]
-    if _may_unroll(b) and sides * n * (n + 1) // 2 <= cost.UNROLLED_SUBSTITUTION:
+    if _is_tiny(b, work=n * n * (sides + 1) // 2):
         return unrolled.substitute(a, b, lower, unit)
     return _substitute(a, b, lower, unit, _block_size(a))
 
@@ -62,8 +64,10 @@ def permutation(pivots: Node, n: int) -> Node:
     return run("lu.permute", batch, reads=[pivots], writes=[counting(batch, n)], work=n, swaps=swaps, n=n)[0]
 
 
-def _may_unroll(a: Node) -> bool:
-    return a.type.kind == "float" and a.size > 0
+def _is_tiny(a: Node, work: int) -> bool:
+    """`work` is about how many statements one matrix would unroll into."""
+    limit = cost.UNROLLED_SOLVE_WORK if math.prod(a.dims[:-2]) == 1 else cost.UNROLLED_BATCH_SOLVE_WORK
+    return a.type.kind == "float" and a.size > 0 and work <= limit
 
 
 def _block_size(a: Node) -> int:
@@ -105,21 +109,22 @@ def _lu(a: Node, block: int) -> _Panel:
 
 
 def _cholesky(a: Node, block: int) -> tuple[Node, Node]:
-    """The factor in the upper triangle. If it takes several blocks, the lower one is unspecified."""
-    n = a.dims[-1]
+    """The factor in the lower triangle. If it takes several blocks, the upper one is unspecified."""
+    batch, n = a.dims[:-2], a.dims[-1]
     if n <= block:
+        writes: list[Node | Shape] = [transposed(a), INFO]
         scratch = [Shape(a.type, (n,))]
-        factor, info = run(
-            "cholesky.potrf", a.dims[:-2], writes=[a, INFO], scratch=scratch, work=n**3 // 3, type=a.type, n=n
+        columns, info = run(
+            "cholesky.potrf", batch, writes=writes, scratch=scratch, work=n**3, type=a.type, n=n
         )
-        return factor, info
+        return transposed(columns), info
     half = _half(n, block)
     a11, a12, a21, a22 = _quarters(a, half)
-    u11, first_info = _cholesky(a11, block)
-    u12 = _substitute(adjoint(u11), a12, lower=True, unit=False, block=block)
-    u22, second_info = _cholesky(build.subtract(a22, build.matmul(adjoint(u12), u12)), block)
-    unused = build.full(a21.dims, 0, a.type)
-    return _assemble(u11, u12, unused, u22), _first_failure(first_info, second_info, half)
+    l11, first_info = _cholesky(a11, block)
+    u12 = _substitute(l11, adjoint(a21), lower=True, unit=False, block=block)
+    l21 = adjoint(u12)
+    l22, second_info = _cholesky(build.subtract(a22, build.matmul(l21, u12)), block)
+    return _assemble(l11, zeros(a12.shape), l21, l22), _first_failure(first_info, second_info, half)
 
 
 def _substitute(a: Node, b: Node, lower: bool, unit: bool, block: int) -> Node:

@@ -40,17 +40,18 @@ def lu(a: Node) -> tuple[Node, Node, Node]:
 
 
 def cholesky(a: Node) -> tuple[Node, Node]:
-    """The factor in the upper triangle."""
+    """The factor in the lower triangle."""
     rows = _entries(a)
     failed = []
-    for k, row in enumerate(rows):
-        for earlier in rows[:k]:
-            for j in range(k, len(row)):
-                row[j] = build.subtract(row[j], build.multiply(earlier[k], earlier[j]))
-        failed.append(build.compare("LE", row[k], 0))
-        row[k] = build.elementwise("sqrt", row[k])
-        reciprocal = build.divide(1, row[k])
-        row[k + 1 :] = [build.multiply(x, reciprocal) for x in row[k + 1 :]]
+    for j, pivot_row in enumerate(rows):
+        for row in rows[j:]:
+            for k in range(j):
+                row[j] = build.subtract(row[j], build.multiply(row[k], pivot_row[k]))
+        failed.append(build.compare("LE", pivot_row[j], 0))
+        pivot_row[j] = build.elementwise("sqrt", pivot_row[j])
+        reciprocal = build.divide(1, pivot_row[j])
+        for row in rows[j + 1 :]:
+            row[j] = build.multiply(row[j], reciprocal)
     return _matrix(rows), _first(failed)
 
 
