@@ -10,7 +10,8 @@ add { a = f32[] parameter(0) b = f32[] parameter(1) c = add(a, b) }
 less { a = f32[] parameter(0) b = f32[] parameter(1) c = compare(a, b), direction=GT }
 more { s = (f32[3,<=6], s32[]) parameter(0) i = get-tuple-element(s), index=1
        c = compare(i, s32[] constant(0)), direction=GT }
-cut { s = (f32[3,<=6], s32[]) parameter(0) x = get-tuple-element(s), index=0  i = get-tuple-element(s), index=1
+cut { s = (f32[3,<=6], s32[]) parameter(0) x = get-tuple-element(s), index=0
+      i = get-tuple-element(s), index=1
       n = s32[] get-dimension-size(x), dimensions={1}
       y = f32[3,<=6] set-dimension-size(x, subtract(n, s32[] constant(1))), dimensions={1}
       r = tuple(y, subtract(i, s32[] constant(1))) }
@@ -35,15 +36,13 @@ PROGRAMS = {
     "y = f32[3,<=6] reduce-window(x, zero), window={size=1x6 pad=0_0x0_5}, to_apply=add": (
         lambda x: x[:, ::-1].cumsum(1)[:, ::-1]
     ),
-    "r = f32[<=6] reduce(x, zero), dimensions={0}, to_apply=add  y = f32[2,<=6] broadcast(r), dimensions={1}": (
-        lambda x: np.stack([x.sum(0)] * 2)
-    ),
+    """r = f32[<=6] reduce(x, zero), dimensions={0}, to_apply=add
+       y = f32[2,<=6] broadcast(r), dimensions={1}""": (lambda x: np.stack([x.sum(0)] * 2)),
     """y = f32[2,<=6] gather(x, s32[2] constant({2, 0})), offset_dims={1}, collapsed_slice_dims={0},
        start_index_map={0}, index_vector_dim=1, slice_sizes={1,6}""": lambda x: x[[2, 0]],
     """y = f32[3,2] scatter(f32[3,2] broadcast(zero), s32[6] constant({0, 1, 0, 1, 0, 1}), x), to_apply=add,
-       update_window_dims={0}, inserted_window_dims={1}, scatter_dims_to_operand_dims={1}, index_vector_dim=1""": (
-        lambda x: np.stack([x[:, ::2].sum(1), x[:, 1::2].sum(1)], 1)
-    ),
+       update_window_dims={0}, inserted_window_dims={1}, scatter_dims_to_operand_dims={1},
+       index_vector_dim=1""": (lambda x: np.stack([x[:, ::2].sum(1), x[:, 1::2].sum(1)], 1)),
     """c = f32[3,<=6,1] convolution(f32[3,<=6,1] reshape(x), f32[2,1,1] constant({{{1}}, {{2}}})),
        window={size=2 pad=0_1}, dim_labels=b0f_0io->b0f  y = f32[3,<=6] reshape(c)""": (
         lambda x: x + 2 * np.pad(x, [(0, 0), (0, 1)])[:, 1:]
@@ -73,7 +72,10 @@ def observed(program, name):
 def test_sizes_and_values():
     names = [f"program{i}" for i in range(len(PROGRAMS))]
     calls = "\n".join(f"{name} = call(x, n), to_apply={name}" for name in names)
-    entry = f"ENTRY e {{ x = f32[3,6] parameter(0) n = s32[] parameter(1) {calls} r = tuple({', '.join(names)}) }}"
+    entry = f"""ENTRY e {{
+        x = f32[3,6] parameter(0)  n = s32[] parameter(1)
+        {calls}
+        all = tuple({", ".join(names)}) }}"""
     f = aotxla.compile("\n".join([PRELUDE, *map(observed, PROGRAMS, names), entry]))
     for n in (0, 1, 4, 6):
         x = np.random.default_rng(n).integers(-9, 9, (3, 6)).astype(np.float32)

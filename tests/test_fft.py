@@ -37,7 +37,7 @@ def check(real, *transforms):
 
 def test_every_radix():
     check(np.float32, ("FFT", [3], [8 * 4 * 3 * 5]), ("IFFT", [2], [2 * 7 * 11]), ("FFT", [5], [13 * 17]))
-    check(np.float64, ("IFFT", [2], [19 * 8]))
+    check(np.float64, ("IFFT", [2], [19 * 8]), ("RFFT", [9], [127]))
 
 
 @pytest.mark.parametrize("real", [np.float32, np.float64])
@@ -51,15 +51,17 @@ def test_shortest_and_empty():
 
 
 def test_large_prime_factors():
-    check(np.float64, ("FFT", [2], [23]), ("IFFT", [], [1031]), ("RFFT", [9], [46]), ("IRFFT", [1], [23]))
+    check(np.float64, ("FFT", [2], [131]), ("IFFT", [], [1031]), ("RFFT", [9], [262]), ("IRFFT", [1], [131]))
 
 
 def test_long_rows():
-    check(np.float32, ("FFT", [], [1 << 14]), ("IFFT", [2], [360]), ("IRFFT", [], [1024]))
+    check(
+        np.float32, ("FFT", [], [1 << 14]), ("IFFT", [2], [360]), ("IRFFT", [], [1024]), ("RFFT", [], [600])
+    )
 
 
 def test_several_dimensions():
-    check(np.float32, ("FFT", [2], [3, 4, 5]), ("RFFT", [], [5, 6]), ("IRFFT", [2], [3, 4, 6]))
+    check(np.float32, ("FFT", [2], [3, 4, 5]), ("RFFT", [], [5, 6]), ("IRFFT", [2], [3, 4, 38]))
 
 
 def test_nan_stays_in_its_row():

@@ -23,17 +23,15 @@ def assert_same_bits(got, want):
     np.testing.assert_array_equal(got.view(f"u{got.itemsize}"), want.view(f"u{want.itemsize}"), strict=True)
 
 
-def sort_module(shapes, comparator, dimension=0):
+def sort_module(shapes, comparator):
     """The comparator's parameters are a0 and b0 for the first operand, a1 and b1 for the second.."""
     types = [shape.partition("[")[0] for shape in shapes]
-    pairs = (
-        f"a{i} = {t}[] parameter({2 * i}) b{i} = {t}[] parameter({2 * i + 1})" for i, t in enumerate(types)
-    )
     parameters = (f"x{i} = {shape} parameter({i})" for i, shape in enumerate(shapes))
     operands = ", ".join(f"x{i}" for i in range(len(shapes)))
+    pairs = (f"{'ab'[i % 2]}{i // 2} = {types[i // 2]}[] parameter({i})" for i in range(2 * len(shapes)))
     return f"""
         less {{ {" ".join(pairs)} {comparator} }}
-        ENTRY main {{ {" ".join(parameters)} y = sort({operands}), dimensions={{{dimension}}}, to_apply=less }}"""
+        ENTRY main {{ {" ".join(parameters)} y = sort({operands}), dimensions={{0}}, to_apply=less }}"""
 
 
 def test_floats_keep_their_order_and_their_bits_at_every_length():
@@ -97,7 +95,7 @@ def test_an_inconsistent_comparator_still_gives_a_permutation():
 
 @pytest.mark.parametrize("largest", [True, False])
 def test_topk_uses_the_total_order_and_prefers_low_indices(largest):
-    counts = (0, 1, 5, 64, 65, 1100)
+    counts = (0, 1, 5, 34, 35, 1100)
     tops = "\n".join(
         f"t{k} = (f32[3,{k}], s32[3,{k}]) topk(x), k={k}, largest={str(largest).lower()}" for k in counts
     )

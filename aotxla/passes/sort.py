@@ -23,8 +23,7 @@ RULES = Rules()
 _LONGEST_NETWORK = 4  # rows up to this length are sorted by selects, which fuse and stay in registers
 _LONGEST_RANKED = 128  # up to this, comparing all pairs in vectors is quicker than a radix sort
 _SHORTEST_FOR_WIDE_DIGITS = 2048  # from this, saving a pass is worth 8 times the counters
-_MOST_INSERTED = 64  # topk keeps up to this many in a sorted list..
-_LEAST_REJECTED = 16  # ..if the row is so many times longer
+_ELEMENTS_PER_KEPT = 32  # topk keeps a heap if the row is so many times longer than k, and else sorts it
 _LONGEST_ROW = 2**31 - 1
 
 
@@ -75,10 +74,10 @@ def _top(node: Node, largest: bool) -> Node:
 
     keys = _unsigned_keys(x, is_total=True, is_descending=largest)
     n, k = x.dims[-1], values.dims[-1]
-    if k <= _MOST_INSERTED and n >= _LEAST_REJECTED * k:
+    if n >= _ELEMENTS_PER_KEPT * k:
         arguments = (("key", keys.type), ("n", n), ("k", k))
         function = internal.Routine(
-            "sort.smallest", arguments, 2 * n + 16 * k * k, scratch=(Shape(keys.type, (k,)),)
+            "sort.smallest", arguments, 2 * n + 64 * k * n.bit_length(), scratch=(Shape(keys.type, (k,)),)
         )
         order = _on_rows(function, [keys], Shape(S32, values.dims))
     else:
