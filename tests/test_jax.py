@@ -2,7 +2,9 @@
 
 import functools
 import pickle
+import re
 from dataclasses import dataclass, field
+from pathlib import Path
 from types import SimpleNamespace
 from typing import NamedTuple
 
@@ -165,13 +167,15 @@ def test_callbacks_bind_to_c_functions(tmp_path):
 
 
 def test_refusals():
-    traced = jax.jit(jnp.sin).trace(X)
+    traced, ref = jax.jit(jnp.sin).trace(X), jax.new_ref(X)
     for source, args, message in [
         (traced.lower(lowering_platforms=("tpu",)), (), "lowered for tpu"),
         (traced.lower(), (X,), "fixes its own arguments"),
         (lambda x: x if x > 0 else -x, (1.0,), "JAX cannot trace"),
         (lambda x: SimpleNamespace(x=x), (X,), "result is a SimpleNamespace"),
         (lambda box: box.x, (SimpleNamespace(x=X),), "argument box is static, so it must be hashable"),
+        (lambda: ref.__setitem__(..., X), (), "mutable array"),
+        (lambda ref: ref.__setitem__(..., X), (ref,), "mutable array"),
         (42, (), "cannot compile a int"),
     ]:
         with pytest.raises(aotxla.Error, match=message):
@@ -199,3 +203,14 @@ def test_an_export_keeps_constants_names_and_messages(tmp_path, capsys):
         aotxla.compile(text.replace("export 1", "export 9"))
     with pytest.raises(aotxla.Error, match="does not define other"):
         aotxla.compile(f"{tmp_path}/script.py:other")
+
+
+@pytest.mark.parametrize("page", ["python.md", "inputs.md"])
+def test_the_manual_runs(page, tmp_path, monkeypatch):
+    blocks = re.findall(
+        r"(?s)```python\n(.*?)```", (Path(__file__).parents[1] / "docs" / page).read_text("utf-8")
+    )
+    assert blocks
+    monkeypatch.chdir(tmp_path)
+    for block in blocks:
+        exec(block, {})

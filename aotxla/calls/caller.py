@@ -62,10 +62,7 @@ class Caller:
             names = ", ".join(self.signature.argument_names)
             raise Error(f"call_flat takes {len(self.arguments)} arrays ({names}), but got {len(leaves)}")
         arguments = [leaf.convert(value) for leaf, value in zip(self.arguments, leaves)]
-        if out is None:
-            results = [_fresh(leaf) for leaf in self.results]
-        else:
-            results = self._outputs(out, arguments)
+        results = list(map(_fresh, self.results)) if out is None else self._outputs(out, arguments)
         self._run([*arguments, *results])
         return results
 

@@ -1,6 +1,6 @@
-/* The usual calls of any model, without running Python: check the leaves, allocate the results, take a workspace
-   and run without the GIL. It asks the `Caller` of caller.py to convert a leaf that is not ready, and hands it
-   any call that is wrong or unusual, so that each rule and message is written once. */
+/* The usual calls of any model, without running Python: check the leaves, allocate the results, take a
+   workspace and run without the GIL. It asks the `Caller` of caller.py to convert a leaf that is not ready,
+   and hands it any call that is wrong or unusual, so that each rule and message is written once. */
 #define NPY_NO_DEPRECATED_API NPY_1_7_API_VERSION
 #include <float.h>
 #include <math.h>
@@ -10,7 +10,7 @@
 #include "storage.h"
 #include "trees.h"
 
-enum { MAX_RANK = 64, STACK_LEAVES = 32 };
+enum { MAX_RANK = 64 /* as in hlo/limits.py */, STACK_LEAVES = 32 };
 
 typedef int run_table(const aotxla_run_options *options, void *workspace, void *const *leaves);
 
@@ -60,7 +60,8 @@ typedef struct {
 static int is_ready(const leaf *wanted, PyObject *value, int flags) {
   PyArrayObject *array = (PyArrayObject *)value;
   if (!PyArray_CheckExact(value) || PyArray_TYPE(array) != wanted->dtype->type_num) return 0;
-  if (!PyArray_CHKFLAGS(array, flags) || PyArray_ISBYTESWAPPED(array) || PyArray_NDIM(array) != wanted->rank) return 0;
+  if (!PyArray_CHKFLAGS(array, flags) || PyArray_ISBYTESWAPPED(array)) return 0;
+  if (PyArray_NDIM(array) != wanted->rank) return 0;
   for (int d = 0; d < wanted->rank; d++) {
     if (PyArray_DIM(array, d) != wanted->dims[d]) return 0;
   }
@@ -239,7 +240,8 @@ static PyObject *hand_to_python(const model *m, const request *r) {
   if (PyErr_Occurred() && !PyErr_ExceptionMatches(PyExc_Exception)) return NULL; /* an interrupt */
   PyErr_Clear();
   PyObject *method = PyObject_GetAttrString(m->caller, r->is_flat ? "call_flat" : "call");
-  PyObject *result = method ? PyObject_Vectorcall(method, r->values, (size_t)r->positional, r->keywords) : NULL;
+  PyObject *result =
+      method ? PyObject_Vectorcall(method, r->values, (size_t)r->positional, r->keywords) : NULL;
   Py_XDECREF(method);
   return result;
 }
@@ -307,8 +309,7 @@ static int read_leaf(PyObject *described, leaf *to) {
   to->converter = described;
   to->dtype = (PyArray_Descr *)PyTuple_GET_ITEM(described, 1);
   to->rank = PyArray_IntpFromSequence(dims, to->dims, MAX_RANK);
-  if (to->rank > MAX_RANK) PyErr_SetString(PyExc_ValueError, "NumPy has no arrays of so many dimensions");
-  if (PyErr_Occurred()) return 0;
+  if (to->rank < 0) return 0;
   to->bytes = (size_t)(PyArray_MultiplyList(to->dims, to->rank) * PyDataType_ELSIZE(to->dtype));
   return 1;
 }
@@ -342,8 +343,8 @@ static PyObject *bind(PyObject *unused, PyObject *bound) {
   }
   Py_INCREF(bound);
   live_models++;
-  PyObject *functions =
-      Py_BuildValue("NN", PyCFunction_New(&entry_points[0], capsule), PyCFunction_New(&entry_points[1], capsule));
+  PyObject *functions = Py_BuildValue("NN", PyCFunction_New(&entry_points[0], capsule),
+                                      PyCFunction_New(&entry_points[1], capsule));
   Py_DECREF(capsule);
   return functions;
 }

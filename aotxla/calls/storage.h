@@ -1,6 +1,6 @@
-/* Fresh result arrays. Large ones are aligned to a cache line, and reuse the storage of results that have been
-   dropped: malloc would hand it back to the system, and every call would fault each of its pages in again.
-   The GIL guards everything here. */
+/* Fresh result arrays. Large ones are aligned to a cache line, and reuse the storage of results that have
+   been dropped: malloc would hand it back to the system, and every call would fault each of its pages in
+   again. The GIL guards everything here. */
 #include <stdlib.h>
 #include <string.h>
 #include <sys/mman.h>
@@ -58,7 +58,8 @@ static void recycle(PyObject *owner) {
     free(dropped.data);
     return;
   }
-  while (spare_count == MAX_SPARE_BLOCKS || spare_bytes + dropped.bytes > MAX_SPARE_BYTES) free(take_spare(0));
+  while (spare_count == MAX_SPARE_BLOCKS || spare_bytes + dropped.bytes > MAX_SPARE_BYTES)
+    free(take_spare(0));
   spare[spare_count++] = dropped;
   spare_bytes += dropped.bytes;
 }
@@ -76,7 +77,8 @@ static PyObject *new_array(PyArray_Descr *dtype, int rank, const npy_intp *dims,
   }
   PyCapsule_SetContext(owner, (void *)bytes);
   Py_INCREF(dtype);
-  PyObject *array = PyArray_NewFromDescr(&PyArray_Type, dtype, rank, dims, NULL, data, NPY_ARRAY_CARRAY, NULL);
+  PyObject *array =
+      PyArray_NewFromDescr(&PyArray_Type, dtype, rank, dims, NULL, data, NPY_ARRAY_CARRAY, NULL);
   if (array == NULL) {
     Py_DECREF(owner);
   } else if (PyArray_SetBaseObject((PyArrayObject *)array, owner) < 0) {

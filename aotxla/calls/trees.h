@@ -44,7 +44,8 @@ static int flatten(PyObject *tree, PyObject *value, PyObject ***next) {
       *(*next)++ = Py_NewRef(value);
       return 1;
     case STATIC:
-      return Py_TYPE(value) == Py_TYPE(DETAIL(tree)) && PyObject_RichCompareBool(value, DETAIL(tree), Py_EQ) == 1;
+      return Py_TYPE(value) == Py_TYPE(DETAIL(tree)) &&
+             PyObject_RichCompareBool(value, DETAIL(tree), Py_EQ) == 1;
     case DICT:
       return flatten_dict(tree, value, next);
     case CUSTOM:

@@ -28,7 +28,7 @@ def from_lowered(lowered: Any, signature: Signature | None = None, constants: Se
     check_platforms(lowering._platforms or (details["backend"].platform,))
     if details["mut"]:
         raise Error(
-            "the function closes over a mutable array (jax.Ref), whose updates would be lost. "
+            "the function uses a mutable array (jax.Ref), whose updates would be lost. "
             "Pass the state as an argument and return the new one."
         )
     module = parser.parse(_hlo_text(lowered), f"<{lowering._name}>")

@@ -139,7 +139,8 @@ def _check_static_results(result: Tree, arguments: Tree) -> None:
     for name, value in result.statics("result"):
         if not isinstance(value, _INERT) and not callable(value) and id(value) not in given:
             raise Error(
-                f"{name} is a {type(value).__name__}, which JAX cannot see into. Return a dict, or {_REGISTER}"
+                f"{name} is a {type(value).__name__}, which JAX cannot see into. "
+                f"Return a dict, or {_REGISTER}"
             )
 
 
