@@ -104,7 +104,9 @@ def _dynamic_reshape(node: Node, x: Padded, *sizes: Padded) -> tuple[Node, Sizes
 
 @_propagates("reshape")
 def _reshape(node: Node, x: Padded) -> tuple[Node, Sizes]:
-    sizes = {}
+    sizes: Sizes = {}
+    if node.size == 0:
+        return _unmasked(node, [x]), sizes
     for old, new in _reshape_groups(x.array.dims, node.dims):
         if any(d in x.sizes for d in old):
             candidates = (

@@ -59,7 +59,7 @@ def expand_fft(node: Node) -> Node:
     return _real_inverse(x, lengths[-1]) if kind == "IRFFT" else x
 
 
-# Transforms of the last dimension. An inverse divides by the length.
+# Transforms of one dimension, the last unless they say otherwise. An inverse divides by the length.
 
 
 def _complex(x: Node, sign: int) -> Node:
@@ -136,8 +136,8 @@ def _times(x: Node, factors: np.ndarray[Any, Any]) -> Node:
     return build.multiply(x, build.broadcast(build.constant(factors, x.type), x.dims, trailing))
 
 
-def _parts(x: Node) -> list[Node]:
-    return [build.elementwise(part, x, type=x.type.real) for part in ("real", "imag")]
+def _parts(x: Node) -> tuple[Node, Node]:
+    return build.elementwise("real", x, type=x.type.real), build.elementwise("imag", x, type=x.type.real)
 
 
 def _columns(x: Node, sign: int, as_rows: bool = False) -> Node:
@@ -216,7 +216,7 @@ def _stages(points: int, sign: int, twiddles: list[complex]) -> tuple[Stage, ...
 
 
 def _parting_twiddles(points: int, sign: int) -> np.ndarray[Any, Any]:
-    return 0.5j * sign * _roots(np.arange(points + 1), 2 * points, sign)
+    return _roots(np.arange(points + 1), 2 * points, sign) * complex(0, sign / 2)
 
 
 def _positions(stages: tuple[Stage, ...]) -> np.ndarray[Any, Any]:
