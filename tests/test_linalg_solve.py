@@ -156,12 +156,31 @@ def test_blocked_routes(type, monkeypatch):
     check_triangular(calls, n, 9, options)
 
 
+def test_single_matrices_from_jax():
+    """The largest sizes that are unrolled, and one that is blocked, as JAX calls them."""
+    jax = pytest.importorskip("jax")
+
+    def function(a, positive, b):
+        small = jax.numpy.linalg.solve(a[:6, :6], b[:6]), jax.numpy.linalg.cholesky(positive[:8, :8])
+        return *small, jax.numpy.linalg.solve(a, b)
+
+    a, b = normal(np.float32, 131, 131), normal(np.float32, 131)
+    positive = a @ a.T
+    x, factor, large_x = aotxla.compile(function, a, positive, b)(a, positive, b)
+    calls = Calls("f32")
+    calls.assert_close(a[:6, :6] @ x, b[:6], size(a) * size(x))
+    calls.assert_close(factor @ factor.T, positive[:8, :8], size(positive))
+    calls.assert_close(a @ large_x, b, size(large_x))
+
+
 def test_opcodes_and_tensorflow_targets():
     calls = Calls("f32")
-    root = normal(np.float32, 2, 5, 9)
-    a, b = root @ adjoint(root), normal(np.float32, 2, 5, 2)
+    root = normal(np.float32, 3, 5, 9)
+    a, b = root @ adjoint(root), normal(np.float32, 3, 5, 2)
     a[1, 3, 3] = -1
-    calls.op("cholesky", "cholesky", [a], "T[5,5]", "lower=false")
+    with_nan = a.copy()
+    with_nan[2, 1, 2] = np.nan
+    calls.op("cholesky", "cholesky", [with_nan], "T[5,5]", "lower=false")
     calls.op("half", "cholesky", [a.astype(np.float16)], "f16[5,5]", "lower=true")
     calls.op(
         "solve", "triangular-solve", [a, b], "T[5,2]", "left_side=true, lower=true, transpose_a=TRANSPOSE"
@@ -177,7 +196,7 @@ def test_opcodes_and_tensorflow_targets():
     want = np.linalg.cholesky(a[0])
     calls.assert_close(calls.results["cholesky"][0], want.T, size(want))
     np.testing.assert_allclose(calls.results["half"][0], want, atol=4e-3 * size(want))
-    assert np.isnan(calls.results["cholesky"][1]).all() and np.isnan(calls.results["half"][1]).all()
+    assert np.isnan(calls.results["cholesky"][1:]).all() and np.isnan(calls.results["half"][1]).all()
     calls.assert_close(np.triu(a) @ calls.results["solve"], b, size(a))
     calls.assert_close(calls.results["qr"][0][0], scipy.linalg.qr(b[0], mode="raw")[0][0], size(b))
     calls.assert_close(calls.results["q"][0], scipy.linalg.lapack.sorgqr(b[0], b[0, 0])[0], size(b) ** 3)

@@ -48,7 +48,10 @@ def expand_cholesky(node: Node) -> Node:
     """Unlike potrf, the opcode zeroes the other triangle, and gives NaN throughout on failure."""
     factor, info = solve.cholesky(_widened(node.operands[0]), node["lower"])
     factor = build.select(triangle(node.dims, "GE" if node["lower"] else "LE"), factor, 0)
-    failed = build.broadcast(build.compare("NE", info, 0), node.dims, range(info.rank))
+    last_row = build.slice_along(factor, -2, max(node.dims[-1] - 1, 0), node.dims[-1])
+    # A NaN anywhere reaches the last element, and leaves info 0.
+    is_nan = build.fold("or", build.compare("NE", last_row, last_row), (info.rank, info.rank + 1))
+    failed = build.broadcast(build.or_(build.compare("NE", info, 0), is_nan), node.dims, range(info.rank))
     return build.convert(build.select(failed, math.nan, factor), node.type)
 
 

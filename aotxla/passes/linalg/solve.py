@@ -53,7 +53,7 @@ def triangular(a: Node, b: Node, *, left: bool, lower: bool, unit: bool, transpo
     if not left:
         return transposed(triangular(a, transposed(b), left=True, lower=lower, unit=unit, transpose="T"))
     n, sides = b.dims[-2:]
-    if _is_tiny(b, work=n * n * (sides + 1) // 2):
+    if sides <= cost.REGISTER_ELEMENTS and _is_tiny(b, work=n * n * (sides + 1) // 2):
         return unrolled.substitute(a, b, lower, unit)
     return _substitute(a, b, lower, unit, _block_size(a))
 
