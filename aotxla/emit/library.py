@@ -11,7 +11,14 @@ from typing import Any
 from aotxla import resources
 from aotxla.emit import names
 from aotxla.emit.compute import Compute
-from aotxla.emit.sources import DESCRIPTION_MARKER, DESCRIPTION_VERSION, Constants, Sources, data_file, stamped
+from aotxla.emit.sources import (
+    DESCRIPTION_MARKER,
+    DESCRIPTION_VERSION,
+    Constants,
+    Sources,
+    data_file,
+    stamped,
+)
 from aotxla.emit.support import environment
 from aotxla.hlo.shapes import Shape
 from aotxla.options import Options
