@@ -216,7 +216,9 @@ def _stages(points: int, sign: int, twiddles: list[complex]) -> tuple[Stage, ...
 
 
 def _parting_twiddles(points: int, sign: int) -> np.ndarray[Any, Any]:
-    return _roots(np.arange(points + 1), 2 * points, sign) * complex(0, sign / 2)
+    twiddles = _roots(np.arange(points + 1), 2 * points, sign)
+    twiddles *= 0.5j * sign
+    return twiddles
 
 
 def _positions(stages: tuple[Stage, ...]) -> np.ndarray[Any, Any]:
