@@ -96,16 +96,16 @@ def adjoint(a):
     return np.conj(np.swapaxes(a, -1, -2))
 
 
-def normal(dtype, *shape, seed=0):
-    real, imag = np.random.default_rng([seed, *shape]).standard_normal((2, *shape))
+def normal(dtype, *shape):
+    real, imag = np.random.default_rng(shape).standard_normal((2, *shape))
     return (real + 1j * imag if np.dtype(dtype).kind == "c" else real).astype(dtype)
 
 
-def hard_matrices(dtype, m, n, seed=0):
+def hard_matrices(dtype, m, n):
     """Ill-conditioned, rank-deficient, clustered, structured and badly scaled ones."""
     limits, k = np.finfo(dtype), min(m, n)
     eps, least, most = float(limits.eps), float(limits.tiny), float(limits.max)
-    a, b, c = widened(normal(dtype, 3, m, n, seed=seed))
+    a, b, c = widened(normal(dtype, 3, m, n))
     u, _, vt = np.linalg.svd(a, full_matrices=False)
     rows, columns = np.geomspace(1, eps**2, m)[:, None], np.geomspace(1, eps**2, n)
     matrices = [

@@ -17,13 +17,15 @@ from linalg_cases import (
 )
 
 SIZES = {"f32": (21, 18), "f64": (11, 9), "c64": (7, 4), "c128": (10, 9)}  # some longer than a vector
+FINITE, NOT_FINITE = slice(-3), slice(-3, None)  # of a mixed batch
 SIDES = list(itertools.product([True, False], repeat=2))
 
 
-def declare(calls, m, n, seed=0):
+def declare(calls, m, n):
     dtype = calls.dtype
-    tall, square = hard_matrices(dtype, m, n, seed), hard_matrices(dtype, n, n, seed)
-    wide, bad = hard_matrices(dtype, n, m, seed), not_finite(dtype, n)
+    tall, square = hard_matrices(dtype, m, n), hard_matrices(dtype, n, n)
+    wide = hard_matrices(dtype, n, m)
+    mixed = np.concatenate([square, not_finite(dtype, n)])
     matrix = f"T[{n},{n}]"
 
     calls.lapack("qr tall", "geqrf", [tall], f"T[{m},{n}] T[{n}]")
@@ -40,13 +42,9 @@ def declare(calls, m, n, seed=0):
     for uplo in "LU":
         results = f"{matrix} R[{n}] R[{n - 1}] T[{n - 1}] s32[]"
         calls.lapack(f"tridiagonal {uplo}", "sytrd", [square], results, uplo=uplo)
-    for key, a, mode, uplo in [
-        ("L", square, "V", "L"),
-        ("U", square, "V", "U"),
-        ("values", square, "N", "L"),
-    ]:
-        calls.lapack(f"eigh {key}", "syevd", [a], f"{matrix} R[{n}] s32[]", mode=mode, uplo=uplo)
-    calls.lapack("eigh bad", "syevd", [bad], f"{matrix} R[{n}] s32[]", mode="V", uplo="L")
+    calls.lapack("eigh", "syevd", [mixed], f"{matrix} R[{n}] s32[]", mode="V", uplo="L")
+    calls.lapack("eigh upper", "syevd", [square], f"{matrix} R[{n}] s32[]", mode="V", uplo="U")
+    calls.lapack("eigh values", "syevd", [square], f"{matrix} R[{n}] s32[]", mode="N", uplo="L")
 
     full, thin = (
         f"T[{m},{n}] R[{n}] T[{m},{m}] {matrix} s32[]",
@@ -54,19 +52,15 @@ def declare(calls, m, n, seed=0):
     )
     calls.lapack("svd full", "gesdd", [tall], full, mode="A")
     calls.lapack("svd thin", "gesvd", [wide], thin, mode="S")
-    for key, a in [("values", square), ("bad", bad)]:
-        calls.lapack(f"svd {key}", "gesdd", [a], f"{matrix} R[{n}] {matrix} {matrix} s32[]", mode="N")
+    calls.lapack("svd values", "gesdd", [mixed], f"{matrix} R[{n}] {matrix} {matrix} s32[]", mode="N")
 
     values = f"T[{n}]" if calls.is_complex else f"T[{n}] T[{n}]"
     calls.lapack("hessenberg", "gehrd", [square], f"{matrix} T[{n - 1}] s32[]", low=1, high=n)
     grading = np.geomspace(1, np.finfo(dtype).eps ** 2, n)
     unbalanced = (square[:1] * grading / grading[:, None]).astype(dtype)
     eig = f"{values} C[{n},{n}] C[{n},{n}] s32[]"
-    for key, a in [("", square), (" bad", bad)]:
-        calls.lapack(
-            f"schur{key}", "gees", [a], f"{matrix} {matrix} {values} s32[] s32[]", mode="V", sort="N"
-        )
-        calls.lapack(f"eig{key}", "geev", [a], eig, compute_left="V", compute_right="V")
+    calls.lapack("schur", "gees", [mixed], f"{matrix} {matrix} {values} s32[] s32[]", mode="V", sort="N")
+    calls.lapack("eig", "geev", [mixed], eig, compute_left="V", compute_right="V")
     calls.lapack("eig values", "geev", [unbalanced], eig, compute_left="N", compute_right="N")
     return calls
 
@@ -127,8 +121,8 @@ def test_tridiagonal_form(calls):
 
 
 def test_symmetric_eigenvalues(calls):
-    for uplo in "LU":
-        for a, v, w, info in calls[f"eigh {uplo}"]:
+    for uplo, items in [("L", calls["eigh"][FINITE]), ("U", calls["eigh upper"])]:
+        for a, v, w, info in items:
             assert info == 0 and np.all(np.diff(w) >= 0)
             calls.assert_unitary(v)
             calls.assert_close(v * w @ adjoint(v), hermitian(a, uplo), size(w))
@@ -142,7 +136,7 @@ def test_singular_values(calls):
         calls.assert_unitary(u)
         calls.assert_unitary(adjoint(vt))
         calls.assert_close(u[:, : len(s)] * s @ vt[: len(s)], a, s[0])
-    for a, _, s, *_ in calls["svd values"]:
+    for a, _, s, *_ in calls["svd values"][FINITE]:
         calls.assert_close(s, scipy.linalg.svdvals(a), s[0])
 
 
@@ -160,7 +154,7 @@ def joined(parts):
 
 
 def test_schur_form(calls):
-    for a, t, z, *parts, selected, info in calls["schur"]:
+    for a, t, z, *parts, selected, info in calls["schur"][FINITE]:
         assert info == 0 and selected == 0
         calls.assert_unitary(z)
         calls.assert_close(z @ t @ adjoint(z), a, max(size(a), size(t)))
@@ -175,7 +169,7 @@ def test_schur_form(calls):
 
 
 def test_general_eigenvectors(calls):
-    for a, *parts, left, right, info in calls["eig"]:
+    for a, *parts, left, right, info in calls["eig"][FINITE]:
         w = joined(parts)
         assert info == 0
         # As in LAPACK, errors are small in the balanced matrix, and undoing the balance magnifies them.
@@ -199,6 +193,6 @@ def test_balancing_recovers_the_eigenvalues_of_a_graded_similarity(calls):
 
 
 def test_input_that_is_not_finite(calls):
-    assert all(info == 0 and np.isnan(w).all() for _, _, w, info in calls["eigh bad"])
-    assert all(item[-1] == -4 for item in calls["svd bad"] + calls["eig bad"])
-    assert all(item[-1] > 0 for item in calls["schur bad"])
+    assert all(info == 0 and np.isnan(w).all() for _, _, w, info in calls["eigh"][NOT_FINITE])
+    assert all(item[-1] == -4 for item in calls["svd values"][NOT_FINITE] + calls["eig"][NOT_FINITE])
+    assert all(item[-1] > 0 for item in calls["schur"][NOT_FINITE])
