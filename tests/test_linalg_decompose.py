@@ -140,6 +140,17 @@ def test_singular_values(calls):
         calls.assert_close(s, scipy.linalg.svdvals(a), s[0])
 
 
+def test_singular_values_where_the_last_block_gives_a_useless_shift():
+    """Its smaller singular value, squared, lies half way between those of the whole."""
+    x = 100 * np.finfo(np.float32).eps
+    a = np.array([[[-x, 0, 1, x], [-x, 0, 0, 0], [-x, 1 + x, x, x], [-x, 0, 0, 0]]], np.float32)
+    calls = Calls("f32")
+    calls.lapack("svd", "gesdd", [a], "T[4,4] R[4] T[4,4] T[4,4] s32[]", mode="A")
+    [(a, _, s, _, _, info)] = calls.run()["svd"]
+    assert info == 0
+    calls.assert_close(s, scipy.linalg.svdvals(a))
+
+
 def test_hessenberg_form(calls):
     for a, packed, tau, info in calls["hessenberg"]:
         q = product_of_reflectors(packed, tau, skip=1)
