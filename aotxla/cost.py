@@ -51,6 +51,11 @@ FEW_PARTITIONS = 16  # with fewer, a longer inner loop is shared instead
 ROUTINE_SLOWDOWN = 4
 MATMUL_SPEEDUP = 2  # a register tile makes two multiply-adds in the time of one other operation
 
+# Tiling
+FEWEST_TILES = 4
+VECTORISED_ROWS = 16  # this many small rows make a vector loop
+TILED_MATMUL_ROWS = 48
+
 # Matrix multiply
 TILE_ROWS = 12
 FMA_CHAINS = 8  # accumulators that keep the multipliers busy
@@ -102,6 +107,29 @@ def operation(opcode: str, type: ElementType) -> int:
 def terms(reduce: Node) -> int:
     """How many elements go into each result."""
     return math.prod(reduce.operands[0].dims[d] for d in reduce["dimensions"])
+
+
+def work(node: Node) -> int:
+    """The cost of all of a node's elements."""
+    match node.opcode:
+        case "matmul":
+            return node.size * math.prod(node.operands[0].dims[-node["depth_rank"] :]) // MATMUL_SPEEDUP
+        case "routine":
+            batch = math.prod(node.shape.elements[0].dims[: node["batch_rank"]])
+            return int(batch * node["routine"].work * ROUTINE_SLOWDOWN)
+        case "reduce" | "cumulative":
+            return node.operands[0].size * MEMORY_COST
+    return node.size * operation(node.opcode, node.type)
+
+
+def shares_evenly(items: int) -> bool:
+    return items >= FEW_PARTITIONS or items % 4 == 0
+
+
+def even_tile(extent: int, wanted: int) -> int:
+    """About `wanted` rows: a divisor if one is near, or else so many that the last tile overlaps little."""
+    divisors = (rows for rows in range(wanted, wanted * 2 // 3, -1) if extent % rows == 0)
+    return next(divisors, math.ceil(extent / math.ceil(extent / wanted)))
 
 
 def fits_registers(node: Node) -> bool:

@@ -88,6 +88,7 @@ def environment() -> jinja2.Environment:
         lstrip_blocks=True,
         keep_trailing_newline=True,
         auto_reload=False,
+        bytecode_cache=jinja2.FileSystemBytecodeCache(),  # compiling the templates takes half a second
     )
     env.globals.update({name.upper(): type for name, type in types.TYPES.items()})
     env.globals.update(

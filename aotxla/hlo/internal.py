@@ -11,7 +11,7 @@ cumulative(x.., init..)   Like `reduce` along one `dimension`, but keeps each pa
 matmul(a, b)              a[batch.., rows.., depth..] times b[batch.., depth.., columns], `panel` columns at a
                           time. If `packed`, b is [batch.., panels, depth.., panel], its last panel padded.
 tiled(x..)                Runs `body` for each tile of a `grid`, in any order, and puts together the tiles that
-                          it returns, as a tuple. `body` takes every x, then where the tile starts on each axis.
+                          it returns, as a tuple. `body` takes every x, then the tile's first row.
 copy(x)                   As in HLO, but here it means that the value is stored, and never fused.
 """
 
@@ -113,8 +113,8 @@ def windows(x: Node, sizes: Sequence[int], strides: Sequence[int], dilations: Se
 
 
 class Grid(NamedTuple):
-    """How `tiled` cuts its results. Where a tile does not divide an axis, the last two tiles overlap."""
+    """How `tiled` cuts its results. If the rows of a tile do not divide the extent, the last two overlap."""
 
-    extents: tuple[int, ...]
-    tile: tuple[int, ...]
-    result_dims: tuple[tuple[int, ...], ...]  # for each result, the dimension that each axis cuts
+    extent: int
+    rows: int
+    result_dims: tuple[int, ...]  # the dimension of each result that the rows run along

@@ -163,7 +163,7 @@ class _Emitter:
         callees = {
             k: self.lowering.function(v) for k, v in node.attributes.items() if isinstance(v, Computation)
         }
-        work = routine.work * batch * cost.ROUTINE_SLOWDOWN
+        work = cost.work(node)
         is_shared = batch > 1 and b.should_fork(work)
         with b.kernel(routine.macro.rpartition(".")[2], label, work, batch * is_shared) as share:
             scratch = [Pointer(b.temporary(s.type, s.size, "scratch"), 0, True) for s in routine.scratch]

@@ -2,11 +2,10 @@
 
 from __future__ import annotations
 
-import math
-from collections.abc import Iterator, Sequence
+from collections.abc import Sequence
 from typing import Protocol
 
-from aotxla.hlo import index, internal
+from aotxla.hlo import internal
 from aotxla.hlo.graph import Node
 from aotxla.hlo.index import Index
 from aotxla.hlo.types import PRED, S64, TOKEN, U32
@@ -101,40 +100,32 @@ def switch(e: Elemental, step: Step, outputs: Sequence[Memory | None], run: Run)
 
 
 def tiled(e: Elemental, step: Step, outputs: Sequence[Memory | None], run: Run) -> list[Place]:
-    b, [body], label = e.b, step.callees, step.node["label"]
+    b, [body], label = e.b, step.callees, f"%{step.node.name}"
     grid: internal.Grid = step.node["grid"]
     arguments = [_argument(e, x) for x in step.node.operands]
-    counts = [math.ceil(extent / size) for extent, size in zip(grid.extents, grid.tile)]
+    arrays = [output for output in outputs if output]
 
     def run_tile(number: Index) -> None:
-        at = (b.name(i, 0, count - 1) for i, count in zip(index.unflatten(number, counts), counts))
-        starts = [b.clamp(i * size, 0, extent - size) for i, size, extent in zip(at, grid.tile, grid.extents)]
-        windows = []
-        for output, node, part, cut in zip(outputs, step.outputs, body.computation.results, grid.result_dims):
-            assert output is not None
-            corner = tuple(starts[cut.index(d)] if d in cut else 0 for d in range(node.rank))
-            windows.append(Window(output.buffer, part.dims, node.dims, corner))
-        run(body, [*arguments, *(Registers([b.integer(start, S64)]) for start in starts)], windows)
+        start = b.clamp(number * grid.rows, 0, grid.extent - grid.rows)
+        windows = [
+            Window(array.buffer, part.dims, node.dims, tuple(start * (d == cut) for d in range(node.rank)))
+            for array, node, part, cut in zip(
+                arrays, step.outputs, body.computation.results, grid.result_dims
+            )
+        ]
+        run(body, [*arguments, Registers([b.integer(start, S64)])], windows)
 
-    if all(inner.kind == "unrolled" for inner in body.steps) and set(grid.tile) == {1}:
-        for_each_element(b, counts, run_tile, label)  # vectorised across the tiles
-    else:
-        for number in _tiles(b, counts, grid.extents[-1] % grid.tile[-1] != 0, label, step.node["work"]):
+    if grid.rows == 1 and all(inner.kind == "unrolled" for inner in body.steps):
+        for_each_element(b, [grid.extent], run_tile, label)  # vectorised across the rows
+        return list(arrays)
+    whole, rest = divmod(grid.extent, grid.rows)
+    is_shared = whole > 1 and b.should_fork(step.node["work"])
+    with b.kernel("tiles", label, step.node["work"], whole * is_shared) as share:
+        start, limit = share if is_shared else (0, whole)
+        # A last tile that overlaps goes to the thread that has the one before.
+        for number in b.loop(start, limit + (b.clamp(limit - (whole - 1), 0, 1) if rest else 0)):
             run_tile(number)
-    return [output for output in outputs if output]
-
-
-def _tiles(b: Scalars, counts: list[int], last_overlaps: bool, label: str, work: int) -> Iterator[Index]:
-    """Tiles that overlap go to one thread, as a pair."""
-    items_across = counts[-1] - last_overlaps
-    items = math.prod(counts[:-1]) * items_across
-    is_shared = items > 1 and b.should_fork(work)
-    with b.kernel("tiles", label, work, items * is_shared) as share:
-        for item in b.loop(*(share if is_shared else (0, items))):
-            outer, inner = item // items_across, b.name(item % items_across, 0, items_across - 1)
-            extra = b.clamp(inner - (items_across - 2), 0, 1) if last_overlaps else 0
-            for i in b.loop(inner, inner + 1 + extra) if last_overlaps else [inner]:
-                yield outer * counts[-1] + i
+    return list(arrays)
 
 
 EMITTERS = {"loop": loop, "switch": switch, "tiled": tiled}

@@ -22,6 +22,7 @@ from aotxla.passes.bounded import remove_bounded_sizes
 from aotxla.passes.flatten import flatten
 from aotxla.passes.refusals import refuse_uncompilable
 from aotxla.passes.rewrite import Rules, rewrite
+from aotxla.passes.tiling import tile
 
 _EXPAND = Rules(composite.RULES, fft.RULES, linalg.RULES, random.RULES, sort.RULES, windows.RULES)
 _SIMPLIFY = Rules(folding.RULES, algebra.RULES, movement.RULES, control.RULES)
@@ -33,4 +34,5 @@ def optimise(module: Module, options: Options) -> Computation:
     entry = remove_bounded_sizes(flatten(module.entry, options.custom_calls))
     entry = rewrite(entry, Rules(_EXPAND, _SIMPLIFY))
     # Routes are chosen once constants have reached the loops that read them.
-    return rewrite(entry, Rules(_SIMPLIFY, dots.rules(options.target), reductions.RULES))
+    entry = rewrite(entry, Rules(_SIMPLIFY, dots.rules(options.target), reductions.RULES))
+    return tile(entry, options.target)

@@ -1,0 +1,218 @@
+"""Lets kernels share an outer loop: where row r needs only row r, a stretch of the graph runs tile by tile.
+
+Its intermediates then shrink to one worker's scratch, which stays in cache, and threads fork once for all of
+it. Softmax, normalisation and attention come out of this with no patterns of their own. A tile's body is a
+computation like any other, so it is fused and planned, and perhaps tiled again. If a row is small enough to
+be C locals, the loop over the rows is the one that is vectorised.
+"""
+
+from __future__ import annotations
+
+import heapq
+import math
+from collections.abc import Iterator
+from dataclasses import dataclass
+from typing import Any
+
+from aotxla import cost
+from aotxla.hlo import build, internal
+from aotxla.hlo.graph import Computation, Node, users_of
+from aotxla.hlo.shapes import Shape, tuple_shape
+from aotxla.hlo.types import S64
+from aotxla.hlo.views import VIEWS
+from aotxla.passes.rows import dims_of, on_rows, operand_cuts, resized
+from aotxla.target import Target
+
+
+@dataclass
+class _Group:
+    cuts: dict[Node, int]  # the dimension of each member that the rows run along, from the last member back
+    extent: int
+    rows: int = 1  # in a tile
+
+
+def tile(computation: Computation, target: Target, is_nested: bool = False) -> Computation:
+    """Tiles a computation, and the bodies and branches inside it."""
+    finder = _Finder(computation, target, is_nested)
+    groups = dict(finder.groups())
+    new: dict[Node, Node] = {}
+    for node in computation.nodes:
+        callees: dict[str, Any] = {}
+        if node.opcode == "loop":
+            callees["body"] = tile(node["body"], target)
+        elif node.opcode == "switch":
+            callees["branch_computations"] = tuple(
+                tile(branch, target) for branch in node["branch_computations"]
+            )
+        operands = tuple([new[x] for x in node.operands])
+        new[node] = node.with_operands(operands, **callees) if callees or operands != node.operands else node
+        if node in groups:
+            new |= _outline(groups[node], finder, new)
+    return Computation(computation.name, computation.parameters, new[computation.root])
+
+
+class _Finder:
+    def __init__(self, computation: Computation, target: Target, is_nested: bool) -> None:
+        self.nodes, self.target, self.is_nested = computation.nodes, target, is_nested
+        self.users = users_of(self.nodes)
+        self.positions = {node: position for position, node in enumerate(self.nodes)}
+        self.taken: set[Node] = set()
+        self.tried: set[tuple[Node, int, bool]] = set()
+
+    def groups(self) -> Iterator[tuple[Node, _Group]]:
+        for seed in reversed(self.nodes):
+            if seed.opcode in VIEWS or seed in self.taken or seed.size < cost.VECTORISED_ROWS:
+                continue
+            if group := next(self.candidates(seed), None):
+                self.taken.update(group.cuts)
+                yield seed, group
+
+    def candidates(self, seed: Node) -> Iterator[_Group]:
+        """Tries dimensions from the outermost, those with enough rows to share among threads first."""
+        least = 2 if self.is_nested else cost.FEWEST_TILES
+        long = [d for d, size in enumerate(seed.dims) if size >= least]
+        for d in sorted(long, key=lambda d: not self.is_nested and not cost.shares_evenly(seed.dims[d])):
+            if (group := self.grow(seed, d, in_registers=True)) and _mixes_within_rows(group):
+                yield group
+            if (group := self.grow(seed, d, in_registers=False)) and _has_several_passes(group):
+                group.rows = self.tile_rows(group)
+                if group.extent >= least * group.rows:
+                    yield group
+
+    def grow(self, seed: Node, d: int, in_registers: bool) -> _Group | None:
+        """Takes in producers, last first, so that each is judged after all its users."""
+        if (seed, d, in_registers) in self.tried or (in_registers and seed.dims[d] < cost.VECTORISED_ROWS):
+            return None
+        group = _Group({}, seed.dims[d])
+        wanted: dict[Node, set[int | None]] = {seed: {d}}
+        frontier = [-self.positions[seed]]
+        weight_bytes = 0
+        while frontier:
+            node = self.nodes[-heapq.heappop(frontier)]
+            [cut, *others] = wanted[node]
+            if cut is None or others or not self.may_join(node, seed, group):
+                continue
+            cuts = operand_cuts(node, cut)
+            if cuts is None or (in_registers and not self.fits_registers(node, group)):
+                continue
+            if node.opcode == "matmul" and cuts[1] is None:  # every tile reads all of the other operand
+                if weight_bytes + node.operands[1].shape.bytes > self.target.l2_bytes // 2:
+                    continue
+                weight_bytes += node.operands[1].shape.bytes
+            group.cuts[node] = cut
+            for x, operand_cut in zip(node.operands, cuts):
+                if x not in wanted:
+                    heapq.heappush(frontier, -self.positions[x])
+                wanted.setdefault(x, set()).add(operand_cut)
+        self.tried.update((node, cut, in_registers) for node, cut in group.cuts.items())
+        for node in [
+            n for n in group.cuts if n.opcode == "get-tuple-element" and n.operands[0] not in group.cuts
+        ]:
+            del group.cuts[node]
+        return group if group.cuts else None
+
+    def may_join(self, node: Node, seed: Node, group: _Group) -> bool:
+        """A member may have users outside, if they come later than the whole group."""
+        outside = [user for user in self.users[node] if user not in group.cuts]
+        if node in self.taken or (outside and (node.shape.is_tuple or node.opcode in VIEWS)):
+            return False
+        return all(self.positions[user] > self.positions[seed] for user in outside)
+
+    def fits_registers(self, node: Node, group: _Group) -> bool:
+        is_summed = all(user.opcode == "reduce" for user in self.users[node])
+        limit = cost.UNROLLED_WORK if is_summed or node.opcode in VIEWS else cost.REGISTER_ELEMENTS
+        return (
+            node.opcode not in ("copy", "matmul", "routine")
+            and math.prod(dims_of(node)) <= limit * group.extent
+        )
+
+    def tile_rows(self, group: _Group) -> int:
+        stored = [n for n in group.cuts if n.opcode not in VIEWS and not n.shape.is_tuple]
+        read = [
+            n.operands[0] for n in group.cuts if n.opcode == "reduce" and n.operands[0].opcode != "windows"
+        ]
+        row_bytes = max(n.shape.bytes for n in stored + read) // group.extent
+        wanted = self.target.l1_bytes // 4 // row_bytes
+        for node, d in group.cuts.items():
+            if node.opcode == "matmul" and d >= node["batch_rank"]:
+                product_rows = math.prod(node.dims[node["batch_rank"] : -1]) // group.extent
+                wanted = max(wanted, math.ceil(cost.TILED_MATMUL_ROWS / product_rows))
+            if node.opcode not in VIEWS and any(
+                _cuts_last(x, e) for x, e in zip(node.operands, operand_cuts(node, d) or ())
+            ):
+                wanted = max(wanted, cost.ACCUMULATOR_VECTORS * self.target.lanes(node.operands[0].type))
+        return cost.even_tile(group.extent, max(1, wanted))
+
+
+def _cuts_last(x: Node, d: int | None) -> bool:
+    """Whether the rows of a matrix are really its columns, of which a tile needs enough to fill vectors."""
+    return d is not None and not x.shape.is_tuple and math.prod(x.dims[d + 1 :]) == 1 and x.size > x.dims[d]
+
+
+def _is_pass(node: Node) -> bool:
+    if node.opcode == "reduce":
+        return cost.terms(node) > cost.UNROLLED_ROW_TERMS
+    return node.opcode in ("cumulative", "matmul", "routine")
+
+
+def _has_several_passes(group: _Group) -> bool:
+    """Whether the members would make more than one kernel."""
+    passes = [node for node in group.cuts if _is_pass(node)]
+    if len(passes) != 1 or passes[0].opcode == "routine":
+        return len(passes) > 1 or (bool(passes) and len(group.cuts) > 2)
+    seed = next(iter(group.cuts))
+    return seed.size > math.prod(dims_of(passes[0]))
+
+
+def _mixes_within_rows(group: _Group) -> bool:
+    """Whether loops over whole arrays would do badly, each with a short inner loop or a pass of its own."""
+    mixers = ("concatenate", "dynamic-update-slice", "gather", "reduce", "scatter")
+    return sum(node.opcode in mixers for node in group.cuts) > 1
+
+
+def _outline(group: _Group, finder: _Finder, new: dict[Node, Node]) -> dict[Node, Node]:
+    """The results of a `tiled` op that stands for the group, by the members that they replace."""
+    start = Node("parameter", (), Shape(S64), name="start")
+    parameters: dict[Node, Node] = {}
+    whole: dict[Node, Node] = {}
+    parts: dict[tuple[Node, int | None], Node] = {}
+
+    def import_whole(node: Node) -> Node:
+        if node not in whole:
+            if node.opcode in ("constant", "iota"):
+                whole[node] = node
+            elif node.opcode in VIEWS:
+                whole[node] = node.with_operands(map(import_whole, node.operands))
+            else:
+                whole[node] = parameters[node] = build.parameter(len(parameters), node.shape, node.name)
+        return whole[node]
+
+    def part(node: Node, d: int | None) -> Node:
+        if (node, d) not in parts:
+            parts[node, d] = import_whole(node)
+            if d is not None:
+                starts = (start if e == d else build.constant(0, S64) for e in range(node.rank))
+                parts[node, d] = build.dynamic_slice(whole[node], starts, resized(node.dims, d, group.rows))
+        return parts[node, d]
+
+    for node, d in reversed(group.cuts.items()):
+        parts[node, d] = on_rows(
+            node, list(map(part, node.operands, operand_cuts(node, d) or ())), d, group.rows
+        )
+
+    users = finder.users
+    outputs = [x for x in group.cuts if not users[x] or any(user not in group.cuts for user in users[x])]
+    start.attributes = {"number": len(parameters)}
+    body = Computation(
+        "tile", (*parameters.values(), start), build.tuple_of(parts[x, group.cuts[x]] for x in outputs)
+    )
+    attributes = {
+        "body": tile(body, finder.target, is_nested=True),
+        "grid": internal.Grid(group.extent, group.rows, tuple(group.cuts[x] for x in outputs)),
+        "work": sum(map(cost.work, group.cuts)),
+    }
+    shape = tuple_shape(x.shape for x in outputs)
+    tiled = Node(
+        "tiled", tuple(new[x] for x in parameters), shape, attributes, outputs[0].name, outputs[0].origin
+    )
+    return dict(zip(outputs, build.elements(tiled)))
