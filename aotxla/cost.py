@@ -22,6 +22,8 @@ UNROLLED_LOOP_NODES = 400  # trips times the instructions of the body
 UNROLLED_REDUCE_TERMS = 32  # a reduce this short is an expression, which fuses like any other
 UNROLLED_ROW_TERMS = 8  # the same along the last dimension, where a vector loop is the alternative
 UNROLLED_INNER_EXTENT = 4  # an inner loop this short is unrolled, and the next one vectorised
+VECTOR_ELEMENTS = 4  # a small array with this many may be a vector instead
+GATHER_COST = 6  # of an element that goes from a C local into a vector, which stalls the load
 SELECTED_CANDIDATES = 4  # a computed index into C locals selects among this many, or else they are stored
 FOLDED_ELEMENTS = 1024  # folding may make a constant this large from smaller ones
 
@@ -101,12 +103,21 @@ def operation(opcode: str, type: ElementType) -> int:
     if opcode in VIEWS:
         return 0
     cost = 24 if opcode in TRANSCENDENTAL else 8 if opcode in _DIVISIONS else 1
+    if opcode in ("maximum", "minimum") and type.kind == "float":
+        cost = 3
     return cost * (4 if type.kind == "complex" or type.compute is not type else 1)
 
 
 def terms(reduce: Node) -> int:
     """How many elements go into each result."""
     return math.prod(reduce.operands[0].dims[d] for d in reduce["dimensions"])
+
+
+def is_short_reduce(reduce: Node) -> bool:
+    """Whether all its steps may be written out."""
+    combiner = sum(operation(x.opcode, x.type) for x in reduce["to_apply"].nodes if x.operands)
+    size = reduce.operands[0].size
+    return size <= REGISTER_ELEMENTS or size * combiner <= UNROLLED_WORK
 
 
 def work(node: Node) -> int:

@@ -5,6 +5,7 @@ from __future__ import annotations
 from collections.abc import Sequence
 from typing import Protocol
 
+from aotxla import cost
 from aotxla.hlo import internal
 from aotxla.hlo.graph import Node
 from aotxla.hlo.index import Index
@@ -15,7 +16,6 @@ from aotxla.lower.ir import Buffer
 from aotxla.lower.nest import for_each_element
 from aotxla.lower.places import Memory, Place, Registers, Window
 from aotxla.lower.scalars import Scalars
-from aotxla.plan.registers import is_carried_in_registers
 from aotxla.plan.steps import Plan, Step
 
 
@@ -46,7 +46,7 @@ class _Variables:
 
 
 def _argument(e: Elemental, node: Node) -> Place:
-    if not is_carried_in_registers(node):
+    if not cost.fits_registers(node):
         return Memory(e.stored(node))
     place = e.place(node)
     if isinstance(place, Registers):

@@ -18,7 +18,7 @@ from aotxla.hlo.types import S32, S64, TOKEN
 from aotxla.lower.ir import Buffer, Value
 from aotxla.lower.places import Memory, Place, Registers
 from aotxla.lower.scalars import Scalars
-from aotxla.passes.patterns import monoid
+from aotxla.passes.patterns import is_arg_extreme, monoid
 
 NestedCall = Callable[[Computation, Sequence[Value]], list[Value]]
 
@@ -166,13 +166,24 @@ class Elemental:
         dims, reduced = node.operands[0].dims, sorted(node["dimensions"])
         kept = other_dims(len(dims), reduced)
         position = dict(zip(kept, index.unflatten(offset, [dims[d] for d in kept])))
-        sizes = [dims[d] for d in reduced]
-        totals = [self.value(init) for init in node.operands[count:]]
+        sizes, combiner = [dims[d] for d in reduced], node["to_apply"]
+        # A tree is shallower, but a chain of sums fuses with its products, and rounds as XLA's does.
+        is_tree = monoid(combiner) in ("maximum", "minimum") or is_arg_extreme(combiner)
+        terms = [[self.value(init) for init in node.operands[count:]]]
         for term in range(cost.terms(node)):
             position |= zip(reduced, index.unflatten(term, sizes))
-            elements = [self.at(x, [position[d] for d in range(len(dims))]) for x in node.operands[:count]]
-            totals = self.combine(node["to_apply"], totals, elements)
-        return totals
+            terms.append([self.at(x, [position[d] for d in range(len(dims))]) for x in node.operands[:count]])
+            if not is_tree:
+                terms = [self.combine(combiner, *terms)]
+        return self.combine_as_tree(combiner, terms)
+
+    def combine_as_tree(self, combiner: Computation, terms: Sequence[Sequence[Value]]) -> list[Value]:
+        half = len(terms) // 2
+        if not half:
+            return list(terms[0])
+        return self.combine(
+            combiner, *(self.combine_as_tree(combiner, side) for side in (terms[:half], terms[half:]))
+        )
 
     def combine(
         self, combiner: Computation, totals: Sequence[Value], elements: Sequence[Value]

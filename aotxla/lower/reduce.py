@@ -93,7 +93,7 @@ class Reduction:
                 )
         totals = self._combine_lanes(accumulators, width)
         for lane in cursor.lanes():
-            self.finish(lane.point.result, self._combine(self.initial, totals) if self.opcode else totals)
+            self.finish(lane.point.result, self._tree([self.initial, totals]) if self.opcode else totals)
 
     def _unless_repeated(self, lane: Lane, new: Values, old: Values) -> Values:
         if lane.repeated == 0 or self.opcode not in ("add", "multiply", "xor"):
@@ -105,9 +105,6 @@ class Reduction:
             "GE", self.b.integer(lane.index, counter), self.b.integer(lane.repeated, counter)
         )
         return [self.b.select(is_new, *pair) for pair in zip(new, old)]
-
-    def _combine(self, first: Values, second: Values) -> Values:
-        return self.elemental.combine(self.combiner, first, second)
 
     def _combine_lanes(self, vectors: list[list[Buffer]], width: int) -> Values:
         parts = [(vector, 0) for vector in vectors]
@@ -123,6 +120,5 @@ class Reduction:
             parts = [(halved, 0)]
         return self._tree([self._load(parts[0][0], lane) for lane in range(width)])
 
-    def _tree(self, leaves: Sequence[Values]) -> Values:
-        half = len(leaves) // 2
-        return self._combine(self._tree(leaves[:half]), self._tree(leaves[half:])) if half else leaves[0]
+    def _tree(self, terms: Sequence[Values]) -> Values:
+        return self.elemental.combine_as_tree(self.combiner, terms)

@@ -9,7 +9,7 @@ from typing import Any
 import numpy as np
 
 from aotxla import cost
-from aotxla.hlo import types
+from aotxla.hlo import build, types
 from aotxla.hlo.evaluator import evaluate_elementwise
 from aotxla.hlo.types import F32, F64, PRED, S8, U8, ElementType
 from aotxla.lower.builder import Builder
@@ -17,7 +17,8 @@ from aotxla.lower.ir import Value
 
 _ON_BITS = ("bitcast-convert", "convert", "select")
 _TAKE_NARROW_TYPES = (*_ON_BITS, "reduce-precision", "stochastic-convert")
-_COMMUTATIVE = ("add", "and", "multiply", "or", "xor")
+_MAY_BRANCH = ("clamp", "maximum", "minimum", "select")
+_COMMUTATIVE = ("add", "and", "maximum", "minimum", "multiply", "or", "xor")
 _SPELLING_ATTRIBUTES = {
     "compare": ("direction", "type"),
     "reduce-precision": ("exponent_bits", "mantissa_bits"),
@@ -33,7 +34,7 @@ class Scalars(Builder):
         known = [x.detail for x in operands if x.op == "constant"]
         if len(known) == len(operands):
             return self.constant(evaluate_elementwise(opcode, known, type, attributes), type)
-        if known and opcode in _COMMUTATIVE and operands[0].op == "constant":
+        if known and opcode in _COMMUTATIVE and operands[0].op == "constant" and type.kind != "complex":
             operands = operands[::-1]
         if (known or opcode in _ON_BITS) and (simpler := self._simplify(opcode, operands, type)):
             return simpler
@@ -42,6 +43,8 @@ class Scalars(Builder):
         detail = tuple([(name, attributes[name]) for name in _SPELLING_ATTRIBUTES.get(opcode, ())])
         if opcode in cost.TRANSCENDENTAL:
             detail = self._long_function_form(opcode, operands[0])
+        elif opcode in _MAY_BRANCH and self.lane is None:
+            detail = (("scalar", True),)
         return self.define(type, opcode, tuple(operands), detail)
 
     def select(self, condition: Value, if_true: Value, if_false: Value) -> Value:
@@ -69,6 +72,8 @@ class Scalars(Builder):
             return None
         elif type is PRED and opcode in ("and", "or"):
             return first if bool(last.detail) == (opcode == "and") else last
+        elif opcode in ("maximum", "minimum"):
+            return first if last.detail == build.identity(opcode, type) else None
         elif opcode in ("divide", "multiply") and float(last.detail) == 1:
             return first
         elif opcode in ("add", "subtract") and type.kind == "float":

@@ -74,7 +74,11 @@ class _Finder:
         for d in sorted(long, key=lambda d: not self.is_nested and not cost.shares_evenly(seed.dims[d])):
             if (group := self.grow(seed, d, in_registers=True)) and _mixes_within_rows(group):
                 yield group
-            if (group := self.grow(seed, d, in_registers=False)) and _has_several_passes(group):
+            if (
+                (group := self.grow(seed, d, in_registers=False))
+                and _has_several_passes(group)
+                and not _cuts_columns(group)
+            ):
                 group.rows = self.tile_rows(group)
                 if group.extent >= least * group.rows:
                     yield group
@@ -119,6 +123,8 @@ class _Finder:
         return all(self.positions[user] > self.positions[seed] for user in outside)
 
     def fits_registers(self, node: Node, group: _Group) -> bool:
+        if node.opcode == "reduce" and node.operands[0].size > cost.UNROLLED_WORK * group.extent:
+            return False
         is_summed = all(user.opcode == "reduce" for user in self.users[node])
         limit = cost.UNROLLED_WORK if is_summed or node.opcode in VIEWS else cost.REGISTER_ELEMENTS
         return (
@@ -137,21 +143,24 @@ class _Finder:
             if node.opcode == "matmul" and d >= node["batch_rank"]:
                 product_rows = math.prod(node.dims[node["batch_rank"] : -1]) // group.extent
                 wanted = max(wanted, math.ceil(cost.TILED_MATMUL_ROWS / product_rows))
-            if node.opcode not in VIEWS and any(
-                _cuts_last(x, e) for x, e in zip(node.operands, operand_cuts(node, d) or ())
-            ):
-                wanted = max(wanted, cost.ACCUMULATOR_VECTORS * self.target.lanes(node.operands[0].type))
         return cost.even_tile(group.extent, max(1, wanted))
 
 
-def _cuts_last(x: Node, d: int | None) -> bool:
-    """Whether the rows of a matrix are really its columns, of which a tile needs enough to fill vectors."""
-    return d is not None and not x.shape.is_tuple and math.prod(x.dims[d + 1 :]) == 1 and x.size > x.dims[d]
+def _cuts_columns(group: _Group) -> bool:
+    """Whether a tile would take a little of each row of some matrix, which suits neither vectors nor caches."""
+    for node, d in group.cuts.items():
+        for x, cut in zip(node.operands, operand_cuts(node, d) or ()) if node.opcode not in VIEWS else ():
+            if (
+                cut is not None
+                and math.prod(dims_of(x)[cut:]) == group.extent < x.size // cost.UNROLLED_INNER_EXTENT
+            ):
+                return True
+    return False
 
 
 def _is_pass(node: Node) -> bool:
     if node.opcode == "reduce":
-        return cost.terms(node) > cost.UNROLLED_ROW_TERMS
+        return cost.terms(node) > cost.UNROLLED_ROW_TERMS and node.operands[0].opcode != "reduce"
     return node.opcode in ("cumulative", "matmul", "routine")
 
 
@@ -167,7 +176,7 @@ def _has_several_passes(group: _Group) -> bool:
 def _mixes_within_rows(group: _Group) -> bool:
     """Whether loops over whole arrays would do badly, each with a short inner loop or a pass of its own."""
     mixers = ("concatenate", "dynamic-update-slice", "gather", "reduce", "scatter")
-    return sum(node.opcode in mixers for node in group.cuts) > 1
+    return sum(node.opcode in mixers for node in group.cuts) > 1 and not _cuts_columns(group)
 
 
 def _outline(group: _Group, finder: _Finder, new: dict[Node, Node]) -> dict[Node, Node]:

@@ -16,8 +16,9 @@ from aotxla.hlo.graph import Computation, Node, users_of
 from aotxla.hlo.index import Index, Variable
 from aotxla.hlo.internal import ELEMENTWISE
 from aotxla.hlo.views import VIEWS, unreshaped
-from aotxla.plan.registers import Estimates, is_carried_in_registers
+from aotxla.plan.registers import Estimates
 from aotxla.plan.steps import Interface, Kind, Step
+from aotxla.plan.vectors import carried_in_registers
 
 # Paths, of which the rest are numbered as they are met.
 _SAME = 0  # the offset that the step is writing
@@ -93,6 +94,10 @@ class _Fuser:
             return False
         if node.opcode in VIEWS or node.opcode == "iota":
             return True
+        if node in self.estimates.vectors and any(
+            step.kind != "fusion" and use.copies > 1 for (step, _), use in uses.items()
+        ):
+            return False
         evaluations = sum(use.evaluations for use in uses.values())
         copies = sum(use.copies for use in uses.values())
         if any(path == _SEED for _, path in uses):
@@ -104,7 +109,7 @@ class _Fuser:
     def is_read_by_unrolled_code(self, node: Node) -> bool:
         if node not in self.estimates.fusible or node in self.stored or node.opcode in cost.TRANSCENDENTAL:
             return False
-        small = node.size <= cost.SHARED_REGISTER_ELEMENTS
+        small = node.size <= cost.SHARED_REGISTER_ELEMENTS and node not in self.estimates.vectors
         return small and all(step.kind == "unrolled" for step, _ in self.uses[node])
 
     def host(self, node: Node) -> tuple[Step, int] | None:
@@ -268,15 +273,17 @@ class _Fuser:
                 self.read_whole(x, step)
 
     def run_loop(self, step: Step) -> None:
-        for x, parameter, output in zip(step.node.operands, step.node["body"].parameters, step.outputs):
-            if is_carried_in_registers(x) or "invariant" in parameter.attributes:
-                self.read_value(x, step, is_carried_in_registers(x))
+        loop = step.node
+        state = zip(loop.operands, carried_in_registers(loop), loop["body"].parameters, step.outputs)
+        for x, in_registers, parameter, output in state:
+            if in_registers or "invariant" in parameter.attributes:
+                self.read_value(x, step, in_registers)
             else:
                 self.seed(step, output, x)
 
     def pass_operands(self, step: Step) -> None:
-        for x in step.node.operands:
-            self.read_value(x, step, step.node.opcode != "effect" and is_carried_in_registers(x))
+        for x, in_registers in zip(step.node.operands, carried_in_registers(step.node)):
+            self.read_value(x, step, in_registers and step.node.opcode != "effect")
 
 
 _SPECIAL: dict[str, Callable[[_Fuser, Step], None]] = {

@@ -2,16 +2,16 @@
 
 from __future__ import annotations
 
-from collections.abc import Iterable, Sequence
+from collections.abc import Iterable
 
-from aotxla.hlo.graph import Computation, Node
+from aotxla.hlo.graph import Computation
 from aotxla.hlo.types import TOKEN
 from aotxla.hlo.views import unreshaped
 from aotxla.plan.buffers import assign_homes
 from aotxla.plan.fusion import fuse
-from aotxla.plan.registers import is_carried_in_registers
 from aotxla.plan.schedule import schedule
 from aotxla.plan.steps import Delivery, Interface, Plan, Step
+from aotxla.plan.vectors import carried_in_registers
 from aotxla.plan.verify import verify
 
 
@@ -46,10 +46,11 @@ def _plan_callees(plan: Plan, step: Step) -> list[Plan]:
     node = step.node
     match node.opcode:
         case "loop":
-            locals_ = _in_registers(node.operands)
+            carried = carried_in_registers(node)
+            locals_ = _numbers(carried)
             invariant = ["invariant" in p.attributes for p in node["body"].parameters]
             results = tuple(
-                "unchanged" if same else _delivery(x) for x, same in zip(node.operands, invariant)
+                "unchanged" if same else _delivery(flag) for flag, same in zip(carried, invariant)
             )
             shared = {number: number for number, delivery in enumerate(results) if delivery == "memory"}
             condition = _plan(node["condition"], Interface(locals_, ("registers",)))
@@ -58,19 +59,19 @@ def _plan_callees(plan: Plan, step: Step) -> list[Plan]:
             homes = [plan.homes.get(unreshaped(x)) for x in node.operands[1:]]
             outputs = [(number, plan.homes.get(x)) for number, x in enumerate(step.outputs)]
             shared = {number: homes.index(home) for number, home in outputs if home and home in homes}
-            interface = Interface(
-                _in_registers(node.operands[1:]), tuple(map(_delivery, step.outputs)), shared
-            )
+            results = tuple(_delivery(x in plan.registers) for x in step.outputs)
+            interface = Interface(_numbers(carried_in_registers(node)[1:]), results, shared)
             return [_plan(branch, interface) for branch in node["branch_computations"]]
         case "tiled":
             body = node["body"]
-            return [_plan(body, Interface(_in_registers(body.parameters), ("window",) * len(body.results)))]
+            locals_ = _numbers([*carried_in_registers(node), True])
+            return [_plan(body, Interface(locals_, ("window",) * len(body.results)))]
     return []
 
 
-def _in_registers(values: Sequence[Node]) -> frozenset[int]:
-    return frozenset(number for number, x in enumerate(values) if is_carried_in_registers(x))
+def _numbers(flags: Iterable[bool]) -> frozenset[int]:
+    return frozenset(number for number, flag in enumerate(flags) if flag)
 
 
-def _delivery(value: Node) -> Delivery:
-    return "registers" if is_carried_in_registers(value) else "memory"
+def _delivery(in_registers: bool) -> Delivery:
+    return "registers" if in_registers else "memory"

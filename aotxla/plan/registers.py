@@ -9,14 +9,10 @@ from aotxla.hlo.graph import Computation, Node
 from aotxla.hlo.internal import ELEMENTWISE
 from aotxla.hlo.types import TOKEN
 from aotxla.hlo.views import VIEWS, unreshaped
+from aotxla.plan.vectors import carried_in_registers, vectorised
 
 _GENERATED = ELEMENTWISE | VIEWS | {"gather", "iota", "map", "pad"}
 _UPDATERS = {"dynamic-update-slice", "loop", "scatter", "switch"}
-
-
-def is_carried_in_registers(value: Node) -> bool:
-    """For what goes into and out of loops and switches."""
-    return cost.fits_registers(value)
 
 
 class Estimates:
@@ -25,7 +21,10 @@ class Estimates:
     def __init__(
         self, computation: Computation, users: dict[Node, list[Node]], locals_: Collection[int]
     ) -> None:
-        self.users = users
+        self.users, self.vectors = users, vectorised(computation)
+        self.carried = {
+            node: carried_in_registers(node) for node in computation.nodes if node.opcode == "loop"
+        }
         self.registers = {p for number, p in enumerate(computation.parameters) if number in locals_}
         self.fusible: set[Node] = set()  # an elemental generator can give any one element
         self.cone: dict[Node, int] = {}  # its cost, with all that would be fused into it
@@ -50,8 +49,10 @@ class Estimates:
     def is_unrolled(self, node: Node) -> bool:
         first = node.operands[0] if node.operands else node
         match node.opcode:
-            case "get-tuple-element" if first.opcode in ("loop", "switch"):
-                return is_carried_in_registers(node)
+            case "get-tuple-element" if first.opcode == "loop":
+                return self.carried[first][int(node["index"])]
+            case "get-tuple-element" if first.opcode == "switch":
+                return cost.fits_registers(node)
             case "get-tuple-element" | "reshape":
                 return first in self.registers or node.type is TOKEN
             case "copy" | "effect" | "loop" | "matmul" | "routine" | "switch" | "tiled" | "tuple":
@@ -67,13 +68,12 @@ class Estimates:
             case opcode if opcode in VIEWS and first not in self.registers:
                 # It is read where it lies, by vector loops too.
                 return cost.fits_registers(node) and (node.size == 1 or self.outlives_source(node))
-        return cost.fits_registers(node)
+        return cost.fits_registers(node) and node not in self.vectors
 
     def is_short(self, reduce: Node) -> bool:
-        size = reduce.operands[0].size
-        operands = sum(map(self.read_cost, reduce.operands))
-        return size <= cost.REGISTER_ELEMENTS or (
-            size <= cost.UNROLLED_WORK and size * operands <= 2 * cost.UNROLLED_CODE
+        x, operands = reduce.operands[0], sum(map(self.read_cost, reduce.operands))
+        return cost.is_short_reduce(reduce) and (
+            x in self.registers or x.size * operands <= 2 * cost.UNROLLED_CODE
         )
 
     def is_fusible(self, node: Node) -> bool:
