@@ -12,11 +12,11 @@ from typing import NoReturn
 
 from aotxla import compiler, frontends, resources
 from aotxla.emit import names
-from aotxla.emit.sources import Sources
 from aotxla.errors import Error
 from aotxla.options import Options
 from aotxla.program import Program
 from aotxla.toolchain import build, output, targets
+from aotxla.tools import commands as tools
 
 _INTERRUPTED = 128 + signal.SIGINT
 
@@ -43,13 +43,17 @@ def main(argv: Sequence[str] | None = None) -> int:
 
 
 def _compile(arguments: argparse.Namespace) -> None:
+    program, options = _load(arguments)
     with output.staged(arguments.output) as folder:
-        build.write_libraries(_sources(arguments), arguments.target, folder)
+        tools.write_self_test(arguments, program, options.name, folder)
+        build.write_libraries(compiler.generate(program, options, arguments.portable), options.target, folder)
 
 
 def _generate(arguments: argparse.Namespace) -> None:
-    sources = _sources(arguments)
+    program, options = _load(arguments)
+    sources = compiler.generate(program, options, arguments.portable)
     with output.staged(arguments.output, replacing=sources.name) as folder:
+        tools.write_self_test(arguments, program, options.name, folder)
         sources.write(folder)
 
 
@@ -69,11 +73,10 @@ def _program(arguments: argparse.Namespace) -> Program:
     return frontends.load_program(arguments.model, constants=arguments.constants, dims=dict(arguments.dim))
 
 
-def _sources(arguments: argparse.Namespace) -> Sources:
+def _load(arguments: argparse.Namespace) -> tuple[Program, Options]:
     program = _program(arguments)
     name = names.library_name(program.module.name) if arguments.name is None else arguments.name
-    options = Options(name, arguments.target, dict(arguments.custom_call), profile=arguments.profile)
-    return compiler.generate(program, options, arguments.portable)
+    return program, Options(name, arguments.target, dict(arguments.custom_call), profile=arguments.profile)
 
 
 class _Parser(argparse.ArgumentParser):
@@ -100,6 +103,7 @@ def _parser() -> argparse.ArgumentParser:
     export.add_argument("-o", "--output", type=Path, required=True, metavar="FILE", help="the file to write")
     _add_model_arguments(export)
     _add_target_argument(command("flags", _flags, "print the C compiler flags for generated sources"))
+    tools.register(command, _add_compiler_arguments, _load)
     return parser
 
 
@@ -122,6 +126,14 @@ def _add_target_argument(parser: argparse.ArgumentParser) -> None:
 def _add_library_arguments(parser: argparse.ArgumentParser) -> None:
     add = parser.add_argument
     add("-o", "--output", type=Path, required=True, metavar="DIR", help="the folder to write to")
+    add("--portable", action="store_true", help="write large constants as C initialisers, not for .incbin")
+    _add_compiler_arguments(parser)
+    tools.add_self_test_arguments(parser)
+
+
+def _add_compiler_arguments(parser: argparse.ArgumentParser) -> None:
+    """What `_load` reads."""
+    add = parser.add_argument
     add("--name", type=_name, help="the prefix of every file and symbol (default: the module's name)")
     _add_target_argument(parser)
     _add_model_arguments(parser)
@@ -133,7 +145,6 @@ def _add_library_arguments(parser: argparse.ArgumentParser) -> None:
         metavar="TARGET=SYMBOL",
         help="bind a custom call to your C function",
     )
-    add("--portable", action="store_true", help="write large constants as C initialisers, not for .incbin")
     add("--profile", action="store_true", help="count each kernel's time in options.profile_counters")
 
 

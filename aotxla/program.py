@@ -16,3 +16,4 @@ class Program:
     result_names: tuple[str, ...]
     # How Python nests those leaves, as JSON. The library stores it for `aotxla.load`.
     structure: Mapping[str, Any] = field(default_factory=dict)
+    examples: Mapping[str, Any] = field(default_factory=dict)  # what a function was traced with, by leaf name

@@ -61,15 +61,25 @@ function(_aotxla_flags result command processor)
   set(${result} "${flags}" PARENT_SCOPE)
 endfunction()
 
+# A program, and a test that runs it, under CMAKE_CROSSCOMPILING_EMULATOR if there is one.
+function(_aotxla_add_self_test library source)
+  add_executable(${library}_self_test "${source}")
+  target_link_libraries(${library}_self_test PRIVATE ${library} $<$<NOT:$<C_COMPILER_ID:MSVC>>:m>)
+  target_compile_definitions(${library}_self_test PRIVATE $<TARGET_PROPERTY:${library},COMPILE_DEFINITIONS>)
+  target_compile_features(${library}_self_test PRIVATE c_std_99)
+  add_test(NAME ${library}_self_test COMMAND ${library}_self_test)
+endfunction()
+
 function(aotxla_add_library library)
-  cmake_parse_arguments(PARSE_ARGV 1 arg "SHARED;PORTABLE;PROFILE;NO_THREADS" "SOURCE;NAME;TARGET;CONSTANTS"
-                        "DIMS;CUSTOM_CALLS;DEPENDS")
+  cmake_parse_arguments(PARSE_ARGV 1 arg "SHARED;PORTABLE;PROFILE;NO_THREADS;SELF_TEST"
+                        "SOURCE;NAME;TARGET;CONSTANTS;INPUTS;TOLERANCE" "DIMS;CUSTOM_CALLS;DEPENDS")
   if(arg_UNPARSED_ARGUMENTS OR arg_KEYWORDS_MISSING_VALUES OR NOT DEFINED arg_SOURCE)
     list(JOIN ARGV " " given)
     message(FATAL_ERROR "aotxla_add_library(${given}) does not match\n"
                         "  aotxla_add_library(<library> SOURCE <model> [NAME <name>] [TARGET <processor>]\n"
                         "    [CONSTANTS <file>] [DIMS <name>=<size>...] [CUSTOM_CALLS <target>=<symbol>...]\n"
-                        "    [DEPENDS <file>...] [SHARED] [PORTABLE] [PROFILE] [NO_THREADS])")
+                        "    [DEPENDS <file>...] [SHARED] [PORTABLE] [PROFILE] [NO_THREADS]\n"
+                        "    [SELF_TEST [INPUTS <file>] [TOLERANCE <x>]])")
   endif()
   if(NOT CMAKE_C_COMPILER_LOADED)
     message(FATAL_ERROR "aotxla_add_library builds C. Add C to the languages of project().")
@@ -102,9 +112,22 @@ function(aotxla_add_library library)
   endif()
 
   set(folder "${CMAKE_CURRENT_BINARY_DIR}/${library}.aotxla")
+  set(self_test)
+  if(arg_SELF_TEST)
+    set(self_test "${folder}/${arg_NAME}_self_test.c")
+    list(APPEND arguments --self-test)
+  endif()
+  if(DEFINED arg_INPUTS)
+    cmake_path(ABSOLUTE_PATH arg_INPUTS NORMALIZE)
+    list(APPEND arguments "--inputs=${arg_INPUTS}")
+    list(APPEND inputs "${arg_INPUTS}")
+  endif()
+  if(DEFINED arg_TOLERANCE)
+    list(APPEND arguments "--tolerance=${arg_TOLERANCE}")
+  endif()
   include("${CMAKE_CURRENT_FUNCTION_LIST_DIR}/aotxla-slots.cmake")
   add_custom_command(
-    OUTPUT "${folder}/${arg_NAME}.h" ${slots}
+    OUTPUT "${folder}/${arg_NAME}.h" ${slots} ${self_test}
     COMMAND ${aotxla} generate ${arguments} -o "${folder}"
     COMMAND "${CMAKE_COMMAND}" "-Dfolder=${folder}" "-Dname=${arg_NAME}"
             -P "${CMAKE_CURRENT_FUNCTION_LIST_DIR}/aotxla-slots.cmake"
@@ -133,5 +156,8 @@ function(aotxla_add_library library)
   else()
     find_package(Threads REQUIRED)
     target_link_libraries(${library} PRIVATE Threads::Threads)
+  endif()
+  if(arg_SELF_TEST)
+    _aotxla_add_self_test(${library} "${self_test}")
   endif()
 endfunction()

@@ -59,10 +59,12 @@ class Model:
     module: Module
     signature: Signature
     callbacks: tuple[tuple[Callable[..., Any], str], ...] = ()  # each with its custom call's target
+    examples: Mapping[str, Any] = field(default_factory=dict)
 
     def program(self) -> Program:
         signature = self.signature
-        return Program(self.module, signature.argument_names, signature.result_names, signature.to_json())
+        names = signature.argument_names, signature.result_names
+        return Program(self.module, *names, signature.to_json(), self.examples)
 
 
 def function_name(function: Any) -> str:

@@ -7,7 +7,7 @@ import inspect
 import os
 import warnings
 from collections.abc import Callable, Mapping, Sequence
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from typing import Any
 
 import jax
@@ -74,15 +74,17 @@ def from_callable(source: Callable[..., Any], examples: Examples) -> Model:
         return tuple(result.flatten(value, "result"))
 
     flat.__name__ = function_name(function.call)
+    leaves = list(arguments.flatten(values, "arguments"))
     try:
         nnx_state.refuse_lost_updates(function.call, arguments, values, apply)
-        lowered, constants = _lower(flat, list(arguments.flatten(values, "arguments")), donated)
+        lowered, constants = _lower(flat, leaves, donated)
     except Error:
         raise
     except Exception as error:
         remedy = f"\n{nnx_state.REMEDY}" if is_instance(error, "flax.errors", "TraceContextError") else ""
         raise Error(f"JAX cannot trace {flat.__name__}: {type(error).__name__}: {error}{remedy}") from error
-    return from_lowered(lowered, Signature(arguments, positional, result), constants)
+    model = from_lowered(lowered, Signature(arguments, positional, result), constants)
+    return replace(model, examples=dict(zip(model.signature.argument_names, leaves)))
 
 
 def _lower(flat: Callable[..., Any], leaves: list[Any], donated: list[int]) -> tuple[Any, Sequence[Any]]:

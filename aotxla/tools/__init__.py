@@ -1,0 +1,1 @@
+"""The commands that run a model and look inside it: run, check, bench and inspect, and the self-test."""

@@ -1,0 +1,90 @@
+"""A model's arguments and results, as lists of array leaves and as .npz files."""
+
+from __future__ import annotations
+
+import zipfile
+from collections.abc import Sequence
+from pathlib import Path
+
+import numpy as np
+
+from aotxla.errors import Error
+from aotxla.frontends.model import array_leaves
+from aotxla.hlo.shapes import Shape
+from aotxla.leaves import Array, Leaf, to_numpy
+from aotxla.program import Program
+from aotxla.toolchain import output
+
+_RANDOM_INTEGERS = 4  # they are often indices or counts, so they are small
+
+
+def argument_shapes(program: Program) -> dict[str, Shape]:
+    return dict(zip(program.argument_names, array_leaves(program.module.entry.parameters)))
+
+
+def result_shapes(program: Program) -> dict[str, Shape]:
+    return dict(zip(program.result_names, array_leaves([program.module.entry.root])))
+
+
+def read_arguments(path: Path, program: Program) -> list[Array]:
+    """Each is stored under its name, or under its position as `np.savez(path, *arrays)` does."""
+    try:
+        with path.open("rb") as file, np.lib.npyio.NpzFile(file) as archive:
+            stored = dict(archive)
+    except (OSError, ValueError, EOFError, zipfile.BadZipFile) as error:
+        raise Error(
+            f"{path}: error: cannot read the arguments: {getattr(error, 'strerror', error)}\n"
+            "  name a file from numpy.savez"
+        ) from None
+
+    shapes = argument_shapes(program)
+    takes = ", ".join(f"{name}: {shape}" for name, shape in shapes.items())
+    arguments = []
+    for position, (name, shape) in enumerate(shapes.items()):
+        key = name if name in stored else f"arr_{position}"
+        if key not in stored:
+            raise Error(f"{path}: error: it has no array called {name}\n  the model takes ({takes})")
+        array, dtype = stored.pop(key), shape.type.dtype
+        if getattr(array, "dtype", None) == f"V{dtype.itemsize}":  # how .npz keeps bfloat16 and its kin
+            array = array.view(dtype)
+        leaf = Leaf(f"{path}: error: {key}", dtype, shape.dims)
+        arguments.append(leaf.convert(array if shape.dims else array[()]))  # a scalar converts as a number
+    if stored:
+        raise Error(f"{path}: error: {min(stored)} is not an argument\n  the model takes ({takes})")
+    return arguments
+
+
+def example_arguments(program: Program) -> list[Array] | None:
+    """Those that the function was traced with, unless some were only shapes."""
+    arguments = []
+    for name, shape in argument_shapes(program).items():
+        example = program.examples.get(name)
+        if not hasattr(example, "__array__") and not isinstance(example, int | float | complex):
+            return None
+        arguments.append(to_numpy(example).astype(shape.type.dtype, order="C"))
+    return arguments
+
+
+def random_arguments(program: Program, seed: int) -> list[Array]:
+    """Floats are standard normal, and integers are small and not negative."""
+    generator = np.random.default_rng(seed)
+    arguments = []
+    for shape in argument_shapes(program).values():
+        if shape.type.is_inexact:
+            real, imaginary = generator.standard_normal((2, *shape.dims))
+            values = real + 1j * imaginary if shape.type.kind == "complex" else real
+        else:
+            values = generator.integers(min(_RANDOM_INTEGERS, 2**shape.type.bits), size=shape.dims)
+        arguments.append(np.asarray(values).astype(shape.type.dtype))
+    return arguments
+
+
+def write_results(path: Path, names: Sequence[str], results: Sequence[Array]) -> None:
+    """As `np.savez` would, were some names not its own keywords."""
+    if path.is_dir():
+        raise Error(f"{path}: error: this is a folder\n  name a file with -o, such as results.npz")
+    with output.staged(path.parent) as folder, zipfile.ZipFile(folder / path.name, "w") as archive:
+        for name, result in zip(names, results):
+            is_numpys_own = result.dtype.type.__module__ == "numpy"
+            with archive.open(f"{name}.npy", "w", force_zip64=True) as member:
+                np.save(member, result if is_numpys_own else result.view(f"V{result.itemsize}"))

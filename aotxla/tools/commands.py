@@ -1,0 +1,200 @@
+"""The tools' part of the command line."""
+
+from __future__ import annotations
+
+import argparse
+import math
+import sys
+from collections.abc import Callable
+from dataclasses import replace
+from functools import partial
+from pathlib import Path
+
+import numpy as np
+
+from aotxla.api import MAX_THREADS
+from aotxla.calls.pool import usable_cores
+from aotxla.errors import Error
+from aotxla.hlo.origin import describe
+from aotxla.leaves import Array
+from aotxla.options import Options
+from aotxla.program import Program
+from aotxla.tools import arrays, bench, compare, references, self_test, text
+from aotxla.tools.check import Search
+from aotxla.tools.excerpts import excerpt, without_effects
+from aotxla.tools.subject import Subject
+
+Handler = Callable[[argparse.Namespace], None]
+Tool = Callable[[Subject, argparse.Namespace], None]
+
+
+def register(
+    command: Callable[[str, Handler, str], argparse.ArgumentParser],
+    add_compiler_arguments: Callable[[argparse.ArgumentParser], None],
+    load: Callable[[argparse.Namespace], tuple[Program, Options]],
+) -> None:
+    """The tools take a model and the compiler's options as `aotxla compile` does, and `load` reads those."""
+
+    def tool(name: str, run: Tool, help: str, threads: int | None = None) -> argparse.ArgumentParser:
+        def handle(flags: argparse.Namespace) -> None:
+            run(Subject(*load(flags), flags.link, flags.threads or usable_cores()), flags)
+
+        parser = command(name, handle, help)
+        add_compiler_arguments(parser)
+        add = parser.add_argument
+        _add_input_arguments(add)
+        default = threads or "every core"
+        add(
+            "--threads", type=_threads, default=threads, metavar="N", help=f"for one run (default: {default})"
+        )
+        add("--link", action="append", default=[], metavar="FILE", help="C or a library with custom calls")
+        return parser
+
+    add = tool("run", _run, "run a model, and print its results or save them").add_argument
+    add("-o", "--output", type=Path, metavar="FILE", help="the .npz file to write")
+    add = tool("check", _check, "compare a model's results with the evaluator's or XLA's").add_argument
+    _add_reference_arguments(add)
+    add = tool("bench", _bench, "measure a model's latency, beside XLA's if JAX is installed").add_argument
+    add("--seconds", type=_amount, default=1.0, help="how long to measure each (default: 1)")
+
+
+def add_self_test_arguments(parser: argparse.ArgumentParser) -> None:
+    add = parser.add_argument_group("self-test").add_argument
+    add("--self-test", action="store_true", help="also write NAME_self_test.c, to run on the target")
+    _add_input_arguments(add)
+    _add_reference_arguments(add)
+
+
+def write_self_test(flags: argparse.Namespace, program: Program, name: str, folder: Path) -> None:
+    if not flags.self_test:
+        if flags.inputs or flags.against or flags.random is not None or flags.tolerance is not None:
+            raise Error("error: --inputs, --random, --against and --tolerance need --self-test")
+        return
+    arguments, origin = _arguments(flags, program)
+    reference, expected = references.expected_results(
+        without_effects(program.module), arguments, flags.against
+    )
+    _warn_of_nans(program, expected, origin)
+    source = self_test.source(name, program, arguments, expected, reference.title, flags.tolerance)
+    (folder / f"{name}_self_test.c").write_bytes(source.encode())
+
+
+def _run(subject: Subject, flags: argparse.Namespace) -> None:
+    arguments, origin = _arguments(flags, subject.program)
+    results = subject.build().call_flat(*arguments)
+    if arguments and not flags.inputs:
+        print(f"note: ran on {origin}; --inputs gives your own", file=sys.stderr)
+    if flags.output:
+        arrays.write_results(flags.output, subject.program.result_names, results)
+        return
+    for (name, shape), result in zip(arrays.result_shapes(subject.program).items(), results):
+        print(f"{name}: {shape} ={chr(10) if len(shape.dims) > 1 else ' '}{result!s}")
+
+
+def _check(subject: Subject, flags: argparse.Namespace) -> None:
+    program = subject.program
+    arguments, origin = _arguments(flags, program)
+    actual = subject.build().call_flat(*arguments)
+    entry = without_effects(program.module)
+    reference, expected = references.expected_results(entry, arguments, flags.against)
+    leaves = zip(program.result_names, actual, expected)
+    differences = [found for leaf in leaves if (found := compare.difference(*leaf, flags.tolerance))]
+    if not differences:
+        _warn_of_nans(program, expected, origin)
+        print(f"{subject.options.name} agrees with {reference.title} on {origin}")
+        return
+
+    lines = [f"error: {subject.options.name} differs from {reference.title} on {origin}"]
+    lines += [f"  {difference}" for difference in differences]
+    search = Search(subject.build_excerpt, reference, flags.tolerance)
+    if finding := search.first_difference(entry, arguments):
+        node = finding.node
+        detail = "\n".join([finding.difference, *(f"in {context}" for context in finding.context)])
+        lines.append(describe(node.origin, f"%{node.name} ({node.opcode}) is the first that differs", detail))
+    else:
+        lines.append(
+            "  no one instruction is at fault: the model agrees without its checks, logs and aliases"
+        )
+    raise Error("\n".join(lines))
+
+
+def _bench(subject: Subject, flags: argparse.Namespace) -> None:
+    arguments, origin = _arguments(flags, subject.program)
+    timings = {"aotxla": bench.latencies(partial(subject.build().call_flat, *arguments), flags.seconds)}
+    if not references.has_xla():
+        verdict = "Install JAX to see XLA beside it."
+    else:
+        from aotxla.tools import xla
+
+        entry = without_effects(subject.program.module)
+        try:
+            with xla.prepared(excerpt(entry, [entry.root]), arguments) as call:
+                timings["XLA"] = bench.latencies(call, flags.seconds)
+            ratio = np.median(timings["XLA"]) / np.median(timings["aotxla"])
+            verdict = f"At the median, XLA on {usable_cores()} core(s) takes {ratio:.2f} times as long."
+        except Error as error:
+            verdict = str(error).removeprefix("error: ")
+
+    print(f"{subject.options.name} on {origin}, called from Python with {subject.threads} thread(s)")
+    rows = [["", "calls", *bench.PERCENTILES]]
+    for title, durations in timings.items():
+        rows.append([title, str(len(durations)), *map(text.duration, bench.percentiles(durations))])
+    print(text.table(rows, "<" + ">" * (len(rows[0]) - 1)))
+    print(verdict)
+
+
+def _arguments(flags: argparse.Namespace, program: Program) -> tuple[list[Array], str]:
+    """The arrays to run on, and where they are from."""
+    if flags.inputs and flags.random is not None:
+        raise Error("error: give --inputs or --random, not both")
+    if flags.inputs:
+        return arrays.read_arguments(flags.inputs, program), str(flags.inputs)
+    if flags.random is None and (examples := arrays.example_arguments(program)):
+        return examples, "its example arguments"
+    return arrays.random_arguments(program, flags.random or 0), "random arguments"
+
+
+def _warn_of_nans(program: Program, expected: list[Array], origin: str) -> None:
+    for name, array in zip(program.result_names, expected):
+        if array.size and np.isnan(compare.as_reals(array)).all():
+            print(
+                f"warning: {name} is all NaN on {origin}, which tests little; try --inputs", file=sys.stderr
+            )
+
+
+def _add_input_arguments(add: Callable[..., object]) -> None:
+    help = "a .npz file of arguments (default: the script's examples, or else random ones)"
+    add("--inputs", type=Path, metavar="FILE", help=help)
+    add("--random", type=_seed, metavar="SEED", help="use random arguments")
+
+
+def _add_reference_arguments(add: Callable[..., object]) -> None:
+    help = "the reference (default: the evaluator, or XLA where that cannot run the model)"
+    add("--against", choices=references.REFERENCES, help=help)
+    add(
+        "--tolerance",
+        type=_amount,
+        metavar="X",
+        help="the relative error (default: half of the type's digits)",
+    )
+
+
+def _threads(text: str) -> int:
+    if not text.isdecimal() or not 1 <= int(text) <= MAX_THREADS:
+        raise argparse.ArgumentTypeError(f"{text!r} is not a number from 1 to {MAX_THREADS}")
+    return int(text)
+
+
+def _seed(text: str) -> int:
+    if not text.isdecimal():
+        raise argparse.ArgumentTypeError(f"{text!r} is not a whole number, such as 0")
+    return int(text)
+
+
+def _amount(text: str) -> float:
+    try:
+        if 0 <= float(text) < math.inf:
+            return float(text)
+    except ValueError:
+        pass
+    raise argparse.ArgumentTypeError(f"{text!r} is not a finite number of at least 0")

@@ -1,0 +1,57 @@
+"""Modules that compute some of a computation's values, from arrays to a tuple of arrays."""
+
+from __future__ import annotations
+
+from collections.abc import Iterable, Iterator, Sequence
+from typing import Any
+
+from aotxla.frontends.model import array_leaves
+from aotxla.hlo import build
+from aotxla.hlo.graph import Computation, Module, Node
+from aotxla.hlo.shapes import Shape
+
+
+def excerpt(computation: Computation, values: Sequence[Node]) -> Module:
+    """Takes the array leaves of the computation's parameters, and returns those of the values."""
+    shapes = array_leaves(computation.parameters)
+    parameters = tuple(build.parameter(number, shape) for number, shape in enumerate(shapes))
+    remaining = iter(parameters)
+    arguments = tuple([_nest(parameter.shape, remaining) for parameter in computation.parameters])
+    callee = Computation(computation.name, computation.parameters, build.tuple_of(_arrays(values)))
+    call = Node("call", arguments, callee.root.shape, {"to_apply": callee})
+    return Module("excerpt", Computation("excerpt", parameters, call))
+
+
+def without_effects(module: Module) -> Computation:
+    """The entry, less the checks and the logging, which change no value and which only aotxla can run."""
+    rewritten: dict[Computation, Computation] = {}
+    for old in module.computations():
+        copies: dict[Node, Node] = {parameter: parameter for parameter in old.parameters}
+        for node in old.nodes[len(old.parameters) :]:
+            if node.attributes.get("custom_call_target") == "aotxla.log":
+                copies[node] = _nest(node.shape, iter(()))
+                continue
+            callees: dict[str, Any] = {
+                key: rewritten[value]
+                for key, value in node.attributes.items()
+                if isinstance(value, Computation)
+            }
+            if branches := node.attributes.get("branch_computations"):
+                callees["branch_computations"] = tuple(rewritten[branch] for branch in branches)
+            copies[node] = node.with_operands([copies[x] for x in node.operands], **callees)
+        rewritten[old] = Computation(old.name, old.parameters, copies[old.root])
+    return rewritten[module.entry]
+
+
+def _nest(shape: Shape, arrays: Iterator[Node]) -> Node:
+    if shape.is_tuple:
+        return build.tuple_of([_nest(element, arrays) for element in shape.elements])
+    return next(arrays) if shape.is_array else Node("after-all", (), shape)
+
+
+def _arrays(values: Iterable[Node]) -> Iterator[Node]:
+    for value in values:
+        if value.shape.is_tuple:
+            yield from _arrays(build.elements(value))
+        elif value.shape.is_array:
+            yield value

@@ -1,0 +1,69 @@
+"""A C program that runs the model on recorded arguments, on whatever machine it was built for."""
+
+from __future__ import annotations
+
+from collections.abc import Sequence
+from dataclasses import dataclass
+
+import numpy as np
+
+from aotxla.emit.sources import stamped
+from aotxla.emit.support import environment
+from aotxla.hlo.types import ElementType, from_dtype
+from aotxla.leaves import Array
+from aotxla.program import Program
+from aotxla.tools import compare
+
+
+@dataclass(frozen=True)
+class Recorded:
+    label: str
+    type: ElementType  # of a C element: a complex array is one of its parts
+    elements: Array
+    tolerance: float = 0
+    typical_size: float = 0
+
+
+def file_name(name: str) -> str:
+    return f"{name}_self_test.c"
+
+
+def source(
+    name: str,
+    program: Program,
+    arguments: Sequence[Array],
+    expected: Sequence[Array],
+    reference: str,
+    tolerance: float | None,
+) -> str:
+    results = [_record(label, array, tolerance) for label, array in zip(program.result_names, expected)]
+    text = (
+        environment()
+        .get_template("tools/self_test.c.j2")
+        .render(
+            name=name,
+            reference=reference,
+            arguments=[
+                _record(label, array, None) for label, array in zip(program.argument_names, arguments)
+            ],
+            results=results,
+            byte_floats={
+                r.type: _every_value(r.type) for r in results if r.type.is_inexact and r.type.bytes == 1
+            },
+        )
+    )
+    return stamped(name, text)
+
+
+def _record(label: str, array: Array, tolerance: float | None) -> Recorded:
+    type = from_dtype(array.dtype).real
+    elements = np.ascontiguousarray(array).reshape(-1).view(type.dtype)
+    if not type.is_inexact:
+        return Recorded(label, type, elements)
+    return Recorded(
+        label, type, elements, compare.relative_tolerance(type, tolerance), compare.typical_size(array)
+    )
+
+
+def _every_value(type: ElementType) -> Array:
+    return compare.as_reals(np.arange(256, dtype=np.uint8).view(type.dtype))

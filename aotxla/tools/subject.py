@@ -1,0 +1,39 @@
+"""The model that a tool was given, built to run in this process."""
+
+from __future__ import annotations
+
+from collections.abc import Callable, Sequence
+from dataclasses import dataclass, replace
+
+from aotxla import compiler, toolchain
+from aotxla.calls import fast_path
+from aotxla.calls.library import open_cached
+from aotxla.executable import Executable
+from aotxla.frontends.model import Model
+from aotxla.hlo.graph import Module
+from aotxla.leaves import Array
+from aotxla.options import Options
+from aotxla.program import Program
+from aotxla.signature import ARRAY, Kind, Signature, container
+from aotxla.toolchain.build import cached_library
+
+
+@dataclass(frozen=True)
+class Subject:
+    program: Program
+    options: Options
+    link: Sequence[str]
+    threads: int
+
+    def build(self) -> Executable:
+        sources = compiler.generate(self.program, self.options)
+        library = open_cached(cached_library(sources, self.options.target, link=self.link))
+        fast_path.build(toolchain.Toolchain.find(self.options.target).compiler)
+        return Executable(library, Signature.from_json(self.program.structure), self.threads, seed=0)
+
+    def build_excerpt(self, module: Module) -> Callable[[Sequence[Array]], list[Array]]:
+        arguments = container(Kind.DICT, {f"x{n}": ARRAY for n in range(len(module.entry.parameters))})
+        results = container(Kind.TUPLE, dict.fromkeys(range(len(module.entry.root.shape.elements)), ARRAY))
+        program = Model(module, Signature(arguments, arguments.keys, results)).program()
+        executable = replace(self, program=program).build()
+        return lambda arrays: executable.call_flat(*arrays)
