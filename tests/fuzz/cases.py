@@ -1,0 +1,127 @@
+"""A program with the settings that it is compiled under, and the comparison of its C with the evaluator."""
+
+import contextlib
+import json
+import random
+import tempfile
+import traceback
+from dataclasses import dataclass, field, replace
+from pathlib import Path
+from unittest import mock
+
+import numpy as np
+
+from aotxla import cost
+from aotxla.hlo.evaluator import evaluate
+from aotxla.hlo.parser import parse
+from aotxla.hlo.printer import to_text
+from aotxla.target import TARGETS
+
+from . import native, programs
+from .values import random_array
+
+# With these, small arrays take the routes of large ones, and short chains those of long ones.
+_SHRUNKEN = {
+    "REGISTER_ELEMENTS": [1, 4],
+    "SHARED_REGISTER_ELEMENTS": [16],
+    "UNROLLED_WORK": [16],
+    "UNROLLED_LOOP_TRIPS": [1],
+    "UNROLLED_REDUCE_TERMS": [8],
+    "FOLDED_ELEMENTS": [16],
+    "FUSION_DEPTH": [3],
+    "REUSED_BYTES": [1],
+    "REDUCE_CHUNK": [16, 32],
+    "COLUMN_REDUCE_CHUNK": [4, 16],
+    "TRANSPOSE_BLOCK": [4],
+    "FORK_WORK": [1, 500],
+    "VECTORISED_ROWS": [4],
+    "TILED_MATMUL_ROWS": [2],
+    "FUNCTION_STATEMENTS": [30],
+    "UNIT_STATEMENTS": [400],
+}
+
+
+@dataclass(frozen=True)
+class Case:
+    text: str
+    seed: int = 0  # of the arguments
+    target: str = "avx512"
+    cache_divisor: int = 1
+    thresholds: dict = field(default_factory=dict)
+
+    @classmethod
+    def generate(cls, seed):
+        rng = random.Random(f"settings {seed}")
+        case = cls(to_text(programs.generate(seed)), seed, rng.choice(list(TARGETS)))
+        if rng.random() < 0.3:
+            return case
+        thresholds = {name: rng.choice(values) for name, values in _SHRUNKEN.items() if rng.random() < 0.6}
+        return replace(case, cache_divisor=rng.choice([1, 16, 128]), thresholds=thresholds)
+
+    @classmethod
+    def read(cls, path):
+        """The settings are a comment on the first line, so the file is also plain HLO."""
+        settings, text = path.read_text().split("\n", 1)
+        return cls(text, **json.loads(settings.removeprefix("//")))
+
+    def __str__(self):
+        settings = {name: value for name, value in vars(self).items() if name != "text"}
+        return f"// {json.dumps(settings)}\n{self.text}"
+
+    def arguments(self, module):
+        is_extreme = self.seed % 5 == 4
+        return [
+            random_array(np.random.default_rng([self.seed, x["number"]]), x.shape, is_extreme)
+            for x in module.entry.parameters
+        ]
+
+    def model(self, name):
+        target = TARGETS[self.target]
+        l1_bytes, l2_bytes = (size // self.cache_divisor for size in (target.l1_bytes, target.l2_bytes))
+        with mock.patch.multiple(cost, **self.thresholds) if self.thresholds else contextlib.nullcontext():
+            return native.generate(
+                parse(self.text), name, replace(target, l1_bytes=l1_bytes, l2_bytes=l2_bytes)
+            )
+
+
+def evaluated(case, module):
+    results = evaluate(module.entry, *case.arguments(module))
+    return results if isinstance(results, tuple) else (results,)
+
+
+def faults(cases, compiler):
+    """For each case, what is wrong with it, or None."""
+    found, models = [None] * len(cases), {}
+    for number, case in enumerate(cases):
+        try:
+            models[number] = case.model(f"m{number}")
+        except Exception as error:
+            place = traceback.extract_tb(error.__traceback__)[-1]
+            found[number] = (
+                f"{type(error).__name__} in {place.name}: {place.filename}:{place.lineno}: {error}"
+            )
+    if not models:
+        return found
+    with tempfile.TemporaryDirectory(prefix="aotxla-fuzz-") as folder:
+        try:
+            program = native.build(list(models.values()), compiler, Path(folder))
+        except native.Fault as fault:
+            if len(cases) == 1:
+                return [str(fault)]
+            half = len(cases) // 2
+            return faults(cases[:half], compiler) + faults(cases[half:], compiler)
+        for position, (number, model) in enumerate(models.items()):
+            found[number] = _compare(cases[number], program, position, model)
+    return found
+
+
+def _compare(case, program, position, model):
+    expected = evaluated(case, model.module)
+    try:
+        runs = native.run(program, position, model, case.arguments(model.module))
+    except native.Fault as fault:
+        return str(fault)
+    for way, results in zip(native.WAYS, runs):
+        if difference := native.difference(results, expected):
+            return f"a wrong result: {way}, {difference}"
+    return None

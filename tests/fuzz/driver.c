@@ -1,0 +1,122 @@
+/* Runs one of the models that are linked with it, in three ways that must give the same results.
+
+   Usage: driver MODEL < job > results. The job is 64-bit numbers: the workspace's shared and per-worker
+   bytes, the number of arguments and of results, and for each leaf its bytes, its alignment and the argument
+   whose address it may have (or -1). The arguments' contents follow. */
+#include "NAME_runtime.h"
+
+#include <pthread.h>
+#include <stdio.h>
+#include <stdlib.h>
+#include <string.h>
+
+extern int (*const models[])(const aotxla_run_options *, void *const *);
+
+enum way { ALONE, BACKWARDS, THREADED };
+enum { WORKERS = 3, FENCE = 0x5c };
+#ifdef SANITIZED /* the sanitizer has fences of its own, which also notice reads */
+enum { FENCE_BYTES = 0 };
+#else
+enum { FENCE_BYTES = 256 };
+#endif
+
+typedef struct {
+  int64_t bytes, alignment, donor;
+} leaf;
+
+typedef struct {
+  aotxla_partition *body;
+  const void *closure;
+  int worker;
+  ptrdiff_t start, limit;
+} piece;
+
+static enum way way;
+static int has_forked;
+
+static void require(int holds, const char *otherwise) {
+  if (holds) return;
+  fprintf(stderr, "%s\n", otherwise);
+  exit(1);
+}
+
+static void *run_piece(void *arg) {
+  const piece *p = arg;
+  if (p->start < p->limit) p->body(p->closure, p->worker, p->start, p->limit);
+  return NULL;
+}
+
+/* In place of the runtime's, which lets a quick thread do all the work and so would hide most races. */
+void AOTXLA_FORK_JOIN(const aotxla_run_options *options, ptrdiff_t count, ptrdiff_t grain,
+                      aotxla_partition *body, const void *closure) {
+  const ptrdiff_t grains = (count + grain - 1) / grain;
+  const int pieces = way == BACKWARDS ? 7 : options->workers;
+  pthread_t threads[WORKERS];
+  piece all[7];
+  has_forked = 1;
+  for (int i = pieces - 1; i >= 0; i--) {
+    const ptrdiff_t start = grains * i / pieces * grain, limit = grains * (i + 1) / pieces * grain;
+    const piece next = {body, closure, i % options->workers, start, limit < count ? limit : count};
+    all[i] = next;
+    if (way == THREADED) require(pthread_create(&threads[i], NULL, run_piece, &all[i]) == 0, "no thread");
+    else run_piece(&all[i]);
+  }
+  for (int i = 0; way == THREADED && i < pieces; i++) pthread_join(threads[i], NULL);
+}
+
+/* Memory between fences, `offset` bytes after a multiple of 64. */
+static unsigned char *allocate(int64_t bytes, int64_t offset) {
+  void *block;
+  require(posix_memalign(&block, 64, offset + bytes + 2 * FENCE_BYTES) == 0, "no memory");
+  unsigned char *data = (unsigned char *)block + FENCE_BYTES + offset;
+  memset(data - FENCE_BYTES, FENCE, bytes + 2 * FENCE_BYTES);
+  memset(data, way == ALONE ? 0xff : 0x21, bytes);
+  return data;
+}
+
+static void check_fences(const unsigned char *data, int64_t bytes) {
+  for (int i = 0; i < FENCE_BYTES; i++) {
+    require(data[-1 - i] == FENCE && data[bytes + i] == FENCE, "a write outside a buffer");
+  }
+}
+
+static void *take(int64_t bytes) {
+  void *data = malloc(bytes + 1);
+  require(fread(data, 1, bytes, stdin) == (size_t)bytes, "the job is cut short");
+  return data;
+}
+
+int main(int argc, char **argv) {
+  require(argc == 2, "usage: driver MODEL");
+  const int64_t *header = take(4 * sizeof(int64_t)), arguments = header[2], count = arguments + header[3];
+  const leaf *leaves = take(count * sizeof(leaf));
+  void **contents = calloc(count + 1, sizeof(void *)), **buffers = calloc(count + 1, sizeof(void *));
+  for (int i = 0; i < arguments; i++) contents[i] = take(leaves[i].bytes);
+
+  for (way = ALONE; way <= (has_forked ? THREADED : BACKWARDS); way++) {
+    aotxla_rng_state rng = {1, 0, 0};
+    aotxla_run_options options = AOTXLA_RUN_OPTIONS_INIT;
+    options.workers = way == ALONE ? 1 : WORKERS;
+    options.rng = &rng;
+    const int64_t workspace_bytes = header[0] + options.workers * header[1];
+    char *is_donated = calloc(count + 1, 1);
+    buffers[count] = allocate(workspace_bytes, 0);
+    for (int i = 0; i < count; i++) {
+      if (way != ALONE && leaves[i].donor >= 0) {
+        buffers[i] = buffers[leaves[i].donor];
+        is_donated[leaves[i].donor] = 1;
+      } else {
+        buffers[i] = allocate(leaves[i].bytes, way == ALONE ? 0 : leaves[i].alignment);
+      }
+      if (i < arguments) memcpy(buffers[i], contents[i], leaves[i].bytes);
+    }
+    require(models[atoi(argv[1])](&options, buffers) == AOTXLA_OK, "the run gave a status");
+    check_fences(buffers[count], workspace_bytes);
+    for (int i = 0; i < count; i++) {
+      check_fences(buffers[i], leaves[i].bytes);
+      if (i >= arguments) fwrite(buffers[i], 1, leaves[i].bytes, stdout);
+      else require(is_donated[i] || !memcmp(buffers[i], contents[i], leaves[i].bytes), "an argument changed");
+    }
+  }
+  return 0;
+}

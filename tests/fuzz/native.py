@@ -1,0 +1,101 @@
+"""Builds several modules into one program with driver.c, and runs each in a process of its own."""
+
+import os
+import subprocess
+from dataclasses import dataclass
+from pathlib import Path
+
+import numpy as np
+
+from aotxla import resources
+from aotxla.backend import compile_module
+from aotxla.emit import library
+from aotxla.emit.compute import Compute
+from aotxla.emit.sources import Sources
+from aotxla.hlo.graph import Module
+from aotxla.options import Options
+from aotxla.program import Program
+
+WAYS = ("on one thread", "in pieces, last first, with donation", "on threads, with donation")
+_DRIVER = Path(__file__).with_name("driver.c")
+_PATIENCE = 300  # seconds
+
+
+class Fault(Exception):
+    """The C does not build, or does not run as it should."""
+
+
+@dataclass
+class Model:
+    module: Module
+    compute: Compute
+    sources: Sources
+
+
+def arrays(*shapes):
+    return [leaf for shape in shapes for leaf in shape.leaves() if leaf.is_array]
+
+
+def generate(module, name, target):
+    options = Options(name, target)
+    compute = compile_module(module, options)
+    arguments = arrays(*(x.shape for x in module.entry.parameters))
+    names = ("x",) * len(arguments), ("y",) * len(arrays(module.entry.root.shape))
+    return Model(module, compute, library.generate(Program(module, *names), options, compute, portable=True))
+
+
+def build(models, compiler, folder):
+    """The program's path. `compiler` is a command with its flags."""
+    names = [model.sources.name for model in models]
+    table = "".join(f"int {name}_compute(const aotxla_run_options *, void *const *);\n" for name in names)
+    table += "int (*const models[])(const aotxla_run_options *, void *const *) = {\n"
+    table += "".join(f"  {name}_compute,\n" for name in names) + "};\n"
+    (folder / "main.c").write_text(f'#include "{_DRIVER}"\n{table}')
+    units = []
+    for model in models:
+        model.sources.write(folder)
+        units += [file for file in model.sources.model if file.endswith(".c") and "_interface" not in file]
+    flags = ["-DAOTXLA_RUNTIME(symbol)=aotxla_##symbol", "-I.", f"-I{resources.RUNTIME}"]
+    command = [*compiler, *flags, "main.c", *units, "-o", "main", "-lm", "-pthread"]
+    done = subprocess.run(command, cwd=folder, capture_output=True, text=True)
+    if done.returncode:
+        raise Fault(f"the C does not build: {done.stderr[:2000]}")
+    return folder / "main"
+
+
+def run(program, number, model, arguments):
+    """The results of each of the WAYS. A model that never forks is spared the last."""
+    inputs = arrays(*(x.shape for x in model.module.entry.parameters))
+    outputs = arrays(model.module.entry.root.shape)
+    donors = {len(inputs) + result: argument for result, argument in model.module.aliases}
+    job = [model.compute.shared_bytes, model.compute.worker_bytes, len(inputs), len(outputs)]
+    for position, leaf in enumerate(inputs + outputs):
+        job += [leaf.bytes, leaf.type.real.bytes, donors.get(position, -1)]
+    data = np.array(job, np.int64).tobytes() + b"".join(x.tobytes() for x in arguments)
+    environment = {**os.environ, "ASAN_OPTIONS": "detect_leaks=0"}  # the driver frees nothing
+    try:
+        done = subprocess.run(
+            [program, str(number)], input=data, capture_output=True, timeout=_PATIENCE, env=environment
+        )
+    except subprocess.TimeoutExpired:
+        raise Fault("the run does not end") from None
+    if done.returncode:
+        raise Fault(f"the run ends with {done.returncode}: {done.stderr.decode(errors='replace')[:2000]}")
+    runs, offset = [], 0
+    while offset < len(done.stdout) or not runs:
+        runs.append([])
+        for leaf in outputs:
+            runs[-1].append(np.frombuffer(done.stdout, leaf.type.dtype, leaf.size, offset).reshape(leaf.dims))
+            offset += leaf.bytes
+    return runs
+
+
+def difference(results, expected):
+    """The first, in words, or None. Zeros of either sign are equal, and so are NaNs."""
+    for number, (got, wanted) in enumerate(zip(results, expected, strict=True)):
+        with np.errstate(invalid="ignore"):
+            wrong = np.asarray((got != wanted) & ((got == got) | (wanted == wanted)))
+        if wrong.any():
+            at = tuple(np.argwhere(wrong)[0].tolist())
+            return f"result {number}{list(at)} is {got[at]}, not {wanted[at]} ({wrong.sum()} of {wrong.size})"
+    return None
