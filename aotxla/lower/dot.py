@@ -41,20 +41,21 @@ class MatrixMultiply:
         assert step.hero is not None
         self.elemental, self.b, self.step, self.epilogue = elemental, elemental.b, step, epilogue
         self.node = node = step.hero
-        self.lhs, self.rhs = node.operands
+        self.lhs = node.operands[0]
         self.depth_dims = self.lhs.dims[self.lhs.rank - node["depth_rank"] :]
         self.depth, self.columns, self.panel = math.prod(self.depth_dims), node.dims[-1], node["panel"]
         self.batch = math.prod(node.dims[: node["batch_rank"]])
         self.rows = node.size // self.batch // self.columns
         self.panels = math.ceil(self.columns / self.panel)
         self.lanes = self.b.target.lanes(node.type)
+        self.prefetched = 0  # elements for each step along the depth
         vectors = math.ceil(self.panel / self.lanes)
         self.tile_rows = cost.register_tile(self.b.target, node.type, self.rows, self.columns, vectors).rows
 
     def emit(self, label: str, destination: Buffer | None) -> None:
         """With a `destination`, the product has no epilogue and is stored there as it is."""
         b, tiles = self.b, math.ceil(self.rows / self.tile_rows)
-        for operand in (self.lhs, self.rhs):
+        for operand in self.node.operands:
             self.elemental.stored(self.step.bases[operand])
         trace = probe(
             b, [self.node.size], lambda at: self.epilogue(at[0], b.load(b.local(self.node.type, 1, "")))
@@ -65,6 +66,13 @@ class MatrixMultiply:
         panels_inside = (
             self.depth * self.columns * self.node.type.bytes <= b.target.l2_bytes // 4 and tiles > 1
         )
+        if (
+            self.node.operands[1].opcode == "constant"
+            and not panels_inside
+            and self.batch == 1
+            and self.panels > 2
+        ):
+            self.prefetched = self.panel // tiles if tiles > 1 else 0
         counts = [self.batch, *([tiles, self.panels] if panels_inside else [self.panels, tiles])]
         work = self.node.size * (self.depth + trace.cost) * self.node.type.bytes // 4
         items = math.prod(counts)
@@ -111,15 +119,16 @@ class MatrixMultiply:
         rows = [self._pointer(self.lhs, (row + r) * self.depth) for r in range(self.tile_rows)]
         row_offsets = tuple(pointer.offset - rows[0].offset for pointer in rows)
         is_strided = all(isinstance(offset, int) for offset in row_offsets)
-        if self.node["packed"]:
-            columns = self._pointer(self.rhs, (batch * self.panels + panel) * self.depth * self.panel)
-        else:
-            columns = self._pointer(self.rhs, batch * self.depth * self.columns + column)
+        rhs = self.node.operands[1 if width == self.panel else -1]
+        within = panel * self.depth * width * (width == self.panel) if self.node["packed"] else column
+        columns, loops = self._pointer(rhs, batch * (rhs.size // self.batch) + within), self._depth_loops(rhs)
+        prefetches = self.prefetched > 0 and width == self.panel
         products = destination or b.local(type, max(2, self.tile_rows * width), "tile")
         b.call(
             "matmul.tile",
             Pointer(products, row * self.columns + column if destination else 0, True),
             columns,
+            *([self._ahead(rhs, panel, tile)] if prefetches else []),
             *(rows[:1] if is_strided else rows),
             type=types.U32 if type.is_integer else type,
             rows=self.tile_rows,
@@ -128,8 +137,9 @@ class MatrixMultiply:
             vectors=self._vectors(width),
             row_offsets=row_offsets if is_strided else None,
             result_stride=self.columns if destination else width,
-            loops=self._depth_loops(),
-            chains=self._chains(width),
+            loops=loops,
+            chains=self._chains(width, loops),
+            prefetch_bytes=self.prefetched * type.bytes if prefetches else 0,
         )
         if destination:
             return
@@ -139,6 +149,11 @@ class MatrixMultiply:
                 for lane in b.loop(0, strip.width, is_vector=True):
                     for c in (vector.first + lane for vector in strip.vectors):
                         self.epilogue((row + r) * self.columns + column + c, b.load(products, r * width + c))
+
+    def _ahead(self, weights: Node, panel: Index, tile: Index) -> Pointer:
+        """Each tile fetches its share of the next panel, or that panel's first tile would wait for memory."""
+        following = self.b.clamp(panel + 1, 0, self.columns // self.panel - 1)
+        return self._pointer(weights, (following * self.panel + tile * self.prefetched) * self.depth)
 
     def _pointer(self, operand: Node, offset: Index) -> Pointer:
         base = self.step.bases[operand]
@@ -163,11 +178,11 @@ class MatrixMultiply:
         )
         return [index.stride(address, axis) or 0 for axis in axes[first : first + len(self.depth_dims)]]
 
-    def _depth_loops(self) -> tuple[DepthLoop, ...]:
+    def _depth_loops(self, rhs: Node) -> tuple[DepthLoop, ...]:
         rank = len(self.depth_dims)
         strides = (
             self._strides(self.lhs, self.lhs.rank - rank),
-            self._strides(self.rhs, self.rhs.rank - rank - 1),
+            self._strides(rhs, rhs.rank - rank - 1),
         )
         loops: list[DepthLoop] = []
         for loop in map(DepthLoop, self.depth_dims, *strides):
@@ -177,7 +192,7 @@ class MatrixMultiply:
                 loops.append(loop)
         return tuple(loops)
 
-    def _chains(self, width: int) -> int:
+    def _chains(self, width: int, loops: tuple[DepthLoop, ...]) -> int:
         """A small tile alternates between several sets of sums, or each step would wait for the last."""
         sums = self.tile_rows * len(self._vectors(width))
-        return max(1, min(cost.FMA_CHAINS // sums, self._depth_loops()[-1].count // 4))
+        return max(1, min(cost.FMA_CHAINS // sums, loops[-1].count // 4))

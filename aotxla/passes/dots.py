@@ -152,15 +152,23 @@ def _matmul(target: Target, rows: _Side, columns: _Side) -> Node:
     one_matrix = b.shape.bytes // math.prod(columns.sizes(columns.batch))
     stays_near = rows.width <= cost.UNPACKED_ROWS or one_matrix <= target.l1_bytes or panel == width
     packed = is_fixed(columns.array) or not (columns.is_contiguous and stays_near)
-    if packed:
-        panels, batch = math.ceil(width / panel), len(columns.batch)
-        b = build.reshape(build.pad_along(b, 0, -1, 0, panels * panel - width), (*b.dims[:-1], panels, panel))
-        b = build.transpose(b, [*range(batch), b.rank - 2, *range(batch, b.rank - 2), b.rank - 1])
-        b = build.elementwise("copy", b)
+    operands = _pack(b, len(columns.batch), panel) if packed else [b]
     attributes = {
         "batch_rank": len(rows.batch),
         "depth_rank": len(rows.depth),
         "panel": panel,
         "packed": packed,
     }
-    return Node("matmul", (a, b), Shape(type, (*rows.sizes(rows.batch + rows.free), width)), attributes)
+    return Node(
+        "matmul", (a, *operands), Shape(type, (*rows.sizes(rows.batch + rows.free), width)), attributes
+    )
+
+
+def _pack(b: Node, batch_rank: int, panel: int) -> list[Node]:
+    """The whole panels, each contiguous, and the columns that are left over if there are any."""
+    panels, rest = divmod(b.dims[-1], panel)
+    whole = build.reshape(build.slice_along(b, -1, 0, panels * panel), (*b.dims[:-1], panels, panel))
+    parts = [build.transpose(whole, [*range(batch_rank), b.rank - 1, *range(batch_rank, b.rank - 1), b.rank])]
+    if rest:
+        parts.append(build.slice_along(b, -1, panels * panel, b.dims[-1]))
+    return [build.elementwise("copy", part) for part in parts]

@@ -40,9 +40,7 @@ def fold(node: Node) -> Node | None:
         return None
     stored = sum(x.size for x in node.operands if x.opcode == "constant")
     limit = max(cost.FOLDED_ELEMENTS, stored)
-    if node.opcode in ("pad", "copy"):
-        limit *= 2  # packed weights are padded to whole panels
-    elif node.opcode == "convert" and node.type.bytes > node.operands[0].type.bytes:
+    if node.opcode == "convert" and node.type.bytes > node.operands[0].type.bytes:
         limit = cost.FOLDED_ELEMENTS  # narrow weights stay narrow
     elif node.opcode in ("dot", "reduce"):
         limit = cost.FOLDED_ELEMENTS * cost.REGISTER_ELEMENTS

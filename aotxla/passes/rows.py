@@ -49,7 +49,7 @@ def operand_cuts(node: Node, d: int) -> Cuts | None:
             kept = other_dims(operands[0].rank, node["dimensions"])[d]
             return [kept if x.rank else None for x in operands]
         case "matmul" if d < node.rank - 1:
-            return [d, d if d < node["batch_rank"] else None]
+            return [d, *(d if d < node["batch_rank"] else None for _ in operands[1:])]
         case "routine" if d < node["batch_rank"]:
             return [None if number in node["routine"].shared else d for number in range(len(operands))]
         case "gather":

@@ -99,6 +99,8 @@ class _Finder:
             cuts = operand_cuts(node, cut)
             if cuts is None or (in_registers and not self.fits_registers(node, group)):
                 continue
+            if node.opcode in ("dynamic-update-slice", "scatter") and not in_registers:
+                continue  # it happens in place, where a tile would be a copy
             if node.opcode == "matmul" and cuts[1] is None:  # every tile reads all of the other operand
                 if weight_bytes + node.operands[1].shape.bytes > self.target.l2_bytes // 2:
                     continue

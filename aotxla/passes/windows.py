@@ -71,7 +71,8 @@ def _grouped_product(patches: Node, kernel: Node, convolution: Node) -> Node:
         summed = range(rows + 2, len(dims))
         wide = convolution.type.compute
         a = build.broadcast(build.convert(patches, wide), dims, [rows, *range(rows), *summed])
-        b = build.broadcast(build.convert(kernel, wide), dims, [rows, *summed, rows + 1])
+        taps_first = build.transpose(kernel, [*range(1, 1 + depth), 0, 1 + depth])
+        b = build.broadcast(build.convert(taps_first, wide), dims, [*summed, rows, rows + 1])
         return build.convert(build.fold("add", build.multiply(a, b), summed), convolution.type)
     product = build.dot(patches, kernel, (range(1 + rows, patches.rank), range(1, 1 + depth)), ([0], [0]))
     product = product.with_operands(product.operands, Shape(convolution.type, product.dims))

@@ -7,7 +7,7 @@ little work, or else stored, by a step that reads it anyway if there is one.
 
 from __future__ import annotations
 
-from collections.abc import Callable, Hashable, Sequence
+from collections.abc import Callable, Hashable
 from typing import NamedTuple
 
 from aotxla import cost
@@ -238,20 +238,21 @@ class _Fuser:
                 self.read(x, step, _ELSEWHERE, _Use(count, count))
 
     def multiply(self, step: Step, node: Node) -> None:
-        a, b = node.operands
         depth = node["depth_rank"]
 
-        def is_strided(address: Index, axes: Sequence[Variable]) -> bool:
-            return all(index.stride(address, axis) is not None for axis in axes)
+        def is_rows(address: Index, axes: list[Variable]) -> bool:
+            return all(index.stride(address, axis) is not None for axis in axes[-depth:])
 
-        def is_vector(address: Index, axes: list[Variable]) -> bool:
-            return is_strided(address, axes[-1 - depth :]) and (
-                b.dims[-1] == 1 or index.stride(address, axes[-1]) == 1
+        def is_columns(address: Index, axes: list[Variable]) -> bool:
+            return is_rows(address, axes[:-1]) and (
+                axes[-1].high == 0 or index.stride(address, axes[-1]) == 1
             )
 
-        self.read_in_place(b, step, is_vector)
-        if a is not b:
-            self.read_in_place(a, step, lambda address, axes: is_strided(address, axes[-depth:]))
+        rows, *columns = node.operands
+        for x in columns:
+            self.read_in_place(x, step, is_columns)
+        if rows not in columns:
+            self.read_in_place(rows, step, is_rows)
 
     def read_elements(self, step: Step) -> None:
         for number, x in enumerate(step.node.operands):
