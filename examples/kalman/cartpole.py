@@ -69,5 +69,6 @@ def step(belief, measurement):
     return Step(Belief(advance(mean, force), f @ covariance @ f.T + PROCESS_NOISE), force)
 
 
-# Donating the belief lets C update it in place.
-model = jax.jit(step, donate_argnames="belief"), (Belief(jnp.zeros(4), jnp.eye(4)), jnp.zeros(2))
+# Donating the belief lets C update it in place. The self-test records the example's values.
+example = Belief(jnp.array([0.4, 0.15, -0.1, 0.3]), 0.1 * jnp.eye(4) + 0.01), jnp.array([0.5, 0.6])
+model = jax.jit(step, donate_argnames="belief"), example

@@ -1,0 +1,155 @@
+"""Cross builds with the example toolchain files, run under each one's emulator."""
+
+import os
+import shutil
+import subprocess
+import sys
+import sysconfig
+
+import jax
+import jax.numpy as jnp
+import numpy as np
+import pytest
+from c_programs import REPOSITORY, aotxla, run
+
+from aotxla import resources
+
+TOOLCHAINS = REPOSITORY / "examples" / "toolchains"
+PROGRAMS = {
+    "aarch64-linux": ["aarch64-linux-gnu-gcc", "qemu-aarch64"],
+    "cortex-m4": ["arm-none-eabi-gcc", "qemu-system-arm"],
+    "windows": ["x86_64-w64-mingw32-gcc"],
+    "strict-c99": ["cc"],
+}
+CORTEX_M4 = ["-mcpu=cortex-m4", "-mfpu=fpv4-sp-d16", "-mfloat-abi=hard"]
+FLASH = range(0x0800_0000, 0x0810_0000)
+
+PROJECT = """
+cmake_minimum_required(VERSION 3.20)
+project(app LANGUAGES C)
+find_package(aotxla CONFIG REQUIRED)
+add_compile_options(-Wall -Wextra -Werror)
+enable_testing()
+aotxla_add_library(model SOURCE "{model}" SELF_TEST TOLERANCE 1e-5 {options})
+"""
+
+SCRIPT = """
+import numpy as np
+from test_targets import tour
+model = tour, (np.random.default_rng(0).standard_normal((37, 70), np.float32),)
+"""
+
+
+def tour(x):
+    """A matrix multiply by weights, vector math, reductions and sorts, with sizes that leave remainders."""
+    weights = np.random.default_rng(1).standard_normal((70, 83), np.float32) / 8
+    hidden = x @ weights
+    return {
+        "product": hidden,
+        "gram": x @ x.T,
+        "math": jnp.tanh(x) + jnp.exp(x) * jnp.sin(x) + jnp.log(jnp.abs(x)) + jax.lax.erf(x),
+        "softmax": jax.nn.softmax(hidden).sum(axis=0),
+        "largest": jnp.argmax(x, axis=1),
+        "sorted": jnp.sort(x[:4].ravel()),
+        "order": jnp.argsort(x[:5]),
+    }
+
+
+def needs(*programs):
+    if missing := [program for program in programs if not shutil.which(program)]:
+        pytest.skip(f"{' and '.join(missing)} must be installed")
+
+
+@pytest.fixture(autouse=True)
+def tools_on_path(monkeypatch):
+    monkeypatch.setenv("PATH", sysconfig.get_path("scripts"), prepend=os.pathsep)
+
+
+@pytest.fixture(scope="module")
+def model(tmp_path_factory):
+    folder = tmp_path_factory.mktemp("tour")
+    (folder / "tour.py").write_text(SCRIPT)
+    assert aotxla("export", f"{folder}/tour.py:model", "-o", folder / "tour.hlo") == 0
+    return folder / "tour.hlo"
+
+
+def build(source, folder, toolchain):
+    needs(*PROGRAMS[toolchain])
+    settings = [f"-Daotxla_DIR={resources.CMAKE}", f"-DPython3_EXECUTABLE={sys.executable}"]
+    settings.append(f"-DCMAKE_TOOLCHAIN_FILE={TOOLCHAINS / toolchain}.cmake")
+    run("cmake", "-S", source, "-B", folder, "-G", "Ninja", *settings)
+    run("cmake", "--build", folder)
+
+
+def build_tour(model, folder, toolchain, options=""):
+    (folder / "CMakeLists.txt").write_text(PROJECT.format(model=model, options=options))
+    build(folder, folder / "build", toolchain)
+    return folder / "build"
+
+
+def ctest(folder):
+    return run("ctest", "--test-dir", folder, "--verbose", "--timeout", "200", "--no-tests=error")
+
+
+def link_alone(library, name):
+    """With no system calls to link to, so malloc cannot be in it. Gives its bytes of code, data and bss."""
+    image = library.with_suffix(".elf")
+    flags = ["-nostartfiles", f"-Wl,--gc-sections,--entry={name}_run"]
+    run("arm-none-eabi-gcc", *CORTEX_M4, *flags, library, "-lm", "-o", image)
+    return [int(size) for size in run("arm-none-eabi-size", image).splitlines()[1].split()[:3]]
+
+
+def test_aarch64_uses_neon(model, tmp_path):
+    folder = build_tour(model, tmp_path, "aarch64-linux")
+    assert "model passed its self-test" in ctest(folder)
+    assert "fmla\tv" in run("aarch64-linux-gnu-objdump", "-d", folder / "libmodel.a")
+
+
+def test_cortex_m_keeps_its_weights_in_flash(model, tmp_path):
+    folder = build_tour(model, tmp_path, "cortex-m4")
+    assert "model passed its self-test" in ctest(folder)
+    symbols = [line.split() for line in run("arm-none-eabi-nm", folder / "model_self_test").splitlines()]
+    assert next(int(words[0], 16) for words in symbols if words[-1] == "model_constants") in FLASH
+    flash, _, _ = link_alone(folder / "libmodel.a", "model")
+    assert flash > 70 * 83 * 4
+
+
+@pytest.mark.slow
+def test_windows(model, tmp_path, monkeypatch):
+    folder = build_tour(model, tmp_path, "windows")
+    assert (folder / "model_self_test.exe").read_bytes().startswith(b"MZ")
+    if not shutil.which("wine"):
+        pytest.skip("the program is only linked: wine must be installed to run it")
+    monkeypatch.setenv("WINEPREFIX", str(tmp_path / "wine"))
+    monkeypatch.setenv("WINEDLLOVERRIDES", "mscoree,mshtml=")  # or it offers to download .NET and a browser
+    try:
+        assert "model passed its self-test" in ctest(folder)
+    finally:
+        subprocess.run(["wineserver", "--kill"], check=False)  # the one of this prefix
+        shutil.rmtree(tmp_path / "wine", ignore_errors=True)
+
+
+def test_strict_c99(model, tmp_path):
+    folder = build_tour(model, tmp_path, "strict-c99", "TARGET plain PORTABLE NO_THREADS")
+    assert "-std=c99" in run("ninja", "-C", folder, "-t", "commands")
+    assert "model passed its self-test" in ctest(folder)
+
+
+def test_tcc(model, tmp_path):
+    """A compiler that is neither gcc nor clang, on sources that are tuned for vectors."""
+    needs("tcc")
+    assert aotxla("generate", model, "-o", tmp_path, "--target=avx2", "--portable", "--self-test") == 0
+    run("tcc", "-Wall", "-Werror", "-DAOTXLA_NO_THREADS", *tmp_path.glob("*.c"), "-lm", "-o", tmp_path / "test")
+    assert "passed its self-test" in run(tmp_path / "test")
+
+
+@pytest.mark.slow
+@pytest.mark.parametrize("toolchain", ["aarch64-linux", "cortex-m4"])
+def test_kalman_filter(toolchain, tmp_path):
+    build(REPOSITORY / "examples" / "kalman", tmp_path, toolchain)
+    output = ctest(tmp_path)
+    assert "cartpole passed its self-test" in output and "The pole is balanced." in output
+    if toolchain == "cortex-m4":
+        flash, data, bss = link_alone(tmp_path / "libcartpole.a", "cartpole")
+        print(f"flash {flash}, data {data}, bss {bss}")
+        assert flash < 16 << 10 and data + bss < 2 << 10
