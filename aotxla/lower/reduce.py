@@ -84,7 +84,8 @@ class Reduction:
         accumulators = self._accumulators(min(nest.pace.group, math.ceil(extent / width)), width, start)
         for inner in cursor.over(axes):
             for lane in inner.lanes():
-                vector = accumulators[lane.vector]
+                # A stretch between the edges of a pad may take more vectors, and narrower, than the row.
+                vector = accumulators[lane.vector % len(accumulators)]
                 totals = self._load(vector, lane.index)
                 self._store(
                     vector,

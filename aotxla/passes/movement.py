@@ -8,7 +8,7 @@ from aotxla.hlo.graph import Node
 from aotxla.hlo.internal import ELEMENTWISE
 from aotxla.hlo.shapes import Shape
 from aotxla.hlo.views import VIEWS
-from aotxla.passes.patterns import is_literal, splat
+from aotxla.passes.patterns import splat
 from aotxla.passes.rewrite import Rules
 
 RULES = Rules()
@@ -168,7 +168,7 @@ def compute_before_broadcast(node: Node) -> Node | None:
 @RULES(*ELEMENTWISE)
 def compute_before_transpose(node: Node) -> Node | None:
     """op(transpose(x), transpose(y)) -> transpose(op(x, y)), so that a network keeps one layout throughout."""
-    arrays = [x for x in node.operands if x.opcode != "broadcast" and not is_literal(x)]
+    arrays = [x for x in node.operands if x.opcode not in ("broadcast", "constant")]
     if cost.fits_registers(node) or not arrays or any(x.opcode != "transpose" for x in arrays):
         return None
     order = arrays[0]["dimensions"]
