@@ -7,6 +7,7 @@
 AOTXLA_ANY_PROCESSOR static int processor_is_supported(void) {
   int supported = 1;
 #if defined(__GNUC__) && defined(__AVX__)
+  if (!__builtin_cpu_supports("cmov")) return 1; /* Zig's run-time library knows of no feature at all */
   supported = supported && __builtin_cpu_supports("avx");
 #endif
 #if defined(__GNUC__) && defined(__AVX2__)

@@ -12,6 +12,7 @@ from pathlib import Path
 
 from aotxla.errors import Error
 from aotxla.target import Target
+from aotxla.toolchain import zig
 from aotxla.toolchain.jobs import Command, output_of
 from aotxla.toolchain.targets import c_flags
 
@@ -23,21 +24,24 @@ class Toolchain:
 
     @classmethod
     def find(cls, target: Target) -> Toolchain:
-        return cls(_find_tool("CC", "C compiler", ("cc", "gcc", "clang")), (*c_flags(target), "-fPIC"))
+        compiler = _find_tool("CC", "C compiler", ("cc", "gcc", "clang"), zig.COMPILER)
+        return cls(compiler, (*c_flags(target), "-fPIC"))
 
     def identity(self) -> str:
         """Changes whenever the compiler, its flags or the processor that they mean does."""
         status = os.stat(self.compiler[0])
-        return _identity((*self.compiler, *self.flags), status.st_size, status.st_mtime_ns)
+        command = (*self.compiler, *zig.respell(self.compiler, self.flags))
+        return _identity(command, status.st_size, status.st_mtime_ns)
 
     def compile(self, source: str, output: str, *flags: str) -> Command:
-        return (*self.compiler, *self.flags, *flags, "-pipe", "-I.", "-c", source, "-o", output)
+        flags = zig.respell(self.compiler, (*self.flags, *flags))
+        return (*self.compiler, *flags, "-pipe", "-I.", "-c", source, "-o", output)
 
     def link(self, inputs: Sequence[str], output: str) -> Command:
         return (*self.compiler, "-shared", *inputs, "-o", output, "-lm", "-pthread")
 
     def archive(self, objects: Sequence[str], output: str) -> Command:
-        return (*_find_tool("AR", "archiver", ("ar", "llvm-ar")), "rcs", output, *objects)
+        return (*_find_tool("AR", "archiver", ("ar", "llvm-ar"), zig.ARCHIVER), "rcs", output, *objects)
 
 
 @cache
@@ -46,7 +50,7 @@ def _identity(command: Command, *file_status: int) -> str:
     return repr((command, file_status, sorted(macros.splitlines())))
 
 
-def _find_tool(variable: str, role: str, usual: Sequence[str]) -> Command:
+def _find_tool(variable: str, role: str, usual: Sequence[str], in_zig: Command) -> Command:
     setting = os.environ.get(variable, "").strip()
     try:
         candidates = [[setting], shlex.split(setting)] if setting else [[name] for name in usual]
@@ -55,8 +59,11 @@ def _find_tool(variable: str, role: str, usual: Sequence[str]) -> Command:
     for program, *arguments in candidates:
         if path := shutil.which(program):
             return (str(Path(path).absolute()), *arguments)
+    if not setting and (path := zig.find()):
+        return (path, *in_zig)
     cause = f"{variable}={setting} names no program" if setting else f"none of {', '.join(usual)} is on PATH"
     raise Error(
         f"error: no {role} was found: {cause}\n"
-        f"  install gcc or clang, or set {variable} to the {role}'s command; `aotxla generate` needs none"
+        f"  install gcc, clang or aotxla's `cc` extra, or set {variable} to the {role}'s command; "
+        "`aotxla generate` needs none"
     )
