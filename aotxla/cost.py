@@ -33,6 +33,8 @@ MEMORY_COST = 2  # of storing an element, or loading it again
 UNROLLED_CODE = 256  # what fusing one value into several places may add to the source
 FUSION_DEPTH = 150  # bounds the emitter's recursion
 FUSED_CONCATENATE_OPERANDS = 4
+SIBLINGS = 12  # outputs of one loop
+SHORT_LOOP_ELEMENTS = 256  # such loops merge even if they share nothing, and keep masks as wide as their data
 REUSED_BYTES = 4096  # a result this large overwrites an operand that dies, to stay in cache
 
 # Reductions

@@ -7,8 +7,8 @@ from collections.abc import Hashable, Sequence
 
 from aotxla import cost
 from aotxla.hlo import internal
-from aotxla.hlo.graph import Computation, Node
-from aotxla.hlo.types import TOKEN
+from aotxla.hlo.graph import Computation, Module, Node
+from aotxla.hlo.types import PRED, S32, TOKEN
 from aotxla.hlo.views import unreshaped
 from aotxla.lower import control, ir, updates
 from aotxla.lower.elemental import Elemental
@@ -23,7 +23,7 @@ from aotxla.target import Target
 
 def lower(plan: Plan, target: Target) -> Block:
     """The body of the compute function."""
-    entry, lowering = plan.computation, _Lowering(target)
+    entry, lowering = plan.computation, _Lowering(target, not _passes_masks(plan.computation))
     arguments = [
         Memory(Buffer(p.type, p.size, "argument", "argument", place=number))
         for number, p in enumerate(entry.parameters)
@@ -36,11 +36,21 @@ def lower(plan: Plan, target: Target) -> Block:
     return lowering.b.root
 
 
+def _passes_masks(entry: Computation) -> bool:
+    """Whether a function that we do not generate is given an array of pred, which must then be bytes."""
+    calls = (
+        n for c in Module("", entry).computations() for n in c.nodes if n.opcode in ("effect", "routine")
+    )
+    return any(
+        leaf.type is PRED for call in calls for x in (call, *call.operands) for leaf in x.shape.leaves()
+    )
+
+
 class _Lowering:
     """What all the computations of a module share."""
 
-    def __init__(self, target: Target) -> None:
-        self.b = Scalars(target)
+    def __init__(self, target: Target, may_widen_masks: bool) -> None:
+        self.b, self.may_widen_masks = Scalars(target), may_widen_masks
         self.scalar_plans: dict[Computation, Plan] = {}
         self.functions: dict[Computation, ir.Function] = {}
         self.constants: dict[Hashable, Buffer] = {}
@@ -106,7 +116,11 @@ class _Emitter:
         if home is None or home.result is not None:
             return home and self.destinations[home.result or 0]
         if home not in self.temporaries:
-            self.temporaries[home] = Memory(self.b.temporary(home.shape.type, home.shape.size, home.name))
+            type, size = home.shape.type, home.shape.size
+            # A loop's vectors all have one size, so a few bytes would make its floats' vectors that small too.
+            if type is PRED and size <= cost.SHORT_LOOP_ELEMENTS and self.lowering.may_widen_masks:
+                type = S32
+            self.temporaries[home] = Memory(self.b.temporary(type, size, home.name))
         return self.temporaries[home]
 
     def unrolled(self, step: Step) -> Sequence[Place]:
@@ -146,7 +160,11 @@ class _Emitter:
         source = self.e.place(node)
         if source == destination or node.size == 0:
             return
-        if type(source) is Memory and type(destination) is Memory:
+        if (
+            type(source) is Memory
+            and type(destination) is Memory
+            and source.buffer.type is destination.buffer.type
+        ):
             self.copy(destination.buffer, source.buffer)
         else:
             updates.write(self.e, node, destination, lambda offset: offset, f"%{node.name}")

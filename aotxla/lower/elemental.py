@@ -62,9 +62,12 @@ class Elemental:
         value = self._generated.get((node, offset))
         if value is None or not value.block.is_open:
             place = self.place(node)
-            value = self._generated[node, offset] = (
-                place.read(self.b, offset) if place else self.generate(node, offset)
+            value = (
+                self.b.convert(place.read(self.b, offset), node.type)
+                if place
+                else self.generate(node, offset)
             )
+            self._generated[node, offset] = value
         return value
 
     def generate(self, node: Node, offset: Index) -> Value:

@@ -18,7 +18,7 @@ from aotxla.lower.scalars import Scalars
 
 @dataclass(frozen=True)
 class Memory:
-    """A whole buffer, in row-major order."""
+    """A whole buffer, in row-major order. A short mask may be stored in a wider type than its own."""
 
     buffer: Buffer
 
@@ -35,7 +35,7 @@ class Memory:
         return b.load(self.buffer, self.address(offset))
 
     def write(self, b: Scalars, offset: Index, value: Value) -> None:
-        b.store(self.buffer, self.address(offset), value)
+        b.store(self.buffer, self.address(offset), b.convert(value, self.buffer.type))
 
     def stored(self, b: Scalars) -> Buffer:
         return self.buffer

@@ -79,7 +79,7 @@ def scatter(e: Elemental, node: Node, places: Sequence[Place], label: str) -> No
             source = dict(zip(batch_dims, batch)) | dict(zip(window_dims, inside))
             moved = dict(zip(spanned, inside))
             where = index.flatten([first + moved.get(d, 0) for d, first in enumerate(corner)], target.dims)
-            old = [place.current(b, where) for place in places]
+            old = [b.convert(place.current(b, where), u.type) for place, u in zip(places, updates)]
             new = e.combine(
                 node["to_apply"], old, [e.at(u, [source[d] for d in range(u.rank)]) for u in updates]
             )

@@ -49,6 +49,7 @@ class _Fuser:
         self.stored: set[Node] = set()  # some reader needs it whole
         self.paths: dict[Hashable, int] = {}
         self.steps: list[Step] = []
+        self.last_loops: dict[tuple[int, ...], Step] = {}
         self.position = len(computation.nodes)
 
     def run(self) -> list[Step]:
@@ -120,12 +121,31 @@ class _Fuser:
         fits = step.kind == "fusion" and not others and path in (_SAME, _INNER)
         return (step, path) if fits and uses[step, path].depth <= cost.FUSION_DEPTH else None
 
+    def sibling(self, node: Node) -> Step | None:
+        """A loop over the same elements that runs before the node is read, and is short or reads the same."""
+        step = self.last_loops.get(node.dims)
+        if node.opcode not in ELEMENTWISE or step is None or step.hero or len(step.outputs) >= cost.SIBLINGS:
+            return None
+        if any(reader.position <= step.position for reader, _ in self.uses[node]):
+            return None
+        shares = any(
+            (step, _SAME) in self.uses.get(unreshaped(x), ()) for x in node.operands if x.opcode not in VIEWS
+        )
+        return step if shares or node.size <= cost.SHORT_LOOP_ELEMENTS else None
+
     def store(self, node: Node) -> None:
         is_hero = node.opcode in ("matmul", "reduce") and node not in self.estimates.fusible
         host = None if node.shape.is_tuple else self.host(node)
+        if host is None and (sibling := self.sibling(node)):
+            self.settle(node)
+            sibling.outputs.append(node)
+            self.generate(node, sibling, _SAME, _Use(node.size))
+            return
         if host is None or (is_hero and (host[0].hero or host[1] != _SAME)):
             step, path, use = self.step("fusion", node, self.results(node)), _SAME, _Use(node.size)
             self.settle(node)
+            if node.opcode in ELEMENTWISE:
+                self.last_loops[node.dims] = step
         else:
             step, path = host
             use = self.uses[node].pop(host)
