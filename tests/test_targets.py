@@ -139,7 +139,16 @@ def test_tcc(model, tmp_path):
     """A compiler that is neither gcc nor clang, on sources that are tuned for vectors."""
     needs("tcc")
     assert aotxla("generate", model, "-o", tmp_path, "--target=avx2", "--portable", "--self-test") == 0
-    run("tcc", "-Wall", "-Werror", "-DAOTXLA_NO_THREADS", *tmp_path.glob("*.c"), "-lm", "-o", tmp_path / "test")
+    run(
+        "tcc",
+        "-Wall",
+        "-Werror",
+        "-DAOTXLA_NO_THREADS",
+        *tmp_path.glob("*.c"),
+        "-lm",
+        "-o",
+        tmp_path / "test",
+    )
     assert "passed its self-test" in run(tmp_path / "test")
 
 
