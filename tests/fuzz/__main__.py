@@ -1,11 +1,11 @@
 """Compares random programs, compiled to C, with the evaluator. Prints each kind of fault once, shrunk."""
 
 import argparse
-import shlex
 import sys
+from functools import partial
 from pathlib import Path
 
-from .cases import Case, faults
+from .cases import Case, compiler_command, evaluated, faults, on_xla
 from .shrink import kind, shrink
 
 _BATCH = 25
@@ -15,22 +15,24 @@ def main():
     parser = argparse.ArgumentParser(prog="python -m tests.fuzz", description=__doc__)
     parser.add_argument("--first", type=int, default=0, help="the first seed")
     parser.add_argument("--count", type=int, default=20_000)
-    parser.add_argument("--cc", type=shlex.split, default="cc -O0", help="the C compiler, with its flags")
+    parser.add_argument("--cc", type=compiler_command, default="cc -O0", help=compiler_command.__doc__)
+    parser.add_argument("--xla", action="store_true", help="compare with XLA, not with the evaluator")
     parser.add_argument("--save", type=Path, help="a folder for the shrunken cases")
     options = parser.parse_args()
 
+    judge = partial(faults, compiler=options.cc, reference=on_xla if options.xla else evaluated)
     failed, shown = 0, set()
     end = options.first + options.count
     for first in range(options.first, end, _BATCH):
         cases = [Case.generate(seed) for seed in range(first, min(first + _BATCH, end))]
-        for case, fault in zip(cases, faults(cases, options.cc)):
+        for case, fault in zip(cases, judge(cases)):
             if not fault:
                 continue
             failed += 1
             print(f"seed {case.seed}: {fault}", flush=True)
             if kind(fault) not in shown or fault.startswith("a wrong result"):
                 shown.add(kind(fault))
-                case, fault = shrink(case, fault, options.cc)
+                case, fault = shrink(case, fault, judge)
                 if options.save:
                     (options.save / f"{case.seed}.hlo").write_text(f"{case}\n/* {fault} */\n")
                 else:

@@ -3,6 +3,8 @@
 import contextlib
 import json
 import random
+import shlex
+import signal
 import tempfile
 import traceback
 from dataclasses import dataclass, field, replace
@@ -16,10 +18,12 @@ from aotxla.hlo.evaluator import evaluate
 from aotxla.hlo.parser import parse
 from aotxla.hlo.printer import to_text
 from aotxla.target import TARGETS
+from aotxla.toolchain.targets import c_flags, host_target
 
 from . import native, programs
 from .values import random_array
 
+_COMPILE_SECONDS = 5
 # With these, small arrays take the routes of large ones, and short chains those of long ones.
 _SHRUNKEN = {
     "REGISTER_ELEMENTS": [1, 4],
@@ -75,13 +79,18 @@ class Case:
             for x in module.entry.parameters
         ]
 
-    def model(self, name):
+    def model(self, name, red_zones=False):
         target = TARGETS[self.target]
         l1_bytes, l2_bytes = (size // self.cache_divisor for size in (target.l1_bytes, target.l2_bytes))
+        target = replace(target, l1_bytes=l1_bytes, l2_bytes=l2_bytes)
         with mock.patch.multiple(cost, **self.thresholds) if self.thresholds else contextlib.nullcontext():
-            return native.generate(
-                parse(self.text), name, replace(target, l1_bytes=l1_bytes, l2_bytes=l2_bytes)
-            )
+            return native.generate(parse(self.text), name, target, red_zones)
+
+
+def compiler_command(text):
+    """A C compiler with its flags. Two words stand for cc with ASan, and with the flags of a real build."""
+    named = {"sanitized": native.ADDRESS_SANITIZER, "optimised": c_flags(host_target())}
+    return ["cc", *named[text]] if text in named else shlex.split(text)
 
 
 def evaluated(case, module):
@@ -89,12 +98,43 @@ def evaluated(case, module):
     return results if isinstance(results, tuple) else (results,)
 
 
-def faults(cases, compiler):
+def on_xla(case, module):
+    import jax
+    from jax.extend import backend
+    from jaxlib import _hlo, _jax
+
+    text = to_text(replace(module, aliases=()))
+    computation = _hlo.XlaComputation(_hlo.hlo_module_from_text(text).as_serialized_hlo_module_proto())
+    client = backend.get_backend("cpu")
+    stablehlo = _jax.mlir.xla_computation_to_mlir_module(computation)
+    executable = client.compile_and_load(stablehlo, client.devices()[:1], _jax.CompileOptions())
+    with jax.enable_x64():
+        return [np.asarray(x) for x in executable.execute(list(map(jax.device_put, case.arguments(module))))]
+
+
+@contextlib.contextmanager
+def _deadline():
+    """It counts this process's own work, so a busy machine does not trip it."""
+
+    def give_up(*_):
+        raise TimeoutError("the compiler does not end")
+
+    previous = signal.signal(signal.SIGVTALRM, give_up)
+    signal.setitimer(signal.ITIMER_VIRTUAL, _COMPILE_SECONDS)
+    try:
+        yield
+    finally:
+        signal.setitimer(signal.ITIMER_VIRTUAL, 0)
+        signal.signal(signal.SIGVTALRM, previous)
+
+
+def faults(cases, compiler, reference=evaluated):
     """For each case, what is wrong with it, or None."""
     found, models = [None] * len(cases), {}
     for number, case in enumerate(cases):
         try:
-            models[number] = case.model(f"m{number}")
+            with _deadline():
+                models[number] = case.model(f"m{number}", red_zones="-DSANITIZED" in compiler)
         except Exception as error:
             place = traceback.extract_tb(error.__traceback__)[-1]
             found[number] = (
@@ -109,14 +149,14 @@ def faults(cases, compiler):
             if len(cases) == 1:
                 return [str(fault)]
             half = len(cases) // 2
-            return faults(cases[:half], compiler) + faults(cases[half:], compiler)
+            return faults(cases[:half], compiler, reference) + faults(cases[half:], compiler, reference)
         for position, (number, model) in enumerate(models.items()):
-            found[number] = _compare(cases[number], program, position, model)
+            found[number] = _compare(cases[number], program, position, model, reference)
     return found
 
 
-def _compare(case, program, position, model):
-    expected = evaluated(case, model.module)
+def _compare(case, program, position, model, reference):
+    expected = reference(case, model.module)
     try:
         runs = native.run(program, position, model, case.arguments(model.module))
     except native.Fault as fault:

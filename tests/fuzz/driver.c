@@ -1,8 +1,7 @@
 /* Runs one of the models that are linked with it, in three ways that must give the same results.
 
-   Usage: driver MODEL < job > results. The job is 64-bit numbers: the workspace's shared and per-worker
-   bytes, the number of arguments and of results, and for each leaf its bytes, its alignment and the argument
-   whose address it may have (or -1). The arguments' contents follow. */
+   Usage: driver MODEL < job > results. The job is a `plan`, each `leaf`, each `temporary`, and then the
+   arguments' contents. */
 #include "NAME_runtime.h"
 
 #include <pthread.h>
@@ -15,14 +14,26 @@ extern int (*const models[])(const aotxla_run_options *, void *const *);
 enum way { ALONE, BACKWARDS, THREADED };
 enum { WORKERS = 3, FENCE = 0x5c };
 #ifdef SANITIZED /* the sanitizer has fences of its own, which also notice reads */
+#include <sanitizer/asan_interface.h>
 enum { FENCE_BYTES = 0 };
 #else
+#define ASAN_POISON_MEMORY_REGION(address, bytes) ((void)(address), (void)(bytes))
+#define ASAN_UNPOISON_MEMORY_REGION ASAN_POISON_MEMORY_REGION
 enum { FENCE_BYTES = 256 };
 #endif
 
 typedef struct {
-  int64_t bytes, alignment, donor;
+  int64_t shared_bytes, worker_bytes, arguments, results, temporaries;
+} plan;
+
+typedef struct {
+  int64_t bytes, alignment;
+  int64_t donor; /* the argument whose address it may have, or -1 */
 } leaf;
+
+typedef struct {
+  int64_t is_scratch, offset, bytes;
+} temporary;
 
 typedef struct {
   aotxla_partition *body;
@@ -80,6 +91,16 @@ static void check_fences(const unsigned char *data, int64_t bytes) {
   }
 }
 
+static void poison_red_zones(char *workspace, const plan *job, const temporary *temporaries, int workers) {
+  if (job->temporaries) ASAN_POISON_MEMORY_REGION(workspace, job->shared_bytes + workers * job->worker_bytes);
+  for (const temporary *t = temporaries; t < temporaries + job->temporaries; t++) {
+    for (int worker = 0; worker < workers; worker++) {
+      const int64_t base = t->is_scratch ? job->shared_bytes + worker * job->worker_bytes : 0;
+      ASAN_UNPOISON_MEMORY_REGION(workspace + base + t->offset, t->bytes);
+    }
+  }
+}
+
 static void *take(int64_t bytes) {
   void *data = malloc(bytes + 1);
   require(fread(data, 1, bytes, stdin) == (size_t)bytes, "the job is cut short");
@@ -88,8 +109,10 @@ static void *take(int64_t bytes) {
 
 int main(int argc, char **argv) {
   require(argc == 2, "usage: driver MODEL");
-  const int64_t *header = take(4 * sizeof(int64_t)), arguments = header[2], count = arguments + header[3];
+  const plan *job = take(sizeof(plan));
+  const int64_t arguments = job->arguments, count = arguments + job->results;
   const leaf *leaves = take(count * sizeof(leaf));
+  const temporary *temporaries = take(job->temporaries * sizeof(temporary));
   void **contents = calloc(count + 1, sizeof(void *)), **buffers = calloc(count + 1, sizeof(void *));
   for (int i = 0; i < arguments; i++) contents[i] = take(leaves[i].bytes);
 
@@ -98,9 +121,10 @@ int main(int argc, char **argv) {
     aotxla_run_options options = AOTXLA_RUN_OPTIONS_INIT;
     options.workers = way == ALONE ? 1 : WORKERS;
     options.rng = &rng;
-    const int64_t workspace_bytes = header[0] + options.workers * header[1];
+    const int64_t workspace_bytes = job->shared_bytes + options.workers * job->worker_bytes;
     char *is_donated = calloc(count + 1, 1);
     buffers[count] = allocate(workspace_bytes, 0);
+    poison_red_zones(buffers[count], job, temporaries, options.workers);
     for (int i = 0; i < count; i++) {
       if (way != ALONE && leaves[i].donor >= 0) {
         buffers[i] = buffers[leaves[i].donor];

@@ -1,9 +1,11 @@
 """Builds several modules into one program with driver.c, and runs each in a process of its own."""
 
+import contextlib
 import os
 import subprocess
 from dataclasses import dataclass
 from pathlib import Path
+from unittest import mock
 
 import numpy as np
 
@@ -13,10 +15,20 @@ from aotxla.emit import library
 from aotxla.emit.compute import Compute
 from aotxla.emit.sources import Sources
 from aotxla.hlo.graph import Module
+from aotxla.lower import workspace
 from aotxla.options import Options
 from aotxla.program import Program
 
 WAYS = ("on one thread", "in pieces, last first, with donation", "on threads, with donation")
+ADDRESS_SANITIZER = (
+    "-O0",
+    "-DSANITIZED",
+    "-fsanitize=address,undefined,float-cast-overflow",
+    "-fno-sanitize-recover=all",
+)
+THREAD_SANITIZER = ("-O0", "-fsanitize=thread")
+_RED_ZONE_BYTES = 256
+_PORTABLE_BYTES = 1 << 20
 _DRIVER = Path(__file__).with_name("driver.c")
 _PATIENCE = 300  # seconds
 
@@ -30,18 +42,33 @@ class Model:
     module: Module
     compute: Compute
     sources: Sources
+    fenced: list  # the temporaries, if there are red zones between them
 
 
 def arrays(*shapes):
     return [leaf for shape in shapes for leaf in shape.leaves() if leaf.is_array]
 
 
-def generate(module, name, target):
-    options = Options(name, target)
-    compute = compile_module(module, options)
+def generate(module, name, target, red_zones=False):
+    """With `red_zones`, no two temporaries share bytes, and ASan reports any access between them."""
+    options, temporaries = Options(name, target), []
+
+    def pack_apart(buffers):
+        end = _RED_ZONE_BYTES
+        for buffer in buffers:
+            buffer.place = end
+            end = workspace.round_up(end + buffer.bytes + _RED_ZONE_BYTES)
+        temporaries.extend(buffers)
+        return end
+
+    with mock.patch.object(workspace, "_pack", pack_apart) if red_zones else contextlib.nullcontext():
+        compute = compile_module(module, options)
     arguments = arrays(*(x.shape for x in module.entry.parameters))
     names = ("x",) * len(arguments), ("y",) * len(arrays(module.entry.root.shape))
-    return Model(module, compute, library.generate(Program(module, *names), options, compute, portable=True))
+    # A small C compiler may lack .incbin, and a large constant is slow to compile without it.
+    is_portable = sum(array.nbytes for array in compute.constants.values()) < _PORTABLE_BYTES
+    sources = library.generate(Program(module, *names), options, compute, is_portable)
+    return Model(module, compute, sources, temporaries)
 
 
 def build(models, compiler, folder):
@@ -68,9 +95,17 @@ def run(program, number, model, arguments):
     inputs = arrays(*(x.shape for x in model.module.entry.parameters))
     outputs = arrays(model.module.entry.root.shape)
     donors = {len(inputs) + result: argument for result, argument in model.module.aliases}
-    job = [model.compute.shared_bytes, model.compute.worker_bytes, len(inputs), len(outputs)]
+    job = [
+        model.compute.shared_bytes,
+        model.compute.worker_bytes,
+        len(inputs),
+        len(outputs),
+        len(model.fenced),
+    ]
     for position, leaf in enumerate(inputs + outputs):
         job += [leaf.bytes, leaf.type.real.bytes, donors.get(position, -1)]
+    for buffer in model.fenced:
+        job += [buffer.storage == "scratch", buffer.place, buffer.bytes]
     data = np.array(job, np.int64).tobytes() + b"".join(x.tobytes() for x in arguments)
     environment = {**os.environ, "ASAN_OPTIONS": "detect_leaks=0"}  # the driver frees nothing
     try:

@@ -8,7 +8,6 @@ from aotxla.hlo.graph import Computation, Module, Node, postorder
 from aotxla.hlo.parser import parse
 from aotxla.hlo.printer import to_text
 
-from .cases import faults
 from .values import FIXED
 
 _AT_ONCE = 4
@@ -18,7 +17,7 @@ def kind(fault):
     return fault and fault.split(":")[0]
 
 
-def shrink(case, fault, compiler):
+def shrink(case, fault, judge):
     """After a success it goes on from the same position, since the changes before it have just failed."""
     position, has_shrunk = 0, False
     while True:
@@ -29,7 +28,7 @@ def shrink(case, fault, compiler):
             position, has_shrunk = 0, False
             continue
         candidates = [make() for make in candidates]
-        for candidate, found in zip(candidates, faults(candidates, compiler)):
+        for candidate, found in zip(candidates, judge(candidates)):
             if kind(found) == kind(fault):
                 case, fault, has_shrunk = candidate, found, True
                 break

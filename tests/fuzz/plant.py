@@ -1,0 +1,142 @@
+"""Shows that the fuzzer can fail: plants ten faults in the compiler, one at a time, and waits for each.
+
+The plan's verifier is off meanwhile, and an exception does not count: only C that misbehaves does.
+"""
+
+import argparse
+import functools
+import pkgutil
+import shlex
+import sys
+from typing import NamedTuple
+from unittest import mock
+
+from .cases import Case, faults
+
+_BATCH = 25
+
+
+class Plant(NamedTuple):
+    area: str
+    mistake: str
+    function: str
+    faulty: object  # takes the real function, then its arguments
+
+
+def _forget_offsets(settle, fuser, node):
+    is_read = settle(fuser, node)
+    for step, _ in fuser.uses.get(node, ()):
+        if node in step.reads:
+            step.reads[node] = True
+    return is_read
+
+
+def _shorten(lives, root):
+    return {buffer: (begin, max(begin, end - 2)) for buffer, (begin, end) in lives(root).items()}
+
+
+PLANTS = [
+    Plant(
+        "simplification",
+        "a permutation is taken for its own inverse",
+        "aotxla.hlo.build:inverse",
+        lambda real, permutation: tuple(permutation),
+    ),
+    Plant(
+        "simplification",
+        "an unrolled loop loses its last trip",
+        "aotxla.passes.control:trip_count",
+        lambda real, loop: real(loop) and real(loop) - 1,
+    ),
+    Plant(
+        "fusion",
+        "a fusion overwrites an operand that it reads at other offsets",
+        "aotxla.plan.fusion:_Fuser.settle",
+        _forget_offsets,
+    ),
+    Plant(
+        "fusion",
+        "a row's last vector adds again what the one before has added",
+        "aotxla.lower.reduce:Reduction._unless_repeated",
+        lambda real, reduction, lane, new, old: new,
+    ),
+    Plant(
+        "index algebra",
+        "a quotient drops its dividend's constant",
+        "aotxla.hlo.index:_quotient",
+        lambda real, dividend, divisor: real(
+            dividend - (dividend.constant == dividend.low) * dividend.low, divisor
+        ),
+    ),
+    Plant(
+        "index algebra",
+        "a start index is clamped one too low",
+        "aotxla.lower.elemental:Elemental.start",
+        lambda real, elemental, node, limit, *rest: real(elemental, node, max(0, limit - 1), *rest),
+    ),
+    Plant(
+        "buffer reuse",
+        "a buffer is given away one statement early",
+        "aotxla.lower.workspace:_lives",
+        _shorten,
+    ),
+    Plant(
+        "buffer reuse",
+        "swapped carries are moved one after the other",
+        "aotxla.lower.computation:_Emitter.is_own_alias",
+        lambda real, emitter, number: True,
+    ),
+    Plant(
+        "partitioning",
+        "threads are given one item too few",
+        "aotxla.lower.nest:Nest._items",
+        lambda real, nest, axis: real(nest, axis) - 1,
+    ),
+    Plant(
+        "partitioning",
+        "every tile is written to the first tile's rows",
+        "aotxla.lower.control:Window",
+        lambda real, buffer, dims, outer_dims, corner: real(buffer, dims, outer_dims, (0,) * len(corner)),
+    ),
+]
+
+
+def planted(plant):
+    real = pkgutil.resolve_name(plant.function)
+    faulty = functools.wraps(real, updated=())(lambda *arguments: plant.faulty(real, *arguments))
+    return mock.patch(plant.function.replace(":", "."), faulty)
+
+
+def first_catch(plant, count, compiler):
+    """The first seed whose program goes wrong with the fault, and is right without it."""
+    for first in range(0, count, _BATCH):
+        cases = [Case.generate(seed) for seed in range(first, first + _BATCH)]
+        with planted(plant), mock.patch("aotxla.plan.planner.verify"):
+            found = faults(cases, compiler)
+        for case, fault in zip(cases, found):
+            if (
+                fault
+                and fault.startswith(("a wrong result", "the run"))
+                and faults([case], compiler) == [None]
+            ):
+                return case.seed
+    return None
+
+
+def main():
+    parser = argparse.ArgumentParser(prog="python -m tests.fuzz.plant", description=__doc__)
+    parser.add_argument("--count", type=int, default=1000, help="the most programs for each fault")
+    parser.add_argument("--cc", type=shlex.split, default="cc -O0", help="the C compiler, with its flags")
+    options = parser.parse_args()
+    caught = 0
+    for plant in PLANTS:
+        seed = first_catch(plant, options.count, options.cc)
+        caught += seed is not None
+        outcome = "MISSED" if seed is None else f"seed {seed}"
+        print(f"{outcome:9} {plant.area}: {plant.mistake}", flush=True)
+    print(f"{caught} of {len(PLANTS)} caught")
+    return caught < len(PLANTS) - 1
+
+
+if __name__ == "__main__":
+    sys.exit(main())
