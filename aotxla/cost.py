@@ -26,12 +26,15 @@ VECTOR_ELEMENTS = 4  # a small array with this many may be a vector instead
 GATHER_COST = 6  # of an element that goes from a C local into a vector, which stalls the load
 SELECTED_CANDIDATES = 4  # a computed index into C locals selects among this many, or else they are stored
 FOLDED_ELEMENTS = 1024  # folding may make a constant this large from smaller ones
+FOLDED_GROWTH = 256  # and beyond that, this many times the largest that it came from
 
 # Fusion
 KERNEL_OVERHEAD = 64  # of a loop of its own
 MEMORY_COST = 2  # of storing an element, or loading it again
 UNROLLED_CODE = 256  # what fusing one value into several places may add to the source
 FUSION_DEPTH = 150  # bounds the emitter's recursion
+MERGING_RESHAPE_DEPTH = 25  # what one counts for: each can multiply the length of an index
+MOST_SEAM_BOXES = 64  # the loop nests that the concatenates in one fusion may cut it into
 FUSED_CONCATENATE_OPERANDS = 4
 SIBLINGS = 12  # outputs of one loop
 SHORT_LOOP_ELEMENTS = 256  # such loops merge even if they share nothing, and keep masks as wide as their data
@@ -43,11 +46,11 @@ REDUCE_CHUNK = (
 )
 COLUMN_REDUCE_CHUNK = 256
 ACCUMULATOR_VECTORS = 4  # independent chains that hide the latency of a cheap combiner
+JAMMED_RESULTS = 8  # that share their loads
 CHEAP_BODY = 12  # the cost of a loop body that may be written out several times
 SCALAR_TREE_LANES = 4  # the last lanes of a row's accumulator are combined as scalars
 
 # Loops and threads
-TRANSPOSE_BLOCK = 16
 FORK_WORK = 120_000  # about 4 us of vector work, twice what a fork and join costs
 SCALAR_SLOWDOWN = 8  # of an operation outside a vector loop
 PARTITIONS = 64  # outer loops are shared out until they make this many
@@ -65,6 +68,7 @@ TILE_ROWS = 12
 FMA_CHAINS = 8  # accumulators that keep the multipliers busy
 UNPACKED_ROWS = 16  # with no more rows than this, packing the other operand cannot pay
 MATMUL_COLUMNS = 4  # with fewer, a loop nest is quicker
+LONG_DEPTH = 128  # enough to pay for adding up the lanes of each result
 
 # Factorisations and triangular solves
 UNROLLED_SOLVE_WORK = 256  # LU up to 6 x 6 and Cholesky up to 8 x 8

@@ -118,3 +118,4 @@ class Grid(NamedTuple):
     extent: int
     rows: int
     result_dims: tuple[int, ...]  # the dimension of each result that the rows run along
+    is_vectorised: bool  # a tile is one row in C locals, and the loop over the rows is a vector loop

@@ -6,6 +6,7 @@ from collections.abc import Callable, Iterator, Sequence
 
 from aotxla.hlo.graph import Node
 from aotxla.hlo.index import Index, Variable, flatten, unflatten
+from aotxla.hlo.shapes import row_major_strides
 
 # Gives a dynamic-slice's start in one dimension, clamped to at most the limit.
 Starts = Callable[[Node, int], Index]
@@ -55,6 +56,13 @@ def any_element(dims: Sequence[int]) -> tuple[list[Variable], Index]:
     """A variable for each dimension, and the offset of the element that they name."""
     axes = [Variable(0, size - 1) for size in dims]
     return axes, flatten([axis.index for axis in axes], dims)
+
+
+def merges_dimensions(node: Node) -> bool:
+    """Whether it is a reshape that hides a boundary between dimensions, which takes a division to find."""
+    if node.opcode != "reshape":
+        return False
+    return not {*row_major_strides(unreshaped(node).dims)} <= {node.size, 1, *row_major_strides(node.dims)}
 
 
 def unreshaped(node: Node) -> Node:

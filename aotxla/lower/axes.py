@@ -28,7 +28,7 @@ class Axis:
     start: int = 0
     cuts: list[int] = field(default_factory=list)  # where a pad or a concatenate changes sides
     seams: list[int] = field(default_factory=list)  # those of the cuts that are a concatenate's
-    block: Axis | None = None  # it runs within one block of TRANSPOSE_BLOCK, which this other axis counts
+    block: Axis | None = None  # it runs within a block as long as a vector, which this other axis counts
 
     @property
     def extent(self) -> int:
@@ -46,6 +46,10 @@ class Loops:
     unrolled: list[Axis]  # inside the vector loop
     lanes: int
     trace: Trace
+
+    @property
+    def copies(self) -> int:
+        return math.prod(axis.extent for axis in self.unrolled)
 
     @property
     def work(self) -> int:
@@ -94,8 +98,7 @@ def choose_loops(
         return Loops(list(variables), None, [], 1, trace)
     unrolled = _short_axes_inside(vector, list(variables), trace)
     loops = Loops([axis for axis in variables if axis not in unrolled], vector, unrolled, lanes, trace)
-    if not reduced:
-        _block_transposed_axis(loops, variables)
+    (_jam_sharing_axis if reduced else _block_transposed_axis)(loops, variables)
     return loops
 
 
@@ -163,13 +166,28 @@ def _vector_cost(axis: Axis, variables: dict[Axis, Variable], trace: Trace, lane
 def _block_transposed_axis(loops: Loops, variables: dict[Axis, Variable]) -> None:
     """If the vector loop strides through cache lines, moves a block of the axis that fills them inside it."""
     assert loops.vector is not None
-    across = [a for a in loops.trace.accesses if abs(a.stride(variables[loops.vector]) or 0) * a.bytes >= 64]
+    across = [a for a in loops.trace.accesses if abs(a.stride(variables[loops.vector]) or 0) >= loops.lanes]
     for position, axis in enumerate(loops.axes[: loops.axes.index(loops.vector)]):
         if (
-            axis.extent >= cost.TRANSPOSE_BLOCK
+            axis.extent >= loops.lanes
             and not axis.cuts
             and any(a.stride(variables[axis]) == 1 for a in across)
         ):
-            loops.axes[position] = axis.block = Axis(math.ceil(axis.extent / cost.TRANSPOSE_BLOCK), 0, 0)
+            loops.axes[position] = axis.block = Axis(math.ceil(axis.extent / loops.lanes), 0, 0)
             loops.axes.append(axis)
+            return
+
+
+def _jam_sharing_axis(loops: Loops, variables: dict[Axis, Variable]) -> None:
+    """Computes a few results side by side if they load the same vectors, as the rows of a product do."""
+    assert loops.vector is not None
+    loads = [a for a in loops.trace.accesses if not a.is_store and a.stride(variables[loops.vector])]
+    kept = (axis for axis in loops.axes if not axis.is_reduced and axis is not loops.vector and not axis.cuts)
+    for axis in sorted(kept, key=lambda axis: axis.extent):
+        copies = max(n for n in range(1, cost.JAMMED_RESULTS + 1) if axis.extent % n == 0)
+        is_small = copies * loops.trace.cost <= cost.JAMMED_RESULTS * cost.CHEAP_BODY
+        if copies > 1 and is_small and any(load.stride(variables[axis]) == 0 for load in loads):
+            loops.unrolled.append(Axis(copies, axis.stride, axis.result_stride))
+            outer = Axis(axis.extent // copies, axis.stride * copies, axis.result_stride * copies)
+            loops.axes[loops.axes.index(axis)] = outer
             return

@@ -30,6 +30,7 @@ class Builder:
         self.kernel_depth = 0
         self.lane: Index | None = None  # inside a vector loop, its variable
         self.huge_angles: Buffer | None = None  # if given, sines may assume that this stays zero
+        self.transposed_load: Callable[[Buffer, Index], Value | None] | None = None
         self._known: dict[Hashable, Value] = {}
         self._bound: dict[Hashable, Variable] = {}
         self._blocks: dict[Variable, Block] = {}
@@ -214,6 +215,13 @@ class Builder:
             yield (ends[0].index, ends[1].index) if ends else (0, 0)
         self.kernel_depth -= 1
         self.add(ir.Kernel(kind, label, body, work, ir.Partition(ends[0], ends[1], items) if ends else None))
+
+    @contextmanager
+    def shared_kernel(self, kind: str, label: str, work: int, items: int) -> Iterator[tuple[Index, Index]]:
+        """A kernel that threads share if that pays. Either way it gives the range of items to cover."""
+        is_shared = items > 1 and self.should_fork(work)
+        with self.kernel(kind, label, work, items * is_shared) as share:
+            yield share if is_shared else (0, items)
 
 
 def _fits(index: Sum, type: ElementType) -> bool:

@@ -165,39 +165,38 @@ class _Emitter:
             and type(destination) is Memory
             and source.buffer.type is destination.buffer.type
         ):
-            self.copy(destination.buffer, source.buffer)
+            updates.copy(
+                self.b, destination, source, node.size, may_coincide=bool(self.plan.interface.aliased)
+            )
         else:
             updates.write(self.e, node, destination, lambda offset: offset, f"%{node.name}")
-
-    def copy(self, destination: Buffer, source: Buffer) -> None:
-        self.b.call("memory.copy", Pointer(destination, 0, True), Pointer(source), bytes=source.bytes)
 
     def call_routine(self, node: Node, results: Sequence[Memory], label: str) -> None:
         b = self.b
         routine: internal.Routine = node["routine"]
         batch = math.prod(node.shape.elements[0].dims[: node["batch_rank"]])
         updated = {operand for _, operand in routine.updates}
-        read = {n: self.e.stored(x) for n, x in enumerate(node.operands) if n not in updated}
+        arrays = [
+            (self.e.stored(x), 0 if number in routine.shared else x.size // batch, False)
+            for number, x in enumerate(node.operands)
+            if number not in updated
+        ]
+        arrays += [(memory, shape.size // batch, True) for memory, shape in zip(results, node.shape.elements)]
         callees = {
             k: self.lowering.function(v) for k, v in node.attributes.items() if isinstance(v, Computation)
         }
-        work = cost.work(node)
-        is_shared = batch > 1 and b.should_fork(work)
-        with b.kernel(routine.macro.rpartition(".")[2], label, work, batch * is_shared) as share:
+        with b.shared_kernel(routine.macro.rpartition(".")[2], label, cost.work(node), batch) as share:
             scratch = [Pointer(b.temporary(s.type, s.size, "scratch"), 0, True) for s in routine.scratch]
-            for item in b.loop(*(share if is_shared else (0, batch))):
-                operands = [
-                    Pointer(x, 0 if n in routine.shared else item * (x.size // batch))
-                    for n, x in read.items()
-                ]
-                operands += [Pointer(x.buffer, item * (x.buffer.size // batch), True) for x in results]
-                b.call(routine.macro, *operands, *scratch, **dict(routine.arguments), **callees)
+            for item in b.loop(*share):
+                pointers = (
+                    memory.pointer(item * stride, is_written) for memory, stride, is_written in arrays
+                )
+                b.call(routine.macro, *pointers, *scratch, **dict(routine.arguments), **callees)
 
     def perform(self, effect: Node, results: Sequence[Memory]) -> None:
         operands = effect.operands[1:]
-        pointers = [Pointer(self.e.stored(x)) for x in operands] + [
-            Pointer(x.buffer, 0, True) for x in results
-        ]
+        pointers = [self.e.stored(x).pointer() for x in operands]
+        pointers += [memory.pointer(is_written=True) for memory in results]
         shapes = (*(x.shape for x in operands), *effect.shape.elements[1:])
         self.b.add(ir.Effect(effect["action"], tuple(pointers), shapes))
 
@@ -218,9 +217,9 @@ class _Emitter:
         for number in moves:
             source = self.e.place(nodes[number])
             if isinstance(source, Memory) and source in at_risk and not self.is_own_alias(number):
-                saved = self.b.temporary(source.buffer.type, source.buffer.size, "saved")
-                self.copy(saved, source.buffer)
-                self.e.places[unreshaped(nodes[number])] = Memory(saved)
+                saved = Memory(self.b.temporary(source.buffer.type, nodes[number].size, "saved"))
+                self.fill(saved, nodes[number])
+                self.e.places[unreshaped(nodes[number])] = saved
         for number, destination in moves.items():
             self.fill(destination, nodes[number])
         return results

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import math
 from collections.abc import Sequence
 from typing import Protocol
 
@@ -9,13 +10,14 @@ from aotxla import cost
 from aotxla.hlo import internal
 from aotxla.hlo.graph import Node
 from aotxla.hlo.index import Index
-from aotxla.hlo.types import PRED, S64, TOKEN, U32
-from aotxla.lower import ir
+from aotxla.hlo.types import PRED, S32, S64, TOKEN, U32
+from aotxla.lower import ir, updates
 from aotxla.lower.elemental import Elemental
 from aotxla.lower.ir import Buffer
 from aotxla.lower.nest import for_each_element
 from aotxla.lower.places import Memory, Place, Registers, Window
 from aotxla.lower.scalars import Scalars
+from aotxla.lower.workspace import ALIGNMENT
 from aotxla.plan.steps import Plan, Step
 
 
@@ -44,39 +46,69 @@ class _Variables:
         """Values do not change once read, so the assignments that follow are a parallel move."""
         return Registers([self.b.load(variable) for variable in self.variables], self.name)
 
+    def finish(self) -> Place:
+        return self.snapshot()
+
+
+class _Halves:
+    """Two arrays that take turns, for a value that a loop cannot update in place: it reads one, writes the other."""
+
+    def __init__(self, b: Scalars, home: Memory, node: Node) -> None:
+        self.b, self.home, self.size = b, home, node.size
+        self.stride = math.ceil(node.size / ALIGNMENT) * ALIGNMENT
+        self.both, self.turn = (
+            b.temporary(home.buffer.type, 2 * self.stride, node.name),
+            b.local(S32, 1, "turn"),
+        )
+        updates.copy(b, Memory(self.both), home, self.size)
+        b.store(self.turn, 0, b.constant(0, S32))
+
+    def snapshot(self, is_next: bool = False) -> Memory:
+        half = self.b.clamp(self.b.load(self.turn), 0, 1)
+        return Memory(self.both, (1 - half if is_next else half) * self.stride)
+
+    def assign(self, source: Place) -> None:
+        self.b.store(self.turn, 0, self.b.op("xor", self.b.load(self.turn), self.b.constant(1, S32)))
+
+    def finish(self) -> Place:
+        updates.copy(self.b, self.home, self.snapshot(), self.size)
+        return self.home
+
 
 def _argument(e: Elemental, node: Node) -> Place:
     if not cost.fits_registers(node):
-        return Memory(e.stored(node))
+        return e.stored(node)
     place = e.place(node)
-    if isinstance(place, Registers):
-        return place
-    return Registers(e.elements(node), node.name, place.buffer if place else None)
+    return place if isinstance(place, Registers) else Registers(e.elements(node), node.name, place)
 
 
 def loop(e: Elemental, step: Step, outputs: Sequence[Memory | None], run: Run) -> list[Place]:
     """The outputs that are in memory hold their initial values already."""
     b, (condition, body) = e.b, step.callees
-    state: list[Place | _Variables] = []
-    for initial, output, delivery in zip(step.node.operands, outputs, body.interface.results):
-        if delivery == "registers":
-            state.append(carried := _Variables(b, initial))
-            carried.assign(_argument(e, initial))
+    fixed: dict[int, Place] = {}
+    moving: dict[int, _Variables | _Halves] = {}
+    for number, (initial, output) in enumerate(zip(step.node.operands, outputs)):
+        if body.interface.results[number] == "registers":
+            moving[number] = _Variables(b, initial)
+            moving[number].assign(_argument(e, initial))
+        elif output and number not in body.interface.shared:
+            moving[number] = _Halves(b, output, initial)
         else:
-            state.append(output or _argument(e, initial))
+            fixed[number] = output or _argument(e, initial)
 
     def current() -> list[Place]:
-        return [x.snapshot() if isinstance(x, _Variables) else x for x in state]
+        return [fixed.get(number) or moving[number].snapshot() for number in range(len(outputs))]
 
     with b.nested() as header:
         [keep_going] = run(condition, current(), [None])
         test = keep_going.read(b, 0)
     with b.nested() as block:
-        for carry, result in zip(state, run(body, current(), outputs)):
-            if isinstance(carry, _Variables):
-                carry.assign(result)
+        turns = {n: carry.snapshot(is_next=True) for n, carry in moving.items() if isinstance(carry, _Halves)}
+        results = run(body, current(), [turns.get(number, output) for number, output in enumerate(outputs)])
+        for number, carry in moving.items():
+            carry.assign(results[number])
     b.add(ir.While(header, test, block))
-    return current()
+    return [fixed.get(number) or moving[number].finish() for number in range(len(outputs))]
 
 
 def switch(e: Elemental, step: Step, outputs: Sequence[Memory | None], run: Run) -> list[Place]:
@@ -107,21 +139,18 @@ def tiled(e: Elemental, step: Step, outputs: Sequence[Memory | None], run: Run) 
 
     def run_tile(number: Index) -> None:
         start = b.clamp(number * grid.rows, 0, grid.extent - grid.rows)
-        windows = [
-            Window(array.buffer, part.dims, node.dims, tuple(start * (d == cut) for d in range(node.rank)))
-            for array, node, part, cut in zip(
-                arrays, step.outputs, body.computation.results, grid.result_dims
-            )
-        ]
-        run(body, [*arguments, Registers([b.integer(start, S64)])], windows)
+        parts = []
+        for n, (array, node, cut) in enumerate(zip(arrays, step.outputs, grid.result_dims)):
+            base = array.base + start * math.prod(node.dims[cut + 1 :])
+            window = Window(array.buffer, base, dims=body.computation.results[n].dims, outer_dims=node.dims)
+            parts.append(window if body.interface.results[n] == "window" else Memory(array.buffer, base))
+        run(body, [*arguments, Registers([b.integer(start, S64)])], parts)
 
-    if grid.rows == 1 and all(inner.kind == "unrolled" for inner in body.steps):
-        for_each_element(b, [grid.extent], run_tile, label)  # vectorised across the rows
+    if grid.is_vectorised and all(inner.kind == "unrolled" for inner in body.steps):
+        for_each_element(b, [grid.extent], run_tile, label)
         return list(arrays)
     whole, rest = divmod(grid.extent, grid.rows)
-    is_shared = whole > 1 and b.should_fork(step.node["work"])
-    with b.kernel("tiles", label, step.node["work"], whole * is_shared) as share:
-        start, limit = share if is_shared else (0, whole)
+    with b.shared_kernel("tiles", label, step.node["work"], whole) as (start, limit):
         # A last tile that overlaps goes to the thread that has the one before.
         for number in b.loop(start, limit + (b.clamp(limit - (whole - 1), 0, 1) if rest else 0)):
             run_tile(number)

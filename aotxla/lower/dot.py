@@ -15,8 +15,9 @@ from aotxla.hlo import index, types, views
 from aotxla.hlo.graph import Node
 from aotxla.hlo.index import Index
 from aotxla.lower.elemental import Elemental
-from aotxla.lower.ir import Buffer, Pointer, Value
+from aotxla.lower.ir import Pointer, Value
 from aotxla.lower.nest import Pace, strips
+from aotxla.lower.places import Memory
 from aotxla.lower.probe import probe
 from aotxla.plan.steps import Step
 
@@ -52,7 +53,7 @@ class MatrixMultiply:
         vectors = math.ceil(self.panel / self.lanes)
         self.tile_rows = cost.register_tile(self.b.target, node.type, self.rows, self.columns, vectors).rows
 
-    def emit(self, label: str, destination: Buffer | None) -> None:
+    def emit(self, label: str, destination: Memory | None) -> None:
         """With a `destination`, the product has no epilogue and is stored there as it is."""
         b, tiles = self.b, math.ceil(self.rows / self.tile_rows)
         for operand in self.node.operands:
@@ -110,7 +111,7 @@ class MatrixMultiply:
             yield whole, rest
 
     def _tile(
-        self, batch: Index, tile: Index, panel: Index, width: int, pace: Pace, destination: Buffer | None
+        self, batch: Index, tile: Index, panel: Index, width: int, pace: Pace, destination: Memory | None
     ) -> None:
         """The last tile of rows overlaps the one before, and its epilogue skips what they share."""
         b, type = self.b, self.node.type
@@ -123,10 +124,10 @@ class MatrixMultiply:
         within = panel * self.depth * width * (width == self.panel) if self.node["packed"] else column
         columns, loops = self._pointer(rhs, batch * (rhs.size // self.batch) + within), self._depth_loops(rhs)
         prefetches = self.prefetched > 0 and width == self.panel
-        products = destination or b.local(type, max(2, self.tile_rows * width), "tile")
+        products = destination or Memory(b.local(type, max(2, self.tile_rows * width), "tile"))
         b.call(
             "matmul.tile",
-            Pointer(products, row * self.columns + column if destination else 0, True),
+            products.pointer(row * self.columns + column if destination else 0, is_written=True),
             columns,
             *([self._ahead(rhs, panel, tile)] if prefetches else []),
             *(rows[:1] if is_strided else rows),
@@ -148,7 +149,9 @@ class MatrixMultiply:
             for strip in strips(b, 0, width, pace):
                 for lane in b.loop(0, strip.width, is_vector=True):
                     for c in (vector.first + lane for vector in strip.vectors):
-                        self.epilogue((row + r) * self.columns + column + c, b.load(products, r * width + c))
+                        self.epilogue(
+                            (row + r) * self.columns + column + c, products.current(b, r * width + c)
+                        )
 
     def _ahead(self, weights: Node, panel: Index, tile: Index) -> Pointer:
         """Each tile fetches its share of the next panel, or that panel's first tile would wait for memory."""
@@ -160,7 +163,7 @@ class MatrixMultiply:
         address = next(
             at for array, at in views.addresses(operand, offset, self.elemental.start) if array is base
         )
-        return Pointer(self.elemental.stored(base), address)
+        return self.elemental.stored(base).pointer(address)
 
     def _vectors(self, width: int) -> tuple[Columns, ...]:
         """Whole vectors, then the narrowest that covers the rest, overlapping the one before."""

@@ -42,8 +42,8 @@ class Elemental:
             self.places[node] = Memory(self._constant(node))
         return self.places.get(node)
 
-    def stored(self, node: Node) -> Buffer:
-        """The buffer of a value that the plan says is whole."""
+    def stored(self, node: Node) -> Memory:
+        """The memory of a value that the plan says is whole."""
         place = self.place(node)
         assert place is not None, node
         return place.stored(self.b)

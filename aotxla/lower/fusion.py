@@ -37,7 +37,7 @@ def emit_fusion(e: Elemental, step: Step, places: Mapping[Node, Place], label: s
     if hero.opcode == "matmul":
         plain = places[hero] if step.outputs == [hero] else None
         multiply = MatrixMultiply(e, step, lambda offset, value: finish(offset, [value]))
-        multiply.emit(label, plain.buffer if type(plain) is Memory else None)
+        multiply.emit(label, plain if type(plain) is Memory else None)
         return
 
     count = len(hero.operands) // 2

@@ -17,6 +17,7 @@ from aotxla.hlo import index, types
 from aotxla.hlo.index import Index
 from aotxla.lower.axes import Axis, Loops, Point, choose_loops, point
 from aotxla.lower.scalars import Scalars
+from aotxla.lower.transposes import TransposedBlock
 
 
 class Vector(NamedTuple):
@@ -32,7 +33,8 @@ class Strip(NamedTuple):
 
 
 class Lane(NamedTuple):
-    vector: int
+    vector: int  # of the strip
+    copy: int  # counts the unrolled positions
     index: Index
     repeated: Index
     point: Point
@@ -53,7 +55,7 @@ def strips(
     """Covers [start, limit). `share` is this call's part of the `whole_strips`; the last one takes the rest."""
     width = _width(limit - start, pace)
     count, rest = divmod(limit - start, width)
-    if rest and pace.may_repeat and not pace.is_cheap and not share:
+    if rest and pace.may_repeat and not pace.is_cheap and pace.group == 1 and not share:
         for i in b.loop(0, count + 1):
             first = b.clamp(start + i * width, start, limit - width)
             yield Strip((Vector(first, start + i * width - first),), width)
@@ -107,10 +109,20 @@ class Cursor:
                     a.start + b.name(i, 0, a.extent - 1) for a, i in zip(axes, index.unflatten(item, extents))
                 )
                 yield replace(self, indices={**self.indices, **dict(zip(axes, at))})
+        elif axis.block is None:
+            yield from (
+                replace(self, indices={**self.indices, axis: i}) for i in b.loop(axis.start, axis.limit)
+            )
         else:
-            start: Index = self.indices[axis.block] * cost.TRANSPOSE_BLOCK if axis.block else axis.start
-            limit = b.clamp(start + cost.TRANSPOSE_BLOCK, 0, axis.limit) if axis.block else axis.limit
-            yield from (replace(self, indices={**self.indices, axis: i}) for i in b.loop(start, limit))
+            side = nest.loops.lanes
+            start = self.indices[axis.block] * side
+            first = b.clamp(start, 0, axis.limit - side)
+            for row in b.loop(start, first + side):
+                b.transposed_load = (
+                    None if isinstance(row, int) else TransposedBlock(b, row, first, side).load
+                )
+                yield replace(self, indices={**self.indices, axis: row})
+                b.transposed_load = None
 
     def lanes(self) -> Iterator[Lane]:
         """The vector loop, in which each vector of the strip and each unrolled position comes in turn."""
@@ -118,9 +130,11 @@ class Cursor:
         for lane in self.nest.b.loop(0, self.strip.width, is_vector=not self.nest.is_exact_pass):
             for number, vector in enumerate(self.strip.vectors):
                 along = {loops.vector: vector.first + lane} if loops.vector else {}
-                for inside in itertools.product(*(range(axis.extent) for axis in loops.unrolled)):
+                for copy, inside in enumerate(
+                    itertools.product(*(range(axis.extent) for axis in loops.unrolled))
+                ):
                     at = {**self.indices, **along, **dict(zip(loops.unrolled, inside))}
-                    yield Lane(number, lane, vector.repeated, point(at))
+                    yield Lane(number, copy, lane, vector.repeated, point(at))
 
 
 class Nest:
@@ -138,6 +152,8 @@ class Nest:
             for axis in self.loops.axes
             if axis.seams and axis is not self.loops.vector and not axis.is_reduced
         ]
+        while math.prod(len(axis.seams) + 1 for axis in seamed) > cost.MOST_SEAM_BOXES:
+            seamed.pop()
         for box in itertools.product(*(itertools.pairwise([0, *axis.seams, axis.limit]) for axis in seamed)):
             for axis, (start, limit) in zip(seamed, box):
                 axis.start, axis.limit = start, limit

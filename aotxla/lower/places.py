@@ -12,23 +12,28 @@ from aotxla.hlo import index
 from aotxla.hlo.index import Index, Sum
 from aotxla.hlo.types import ElementType
 from aotxla.lower import ir
-from aotxla.lower.ir import Buffer, Value
+from aotxla.lower.ir import Buffer, Pointer, Value
 from aotxla.lower.scalars import Scalars
 
 
 @dataclass(frozen=True)
 class Memory:
-    """A whole buffer, in row-major order. A short mask may be stored in a wider type than its own."""
+    """Row-major, from `base` on. A short mask may be stored in a wider type than its own."""
 
     buffer: Buffer
+    base: Index = 0
 
     def address(self, offset: Index) -> Index:
-        return offset
+        return self.base + offset
+
+    def pointer(self, offset: Index = 0, is_written: bool = False) -> Pointer:
+        return Pointer(self.buffer, self.base + offset, is_written)
 
     def read(self, b: Scalars, offset: Index) -> Value:
         if self.buffer.data is not None and isinstance(offset, int):
             return b.constant(self.buffer.data.flat[offset], self.buffer.type)
-        return b.load_unchanging(self.buffer, self.address(offset))
+        transposed = b.transposed_load and b.transposed_load(self.buffer, self.address(offset))
+        return transposed or b.load_unchanging(self.buffer, self.address(offset))
 
     def current(self, b: Scalars, offset: Index) -> Value:
         """Reads an element of an array that is being updated."""
@@ -37,31 +42,26 @@ class Memory:
     def write(self, b: Scalars, offset: Index, value: Value) -> None:
         b.store(self.buffer, self.address(offset), b.convert(value, self.buffer.type))
 
-    def stored(self, b: Scalars) -> Buffer:
-        return self.buffer
+    def stored(self, b: Scalars) -> Memory:
+        return self
 
 
-@dataclass(frozen=True)
+@dataclass(frozen=True, kw_only=True)
 class Window(Memory):
-    """A box of `dims` inside an array of `outer_dims`."""
+    """A box of `dims` inside a larger array, which is only ever written, element by element."""
 
     dims: tuple[int, ...]
     outer_dims: tuple[int, ...]
-    corner: tuple[Index, ...]
 
     def address(self, offset: Index) -> Index:
-        at = index.unflatten(offset, self.dims)
-        return index.flatten([first + i for first, i in zip(self.corner, at)], self.outer_dims)
-
-    def stored(self, b: Scalars) -> Buffer:
-        raise AssertionError("a window is only ever written")
+        return self.base + index.flatten(index.unflatten(offset, self.dims), self.outer_dims)
 
 
 class Registers:
     """C locals. They are stored as well if a loop, a routine or a computed index needs an array."""
 
-    def __init__(self, values: list[Value], name: str = "", buffer: Buffer | None = None) -> None:
-        self.values, self.name, self._buffer = values, name, buffer
+    def __init__(self, values: list[Value], name: str = "", memory: Memory | None = None) -> None:
+        self.values, self.name, self._memory = values, name, memory
 
     def read(self, b: Scalars, offset: Index) -> Value:
         if isinstance(offset, int):
@@ -73,7 +73,7 @@ class Registers:
         # Values that differ from lane to lane of a vector loop cannot be stored.
         is_few = len(candidates) <= cost.SELECTED_CANDIDATES and not b.counts_loop(offset)
         if not is_few and not any(map(b.varies_by_lane, distinct)):
-            return b.load_unchanging(self.stored(b), offset)
+            return self.stored(b).read(b, offset)
         value = self.values[candidates[0]]
         for n in candidates[1:]:
             value = b.select(b.is_zero(offset - n), self.values[n], value)
@@ -82,7 +82,7 @@ class Registers:
     current = read
 
     def write(self, b: Scalars, offset: Index, value: Value) -> None:
-        self._buffer = None
+        self._memory = None
         if isinstance(offset, int):
             self.values[offset] = value
             return
@@ -93,10 +93,10 @@ class Registers:
         step = int(np.gcd.reduce([abs(factor) for _, factor in offset.terms]))
         return range(max(offset.low, offset.low % step), min(offset.high + 1, len(self.values)), step)
 
-    def stored(self, b: Scalars) -> Buffer:
-        if self._buffer is None or not (self._buffer.block is None or self._buffer.block.is_open):
-            self._buffer = self._spill(b)
-        return self._buffer
+    def stored(self, b: Scalars) -> Memory:
+        if self._memory is None or not (self._memory.buffer.block or b.root).is_open:
+            self._memory = Memory(self._spill(b))
+        return self._memory
 
     def _spill(self, b: Scalars) -> Buffer:
         type = self.values[0].type
@@ -106,9 +106,7 @@ class Registers:
             )
         block = b.open[max(value.block.level for value in self.values)]
         buffer = b.temporary(type, len(self.values), self.name, block)
-        block.statements += [
-            ir.Store(ir.Pointer(buffer, n, True), value) for n, value in enumerate(self.values)
-        ]
+        block.statements += [ir.Store(Pointer(buffer, n, True), value) for n, value in enumerate(self.values)]
         return buffer
 
 

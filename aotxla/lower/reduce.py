@@ -6,6 +6,7 @@ columns, each lane is one result. Either way the accumulators are a few vectors,
 
 from __future__ import annotations
 
+import itertools
 import math
 from collections.abc import Callable, Collection, Sequence
 from dataclasses import dataclass
@@ -42,7 +43,8 @@ class Reduction:
         loops = choose_loops(self.b, dims, reduced, self._sample, may_reorder)
         along_rows = loops.vector is not None and loops.vector.is_reduced
         chains = max(1, min(cost.ACCUMULATOR_VECTORS, 4 * cost.CHEAP_BODY // loops.trace.cost))
-        nest = Nest(self.b, loops, may_repeat or along_rows, chains if loops.vector else 1)
+        chains = min(chains, math.ceil(cost.FMA_CHAINS / loops.copies)) if loops.vector else 1
+        nest = Nest(self.b, loops, may_repeat or along_rows, chains)
         inner = [axis for axis in loops.axes if axis.is_reduced]
         for kernel in nest.kernels("reduce", label):
             for cursor in kernel.over([axis for axis in loops.axes if not axis.is_reduced]):
@@ -52,10 +54,14 @@ class Reduction:
         totals = [self.b.load(self.b.local(x.type, 1, "total")) for x in self.initial]
         self.step(at.offset, totals)
 
-    def _accumulators(self, vectors: int, width: int, start: Values) -> list[list[Buffer]]:
-        accumulators = [[self.b.local(x.type, width, "total") for x in start] for _ in range(vectors)]
+    def _accumulators(self, copies: int, vectors: int, width: int, start: Values) -> list[list[list[Buffer]]]:
+        """For each result that is computed side by side, and each vector of a strip."""
+        accumulators = [
+            [[self.b.local(x.type, width, "total") for x in start] for _ in range(vectors)]
+            for _ in range(copies)
+        ]
         for lane in self.b.loop(0, width, is_vector=True):
-            for vector in accumulators:
+            for vector in itertools.chain(*accumulators):
                 self._store(vector, lane, start)
         return accumulators
 
@@ -67,13 +73,15 @@ class Reduction:
             self.b.store(buffer, lane, value)
 
     def _columns(self, cursor: Cursor, axes: Sequence[Axis]) -> None:
-        accumulators = self._accumulators(len(cursor.strip.vectors), cursor.strip.width, self.initial)
+        accumulators = self._accumulators(
+            cursor.nest.loops.copies, len(cursor.strip.vectors), cursor.strip.width, self.initial
+        )
         for inner in cursor.over(axes):
             for lane in inner.lanes():
-                vector = accumulators[lane.vector]
+                vector = accumulators[lane.copy][lane.vector]
                 self._store(vector, lane.index, self.step(lane.point.offset, self._load(vector, lane.index)))
         for lane in cursor.lanes():
-            self.finish(lane.point.result, self._load(accumulators[lane.vector], lane.index))
+            self.finish(lane.point.result, self._load(accumulators[lane.copy][lane.vector], lane.index))
 
     def _row(self, cursor: Cursor, axes: Sequence[Axis]) -> None:
         nest, type = cursor.nest, self.initial[0].type
@@ -81,27 +89,25 @@ class Reduction:
         extent = nest.loops.vector.extent
         width = min(nest.pace.lanes, 1 << extent.bit_length() - 1)
         start = [self.b.constant(build.identity(self.opcode, type), type)] if self.opcode else self.initial
-        accumulators = self._accumulators(min(nest.pace.group, math.ceil(extent / width)), width, start)
+        vectors = min(nest.pace.group, math.ceil(extent / width))
+        accumulators = self._accumulators(nest.loops.copies, vectors, width, start)
         for inner in cursor.over(axes):
             for lane in inner.lanes():
                 # A stretch between the edges of a pad may take more vectors, and narrower, than the row.
-                vector = accumulators[lane.vector % len(accumulators)]
-                totals = self._load(vector, lane.index)
+                vector = accumulators[lane.copy][lane.vector % vectors]
+                old = self._load(vector, lane.index)
                 self._store(
-                    vector,
-                    lane.index,
-                    self._unless_repeated(lane, self.step(lane.point.offset, totals), totals),
+                    vector, lane.index, self._unless_repeated(lane, self.step(lane.point.offset, old), old)
                 )
-        totals = self._combine_lanes(accumulators, width)
         for lane in cursor.lanes():
+            totals = self._combine_lanes(accumulators[lane.copy], width)
             self.finish(lane.point.result, self._tree([self.initial, totals]) if self.opcode else totals)
 
     def _unless_repeated(self, lane: Lane, new: Values, old: Values) -> Values:
         if lane.repeated == 0 or self.opcode not in ("add", "multiply", "xor"):
             return new
-        counter = types.signed(
-            8 * min(8, old[0].type.bytes)
-        )  # as wide as a lane, so the mask needs no packing
+        # As wide as a lane, so that the mask needs no packing.
+        counter = types.signed(8 * min(8, old[0].type.bytes))
         is_new = self.b.compare(
             "GE", self.b.integer(lane.index, counter), self.b.integer(lane.repeated, counter)
         )

@@ -14,8 +14,9 @@ from aotxla.hlo.types import F32, F64, S64
 from aotxla.lower.elemental import Elemental, index_vector_offset
 from aotxla.lower.ir import Value
 from aotxla.lower.nest import for_each_element
-from aotxla.lower.places import Place, Registers
+from aotxla.lower.places import Memory, Place, Registers
 from aotxla.lower.reduce import Reduction, Values
+from aotxla.lower.scalars import Scalars
 from aotxla.passes.patterns import monoid
 
 
@@ -27,6 +28,15 @@ def write(e: Elemental, source: Node, place: Place, where: Callable[[Index], Ind
             place.write(e.b, where(offset), value)
     else:
         for_each_element(e.b, source.dims, lambda i: place.write(e.b, where(i), e.value(source, i)), label)
+
+
+def copy(b: Scalars, destination: Memory, source: Memory, size: int, may_coincide: bool = False) -> None:
+    """Threads share a long copy, which also leaves each part in the cache of the one that uses it next."""
+    if may_coincide or not b.should_fork(size * cost.MEMORY_COST):
+        pointers = destination.pointer(is_written=True), source.pointer()
+        b.call("memory.copy", *pointers, bytes=size * source.buffer.type.bytes)
+    else:
+        for_each_element(b, [size], lambda i: destination.write(b, i, source.read(b, i)), "copy")
 
 
 def _box(part: Node, corner: Sequence[Index], whole: Node) -> Callable[[Index], Index]:

@@ -11,7 +11,7 @@ from aotxla.hlo import build
 from aotxla.hlo.graph import Node
 from aotxla.hlo.internal import ELEMENTWISE
 from aotxla.hlo.shapes import Shape
-from aotxla.hlo.types import F32, F64, PRED
+from aotxla.hlo.types import F32, F64, PRED, unsigned
 from aotxla.passes.patterns import is_literal, is_splat, splat
 from aotxla.passes.rewrite import Rules
 
@@ -78,6 +78,20 @@ def expand_small_power(node: Node) -> Node | None:
     if fraction:  # pow(-0, y) is +0 and pow(-inf, y) is +inf, unlike their square roots
         result = build.select(build.compare("EQ", x, -math.inf), math.inf, build.elementwise("abs", result))
     return result if exponent > 0 else build.divide(1, result)
+
+
+@RULES("remainder")
+def remainder_by_power_of_two(node: Node) -> Node | None:
+    """Every step is exact, and unlike a call of fmod they can be vectorised."""
+    x, divisor = node.operands[0], splat(node.operands[1])
+    if divisor is None or node.type not in (F32, F64) or divisor < 1 or math.frexp(divisor)[0] != 0.5:
+        return None
+    size, bits = build.elementwise("abs", x), unsigned(node.type.bits)
+    rest = build.subtract(
+        size, build.multiply(build.elementwise("floor", build.divide(size, divisor)), divisor)
+    )
+    sign = build.and_(build.bitcast_convert(x, bits), 1 << bits.bits - 1)
+    return build.bitcast_convert(build.or_(build.bitcast_convert(rest, bits), sign), node.type)
 
 
 @RULES("negate", "not")

@@ -44,17 +44,34 @@ class _Side:
         outer = self.batch + self.depth
         return build.reshape(build.transpose(self.array, outer + self.free), (*self.sizes(outer), self.width))
 
+    def as_rows(self) -> Node:
+        """[batch.., rows.., depth..]"""
+        return build.transpose(self.array, self.batch + self.free + self.depth)
+
+    def with_depth_last(self) -> _Side:
+        if self.runs_along_depth:
+            return self
+        rank, stored = self.array.rank, build.elementwise("copy", self.as_rows())
+        return _Side(stored, tuple(range(len(self.batch))), tuple(range(rank - len(self.depth), rank)))
+
     @property
     def is_contiguous(self) -> bool:
         """Whether neighbouring columns are neighbours in the array that this is a view of."""
-        columns = self.as_columns()
-        axes, offset = views.any_element(columns.dims)
-        *_, (_, address) = views.addresses(columns, offset)
-        return index.stride(address, axes[-1]) == 1
+        return _last_stride(self.as_columns()) == 1
+
+    @property
+    def runs_along_depth(self) -> bool:
+        return _last_stride(self.as_rows()) == 1 and self.array.dims[self.depth[-1]] >= cost.VECTORISED_ROWS
 
     @property
     def loads_as_vectors(self) -> bool:
         return self.width >= cost.MATMUL_COLUMNS and (is_fixed(self.array) or self.is_contiguous)
+
+
+def _last_stride(view: Node) -> int | None:
+    axes, offset = views.any_element(view.dims)
+    *_, (_, address) = views.addresses(view, offset)
+    return index.stride(address, axes[-1])
 
 
 def rules(target: Target) -> Rules:
@@ -73,6 +90,12 @@ def rules(target: Target) -> Rules:
         if small or node.type not in (F32, F64, S32, U32):
             return _loop_nest(node, lhs, rhs)
         lanes = target.lanes(node.type)
+        few, many = sorted((lhs, rhs), key=lambda side: side.width)
+        if few.width <= cost.JAMMED_RESULTS and depth >= cost.LONG_DEPTH and many.runs_along_depth:
+            if not is_fixed(many.array) and (many.width > few.width < lanes or not few.loads_as_vectors):
+                return _loop_nest(
+                    node, *(side.with_depth_last() if side is few else side for side in (lhs, rhs))
+                )
         if lhs.loads_as_vectors and (rhs.width < min(lhs.width, lanes // 2 + 1) or _spares_packing(lhs, rhs)):
             swapped = build.reshape(_matmul(target, rhs, lhs), _swapped_dims(lhs, rhs))
             batch, middle = len(lhs.batch), len(lhs.batch) + len(rhs.free)
@@ -147,7 +170,7 @@ def _loop_nest(node: Node, lhs: _Side, rhs: _Side) -> Node:
 
 def _matmul(target: Target, rows: _Side, columns: _Side) -> Node:
     type, width = rows.array.type, columns.width
-    a, b = build.transpose(rows.array, rows.batch + rows.free + rows.depth), columns.as_columns()
+    a, b = rows.as_rows(), columns.as_columns()
     panel = min(width, cost.register_tile(target, type, rows.width, width).vectors * target.lanes(type))
     one_matrix = b.shape.bytes // math.prod(columns.sizes(columns.batch))
     stays_near = rows.width <= cost.UNPACKED_ROWS or one_matrix <= target.l1_bytes or panel == width

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import math
 from typing import Any
 
 import numpy as np
@@ -44,13 +45,21 @@ def fold(node: Node) -> Node | None:
         limit = cost.FOLDED_ELEMENTS  # narrow weights stay narrow
     elif node.opcode in ("dot", "reduce"):
         limit = cost.FOLDED_ELEMENTS * cost.REGISTER_ELEMENTS
-    if max(x.size for x in (node, *node.operands)) > limit:
+    growth = _growth(node)
+    if max(x.size for x in (node, *node.operands)) > limit or growth > cost.FOLDED_GROWTH:
         return None
     try:
         value = evaluate_node(node, [_value(x) for x in node.operands])
     except Unevaluable:
         return None
-    return build.constant(value, node.type)
+    folded = build.constant(value, node.type)
+    return folded.with_operands((), growth=growth) if growth > 1 else folded
+
+
+def _growth(node: Node) -> int:
+    """How many times larger than its sources folding makes it. A chain of concatenates doubles and doubles."""
+    before: int = max(x.attributes.get("growth", 1) for x in node.operands)
+    return before * math.ceil(node.size / max(cost.FOLDED_ELEMENTS, *(x.size for x in node.operands)))
 
 
 def _value(literal: Node) -> Any:

@@ -3,11 +3,13 @@
 from __future__ import annotations
 
 from aotxla.errors import Error
-from aotxla.hlo.graph import Module, Node
+from aotxla.hlo.graph import Computation, Module, Node
+from aotxla.hlo.limits import MAX_COMBINER_DEPTH
 from aotxla.hlo.origin import describe
 from aotxla.passes import composite, custom_calls, linalg
 
 _LISTED = 20
+_CONTROL_FLOW = ("call", "conditional", "fusion", "scan", "while")
 _ACCELERATOR_TARGETS = ("AllocateBuffer", "LuDecomposition", "__cu", "__gpu", "cu", "hip", "tpu_", "triton_")
 
 
@@ -18,10 +20,26 @@ def refuse_uncompilable(module: Module, bindings: custom_calls.Bindings) -> None
         for node in computation.nodes
         if (refusal := _refusal(node, bindings))
     ]
+    messages += _nested_combiners(module)
     if len(messages) > _LISTED:
         messages[_LISTED:] = [f"and {len(messages) - _LISTED} more"]
     if messages:
         raise Error("\n".join(messages))
+
+
+def _nested_combiners(module: Module) -> list[str]:
+    depths: dict[Computation, int] = {}
+    for computation in module.computations():
+        depths[computation] = 0
+        for node in computation.nodes:
+            for callee in node.callees():
+                depth = depths[callee] + (node.opcode not in _CONTROL_FLOW)
+                if depth > MAX_COMBINER_DEPTH:
+                    cause = f"%{node.name} has combiners inside combiners"
+                    remedy = f"the limit is {MAX_COMBINER_DEPTH} levels; write the outer ones as loops"
+                    return [describe(node.origin, cause, remedy)]
+                depths[computation] = max(depths[computation], depth)
+    return []
 
 
 def _refusal(node: Node, bindings: custom_calls.Bindings) -> str | None:

@@ -28,6 +28,7 @@ from aotxla.target import Target
 class _Group:
     cuts: dict[Node, int]  # the dimension of each member that the rows run along, from the last member back
     extent: int
+    is_vectorised: bool
     rows: int = 1  # in a tile
 
 
@@ -87,7 +88,7 @@ class _Finder:
         """Takes in producers, last first, so that each is judged after all its users."""
         if (seed, d, in_registers) in self.tried or (in_registers and seed.dims[d] < cost.VECTORISED_ROWS):
             return None
-        group = _Group({}, seed.dims[d])
+        group = _Group({}, seed.dims[d], in_registers)
         wanted: dict[Node, set[int | None]] = {seed: {d}}
         frontier = [-self.positions[seed]]
         weight_bytes = 0
@@ -219,7 +220,9 @@ def _outline(group: _Group, finder: _Finder, new: dict[Node, Node]) -> dict[Node
     )
     attributes = {
         "body": tile(body, finder.target, is_nested=True),
-        "grid": internal.Grid(group.extent, group.rows, tuple(group.cuts[x] for x in outputs)),
+        "grid": internal.Grid(
+            group.extent, group.rows, tuple(group.cuts[x] for x in outputs), group.is_vectorised
+        ),
         "work": sum(map(cost.work, group.cuts)),
     }
     shape = tuple_shape(x.shape for x in outputs)

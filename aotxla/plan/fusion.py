@@ -43,7 +43,7 @@ class _Fuser:
     def __init__(self, computation: Computation, interface: Interface) -> None:
         self.computation, self.interface = computation, interface
         self.users = users_of(computation.nodes)
-        self.estimates = Estimates(computation, self.users, interface.register_parameters)
+        self.estimates = Estimates(computation, self.users, interface)
         self.registers = self.estimates.registers
         self.uses: dict[Node, dict[tuple[Step, int], _Use]] = {}
         self.stored: set[Node] = set()  # some reader needs it whole
@@ -185,6 +185,8 @@ class _Fuser:
 
     def read(self, node: Node, step: Step, path: int, use: _Use) -> None:
         uses = self.uses.setdefault(unreshaped(node), {})
+        if views.merges_dimensions(node):
+            use = use._replace(depth=use.depth + cost.MERGING_RESHAPE_DEPTH)
         known = uses.get((step, path))
         uses[step, path] = use if known is None else _Use(*map(max, known, use))  # type: ignore[arg-type]
 

@@ -2,8 +2,11 @@
 
 from __future__ import annotations
 
+import math
 from collections.abc import Iterable
+from dataclasses import replace
 
+from aotxla import cost
 from aotxla.hlo.graph import Computation
 from aotxla.hlo.types import TOKEN
 from aotxla.hlo.views import unreshaped
@@ -54,7 +57,7 @@ def _plan_callees(plan: Plan, step: Step) -> list[Plan]:
             )
             shared = {number: number for number, delivery in enumerate(results) if delivery == "memory"}
             condition = _plan(node["condition"], Interface(locals_, ("registers",)))
-            return [condition, _plan(node["body"], Interface(locals_, results, shared))]
+            return [condition, _plan_body(node["body"], Interface(locals_, results, shared))]
         case "switch":
             homes = [plan.homes.get(unreshaped(x)) for x in node.operands[1:]]
             outputs = [(number, plan.homes.get(x)) for number, x in enumerate(step.outputs)]
@@ -65,8 +68,25 @@ def _plan_callees(plan: Plan, step: Step) -> list[Plan]:
         case "tiled":
             body = node["body"]
             locals_ = _numbers([*carried_in_registers(node), True])
-            return [_plan(body, Interface(locals_, ("window",) * len(body.results)))]
+            grid = node["grid"]
+            results = tuple(
+                "memory" if math.prod(x.dims[:cut]) == 1 else "window"
+                for x, cut in zip(body.results, grid.result_dims)
+            )
+            return [_plan(body, Interface(locals_, results, is_in_vector_loop=grid.is_vectorised))]
     return []
+
+
+def _plan_body(body: Computation, interface: Interface) -> Plan:
+    """A long array that would be copied back on every trip alternates between two homes instead."""
+    plan = _plan(body, interface)
+
+    def is_copied(number: int) -> bool:
+        home = plan.homes.get(unreshaped(body.results[number]))
+        return home is not None and home.result is None and home.shape.bytes >= cost.REUSED_BYTES
+
+    shared = {number: number for number in interface.shared if not is_copied(number)}
+    return plan if shared == interface.shared else _plan(body, replace(interface, shared=shared))
 
 
 def _numbers(flags: Iterable[bool]) -> frozenset[int]:

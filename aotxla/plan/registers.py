@@ -2,13 +2,12 @@
 
 from __future__ import annotations
 
-from collections.abc import Collection
-
 from aotxla import cost
 from aotxla.hlo.graph import Computation, Node
 from aotxla.hlo.internal import ELEMENTWISE
 from aotxla.hlo.types import TOKEN
 from aotxla.hlo.views import VIEWS, unreshaped
+from aotxla.plan.steps import Interface
 from aotxla.plan.vectors import carried_in_registers, vectorised
 
 _GENERATED = ELEMENTWISE | VIEWS | {"gather", "iota", "map", "pad"}
@@ -18,14 +17,14 @@ _UPDATERS = {"dynamic-update-slice", "loop", "scatter", "switch"}
 class Estimates:
     """One pass from the parameters on, ahead of fusion, which works from the results back."""
 
-    def __init__(
-        self, computation: Computation, users: dict[Node, list[Node]], locals_: Collection[int]
-    ) -> None:
-        self.users, self.vectors = users, vectorised(computation)
+    def __init__(self, computation: Computation, users: dict[Node, list[Node]], interface: Interface) -> None:
+        self.users, self.vectors = users, set() if interface.is_in_vector_loop else vectorised(computation)
         self.carried = {
             node: carried_in_registers(node) for node in computation.nodes if node.opcode == "loop"
         }
-        self.registers = {p for number, p in enumerate(computation.parameters) if number in locals_}
+        self.registers = {
+            p for number, p in enumerate(computation.parameters) if number in interface.register_parameters
+        }
         self.fusible: set[Node] = set()  # an elemental generator can give any one element
         self.cone: dict[Node, int] = {}  # its cost, with all that would be fused into it
         self.updated = {

@@ -32,6 +32,7 @@ class Interface:
     shared: Mapping[int, int] = field(
         default_factory=dict
     )  # result -> the parameter that starts in its memory
+    is_in_vector_loop: bool = False  # then it should be scalar code itself
     aliased: Mapping[int, int] = field(
         default_factory=dict
     )  # result -> a parameter that may, and is read-only
