@@ -9,6 +9,7 @@ import math
 from typing import NamedTuple
 
 from aotxla.hlo.graph import Node
+from aotxla.hlo.internal import ELEMENTWISE
 from aotxla.hlo.types import ElementType
 from aotxla.hlo.views import VIEWS
 from aotxla.target import Target
@@ -124,6 +125,16 @@ def is_short_reduce(reduce: Node) -> bool:
     combiner = sum(operation(x.opcode, x.type) for x in reduce["to_apply"].nodes if x.operands)
     size = reduce.operands[0].size
     return size <= REGISTER_ELEMENTS or size * combiner <= UNROLLED_WORK
+
+
+def is_expression(reduce: Node) -> bool:
+    """Whether the steps of one result may be written out, in a vector loop over the results."""
+    x = source = reduce.operands[0]
+    while source.operands and (source.opcode in ELEMENTWISE or source.opcode in VIEWS - {"windows"}):
+        source = source.operands[0]
+    last = max((d for d in range(x.rank) if x.dims[d] > 1), default=0)
+    along_rows = last in reduce["dimensions"] and source.opcode != "windows"
+    return terms(reduce) <= (UNROLLED_ROW_TERMS if along_rows else UNROLLED_REDUCE_TERMS)
 
 
 def work(node: Node) -> int:

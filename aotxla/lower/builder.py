@@ -17,6 +17,7 @@ from aotxla.hlo.index import Index, Sum, Variable, bounds, variables
 from aotxla.hlo.types import PRED, ElementType
 from aotxla.lower import ir
 from aotxla.lower.ir import Block, Buffer, Pointer, Value
+from aotxla.plan.steps import Step
 from aotxla.target import Target
 
 
@@ -28,6 +29,7 @@ class Builder:
         self.floor = 0  # nothing moves out to a lower level: that of the innermost kernel or branch
         self.load_floor = 0  # nor a load below this, where its memory may hold something else
         self.kernel_depth = 0
+        self.step: Step | None = None  # the one being lowered
         self.lane: Index | None = None  # inside a vector loop, its variable
         self.huge_angles: Buffer | None = None  # if given, sines may assume that this stays zero
         self.transposed_load: Callable[[Buffer, Index], Value | None] | None = None
@@ -214,7 +216,8 @@ class Builder:
             ends = [self.variable(0, items - 1, body), self.variable(1, items, body)] if items else []
             yield (ends[0].index, ends[1].index) if ends else (0, 0)
         self.kernel_depth -= 1
-        self.add(ir.Kernel(kind, label, body, work, ir.Partition(ends[0], ends[1], items) if ends else None))
+        partition = ir.Partition(ends[0], ends[1], items) if ends else None
+        self.add(ir.Kernel(kind, label, body, work, partition, self.step))
 
     @contextmanager
     def shared_kernel(self, kind: str, label: str, work: int, items: int) -> Iterator[tuple[Index, Index]]:

@@ -106,9 +106,12 @@ class _Emitter:
         self.temporaries: dict[Home, Memory] = {}
 
     def emit(self) -> list[Place]:
+        outer_step = self.b.step
         for step in self.plan.steps:
+            self.b.step = step
             places = self.unrolled(step) if step.kind == "unrolled" else self.stored(step)
             self.e.places.update(zip((*step.outputs, *step.side_outputs), places))
+        self.b.step = outer_step
         return self.deliver_results()
 
     def memory(self, node: Node) -> Memory | None:

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 from collections.abc import Mapping, Sequence
 
+from aotxla import cost
 from aotxla.hlo.graph import Node
 from aotxla.hlo.index import Index
 from aotxla.lower.dot import MatrixMultiply
@@ -38,6 +39,12 @@ def emit_fusion(e: Elemental, step: Step, places: Mapping[Node, Place], label: s
         plain = places[hero] if step.outputs == [hero] else None
         multiply = MatrixMultiply(e, step, lambda offset, value: finish(offset, [value]))
         multiply.emit(label, plain if type(plain) is Memory else None)
+        return
+
+    if hero.shape.is_tuple and cost.is_expression(hero) and not step.side_outputs:
+        for_each_element(
+            b, step.outputs[0].dims, lambda i: finish(i, e.reduce(hero, i)), label, not step.in_place
+        )
         return
 
     count = len(hero.operands) // 2

@@ -10,6 +10,7 @@ from aotxla.hlo.index import Index, Sum, Variable, variables
 from aotxla.hlo.internal import Action
 from aotxla.hlo.shapes import Shape
 from aotxla.hlo.types import ElementType
+from aotxla.plan.steps import Step
 
 Storage = Literal[
     "argument",
@@ -136,6 +137,7 @@ class Kernel:
     body: Block
     work: int
     partition: Partition | None = None
+    step: Step | None = None  # of the plan, for `aotxla inspect`; a kernel that only moves a result has none
 
 
 @dataclass(eq=False, slots=True)

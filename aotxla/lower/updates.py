@@ -31,8 +31,8 @@ def write(e: Elemental, source: Node, place: Place, where: Callable[[Index], Ind
 
 
 def copy(b: Scalars, destination: Memory, source: Memory, size: int, may_coincide: bool = False) -> None:
-    """Threads share a long copy, which also leaves each part in the cache of the one that uses it next."""
-    if may_coincide or not b.should_fork(size * cost.MEMORY_COST):
+    """A short copy is a loop, so its vectors stay whole, and so is one that threads can share."""
+    if may_coincide or not (size <= cost.SHORT_LOOP_ELEMENTS or b.should_fork(size * cost.MEMORY_COST)):
         pointers = destination.pointer(is_written=True), source.pointer()
         b.call("memory.copy", *pointers, bytes=size * source.buffer.type.bytes)
     else:

@@ -178,8 +178,10 @@ def _has_several_passes(group: _Group) -> bool:
 
 def _mixes_within_rows(group: _Group) -> bool:
     """Whether loops over whole arrays would do badly, each with a short inner loop or a pass of its own."""
-    mixers = ("concatenate", "dynamic-update-slice", "gather", "reduce", "scatter")
-    return sum(node.opcode in mixers for node in group.cuts) > 1 and not _cuts_columns(group)
+    mixers = ("concatenate", "dynamic-update-slice", "gather", "scatter")
+    return sum(
+        n.opcode in mixers or (n.opcode == "reduce" and not _is_pass(n)) for n in group.cuts
+    ) > 1 and not _cuts_columns(group)
 
 
 def _outline(group: _Group, finder: _Finder, new: dict[Node, Node]) -> dict[Node, Node]:

@@ -80,21 +80,9 @@ class Estimates:
             case "concatenate":
                 return len(node.operands) <= cost.FUSED_CONCATENATE_OPERANDS
             case "reduce" if not node.shape.is_tuple:
-                x = node.operands[0]
-                along_rows = max((d for d in range(x.rank) if x.dims[d] > 1), default=0) in node["dimensions"]
-                is_row = along_rows and not self.reads_windows(x)
-                limit = cost.UNROLLED_ROW_TERMS if is_row else cost.UNROLLED_REDUCE_TERMS
-                return (
-                    cost.terms(node) <= limit
-                    and cost.terms(node) * (1 + self.read_cost(x)) <= cost.UNROLLED_CODE
-                )
+                code = cost.terms(node) * (1 + self.read_cost(node.operands[0]))
+                return code <= cost.UNROLLED_CODE and cost.is_expression(node)
         return node.opcode in _GENERATED and node.opcode != "copy" and not self.outlives_source(node)
-
-    def reads_windows(self, node: Node) -> bool:
-        """Then the last dimension is not the contiguous one."""
-        while node in self.fusible and node.operands and node.opcode != "windows":
-            node = node.operands[0]
-        return node.opcode == "windows"
 
     def outlives_source(self, node: Node) -> bool:
         """A part of an array that is updated in place is read at once, or the whole would need a copy."""
