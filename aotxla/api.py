@@ -1,4 +1,4 @@
-"""`aotxla.compile` and `aotxla.load`."""
+"""`aotxla.compile` and `aotxla.load`, and their forms for a library with several entry points."""
 
 from __future__ import annotations
 
@@ -6,13 +6,16 @@ import operator
 import os
 from collections.abc import Callable, Iterable, Mapping, Sequence
 from pathlib import Path
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
 from aotxla.calls import fast_path
-from aotxla.calls.library import open_cached, open_copy
+from aotxla.calls.library import Library, open_cached, open_copy
 from aotxla.errors import Error
 from aotxla.executable import Executable
 from aotxla.signature import Signature
+
+if TYPE_CHECKING:
+    from aotxla.frontends.model import Model
 
 MAX_THREADS = 1024
 
@@ -35,7 +38,7 @@ def compile(
     donate_argnums: int | Iterable[int] = (),
     donate_argnames: str | Iterable[str] = (),
     kwargs: Mapping[str, Any] | None = None,
-    **example_kwargs: Any,
+    **keywords: Any,
 ) -> Executable:
     """Compiles a program to C, builds it and loads it.
 
@@ -51,40 +54,115 @@ def compile(
         dims: a size for each symbolic dimension.
         seed: for HLO's `rng` instruction. JAX's random numbers come from their keys instead.
         static_argnums, static_argnames, donate_argnums, donate_argnames: as in `jax.jit`.
-        kwargs: keyword examples whose names are among these options. Others can be given directly.
+        kwargs: keyword examples whose names are among these options.
+        keywords: other keyword examples, and the compiler's options, which docs/options.md describes: target,
+            fast_math, no_nans, no_infinities, fast_min_max, flush_subnormals, optimize_size, cflags,
+            separate_weights, profile, debug_info, log, dump and dump_constants.
     """
     # `load` has no use for the compiler, which takes a while to import.
-    from aotxla import compiler, frontends, toolchain
-    from aotxla.emit.names import library_name
-    from aotxla.options import Options
-    from aotxla.toolchain.build import cached_library
+    from aotxla import frontends, settings
 
     threads, seed = _run_settings(threads, seed)
+    chosen = {key: keywords.pop(key) for key in settings.NAMES if key in keywords}
     examples = frontends.Examples(
         example_args,
-        {**example_kwargs, **(kwargs or {})},
+        {**keywords, **(kwargs or {})},
         static=_keys(static_argnums) | _keys(static_argnames),
         donated=_keys(donate_argnums) | _keys(donate_argnames),
     )
     model = frontends.load_model(source, examples, constants, dims)
-    options = Options(
-        name=library_name(model.module.name) if name is None else name,
-        target=toolchain.host_target(),
-        custom_calls=_by_target(custom_calls or {}, model.callbacks),
-    )
-    sources = compiler.generate(model.program(), options)
-    path = cached_library(
-        sources, options.target, link=[link] if isinstance(link, str | os.PathLike) else link
-    )
-    fast_path.build(toolchain.Toolchain.find(options.target).compiler)
-    return Executable(open_cached(path), model.signature, threads, seed)
+    return Executable(_build(model, name, custom_calls, link, chosen), model.signature, threads, seed)
 
 
-def load(path: PathName, *, threads: int | None = None, seed: int | None = None) -> Executable:
-    """Loads a shared library that aotxla built. It needs no compiler, no JAX and no other file."""
+def compile_entries(
+    sources: Mapping[str, Any],
+    /,
+    *,
+    name: str | None = None,
+    threads: int | None = None,
+    constants: Mapping[Any, Any] | PathName | None = None,
+    custom_calls: Mapping[Any, str] | None = None,
+    link: PathName | Sequence[PathName] = (),
+    dims: Mapping[str, int] | None = None,
+    seed: int | None = None,
+    **options: Any,
+) -> dict[str, Executable]:
+    """Compiles several programs into one library, in which they share their weights.
+
+    Each source is one that `compile` takes alone, or a pair of a function and its example arguments.
+    A constant is fixed in each program that has an argument of its name. Dimensions are named "entry.batch".
+    """
+    from aotxla import frontends
+
+    threads, seed = _run_settings(threads, seed)
+    models = frontends.load_models(sources, constants, dims)
+    library = _build(models, name, custom_calls, link, options)
+    return {entry: Executable(library, m.signature, threads, seed, entry) for entry, m in models.items()}
+
+
+def load(
+    path: PathName, *, threads: int | None = None, seed: int | None = None, weights: PathName | None = None
+) -> Executable:
+    """Loads a shared library that aotxla built. It needs no compiler and no JAX.
+
+    `weights` names the file of a library that keeps them separate.
+    """
+    executables = load_entries(path, threads=threads, seed=seed, weights=weights)
+    if "" not in executables:
+        raise Error(
+            f"{path}: error: the library has the entry points {', '.join(executables)}\n"
+            "  load them with aotxla.load_entries"
+        )
+    return executables[""]
+
+
+def load_entries(
+    path: PathName, *, threads: int | None = None, seed: int | None = None, weights: PathName | None = None
+) -> dict[str, Executable]:
+    """As `load`, for a library with several entry points. That of any other library has the name ""."""
     threads, seed = _run_settings(threads, seed)
     library = open_copy(Path(path))
-    return Executable(library, Signature.from_json(library.description["structure"]), threads, seed)
+    if weights is not None:
+        library.read_weights(Path(weights))
+    elif "weights" in library.description:
+        raise Error(f"{path}: error: the library keeps its weights separate\n  name their file with weights=")
+    return {
+        entry: Executable(library, Signature.from_json(described["structure"]), threads, seed, entry)
+        for entry, described in library.entries.items()
+    }
+
+
+def _build(
+    models: Model | Mapping[str, Model],
+    name: str | None,
+    custom_calls: Mapping[Any, str] | None,
+    link: PathName | Sequence[PathName],
+    chosen: dict[str, Any],
+) -> Library:
+    from aotxla import compiler, settings, toolchain
+    from aotxla.toolchain import build, output
+
+    by_entry = models if isinstance(models, Mapping) else {"": models}
+    callbacks = [callback for model in by_entry.values() for callback in model.callbacks]
+    weights_file = settings.path("separate_weights", chosen.pop("separate_weights", None))
+    options = settings.options(
+        next(iter(by_entry.values())).module.name,
+        name,
+        _by_target(custom_calls or {}, callbacks),
+        chosen | {"separate_weights": weights_file is not None},
+    )
+    programs = (
+        {e: m.program() for e, m in models.items()} if isinstance(models, Mapping) else models.program()
+    )
+    sources = compiler.generate(programs, options)
+    files = [link] if isinstance(link, str | os.PathLike) else link
+    library = open_cached(build.cached_library(sources, options.target, files))
+    fast_path.build(toolchain.Toolchain.find(options.target).compiler)
+    if sources.weights and weights_file:
+        with output.staged_file(weights_file, "model.weights") as file:
+            sources.weights.write(file)
+            library.read_weights(file)
+    return library
 
 
 def _run_settings(threads: Any, seed: Any) -> tuple[int | None, int | None]:
@@ -105,6 +183,8 @@ def _by_target(
 ) -> dict[str, str]:
     """A callback that the program never calls is ignored, as an unused target is."""
     by_name = {key: symbol for key, symbol in bindings.items() if isinstance(key, str)}
-    return by_name | {
-        target: bindings[key] for key in bindings for known, target in callbacks if known == key
-    }
+    by_function = {target: bindings[key] for key in bindings for known, target in callbacks if known == key}
+    for known, target in callbacks:
+        if target in by_function and by_function[target] != bindings.get(known):
+            raise Error(f"two entry points call different Python functions named {target}. Rename one.")
+    return by_name | by_function

@@ -4,14 +4,17 @@ from __future__ import annotations
 
 import argparse
 import importlib.metadata
+import shlex
 import signal
 import sys
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Iterable, Sequence
+from dataclasses import replace
 from pathlib import Path
-from typing import NoReturn
+from typing import Any, NoReturn
 
-from aotxla import compiler, frontends, resources
+from aotxla import compiler, frontends, resources, settings
 from aotxla.emit import names
+from aotxla.emit.sources import Sources
 from aotxla.errors import Error
 from aotxla.options import Options
 from aotxla.program import Program
@@ -19,6 +22,8 @@ from aotxla.toolchain import build, output, targets
 from aotxla.tools import commands as tools
 
 _INTERRUPTED = 128 + signal.SIGINT
+
+Programs = Program | dict[str, Program]  # one function, or entry points by name
 
 
 def main(argv: Sequence[str] | None = None) -> int:
@@ -43,30 +48,49 @@ def main(argv: Sequence[str] | None = None) -> int:
 
 
 def _compile(arguments: argparse.Namespace) -> None:
-    program, options = _load(arguments)
-    with output.staged(arguments.output) as folder:
-        tools.write_self_test(arguments, program, options.name, folder)
-        build.write_libraries(compiler.generate(program, options, arguments.portable), options.target, folder)
+    programs, options = _load_library(arguments)
+    sources = compiler.generate(programs, options, arguments.portable)
+    with output.staged(arguments.output, replacing=sources.name if options.debug_info else None) as folder:
+        _write_extras(arguments, programs, sources, folder)
+        if options.debug_info:
+            sources = replace(sources, kept_in=arguments.output)
+            sources.write(folder)
+        build.write_libraries(sources, options.target, folder)
 
 
 def _generate(arguments: argparse.Namespace) -> None:
-    program, options = _load(arguments)
-    sources = compiler.generate(program, options, arguments.portable)
+    programs, options = _load_library(arguments)
+    sources = compiler.generate(programs, options, arguments.portable)
     with output.staged(arguments.output, replacing=sources.name) as folder:
-        tools.write_self_test(arguments, program, options.name, folder)
+        _write_extras(arguments, programs, sources, folder)
         sources.write(folder)
 
 
+def _write_extras(arguments: argparse.Namespace, programs: Programs, sources: Sources, folder: Path) -> None:
+    if arguments.self_test and (arguments.entry or sources.weights):
+        raise Error("error: a self-test runs one function with its weights built in\n  test each MODEL so")
+    if isinstance(programs, Program):
+        tools.write_self_test(arguments, programs, sources.name, folder)
+    if sources.weights:
+        sources.weights.write(folder / f"{sources.name}.weights")
+
+
+def _weights(arguments: argparse.Namespace) -> None:
+    programs, options = _load_library(arguments)
+    sources = compiler.generate(programs, replace(options, separate_weights=True))
+    assert sources.weights
+    with output.staged_file(arguments.output, "model.weights") as file:
+        sources.weights.write(file)
+
+
 def _export(arguments: argparse.Namespace) -> None:
-    if arguments.output.name in ("", ".."):
-        raise Error(f"{arguments.output}: error: this is a folder\n  name a file with -o, such as model.hlo")
-    text = frontends.export_text(_program(arguments))
-    with output.staged(arguments.output.parent) as folder:
-        (folder / arguments.output.name).write_bytes(text.encode())
+    with output.staged_file(arguments.output, "model.hlo") as file:
+        file.write_bytes(frontends.export_text(_program(arguments)).encode())
 
 
 def _flags(arguments: argparse.Namespace) -> None:
-    print(*targets.c_flags(arguments.target))
+    options = settings.options("model", None, {}, _chosen(arguments))
+    print(shlex.join([*targets.c_flags(options.target), *targets.option_flags(options)]))
 
 
 def _program(arguments: argparse.Namespace) -> Program:
@@ -75,8 +99,32 @@ def _program(arguments: argparse.Namespace) -> Program:
 
 def _load(arguments: argparse.Namespace) -> tuple[Program, Options]:
     program = _program(arguments)
-    name = names.library_name(program.module.name) if arguments.name is None else arguments.name
-    return program, Options(name, arguments.target, dict(arguments.custom_call), profile=arguments.profile)
+    return program, _options(arguments, program)
+
+
+def _load_library(arguments: argparse.Namespace) -> tuple[Programs, Options]:
+    if bool(arguments.entry) == (arguments.model is not None):
+        raise Error("error: name one MODEL, or else each entry point with --entry NAME=MODEL")
+    if arguments.model is not None:
+        return _load(arguments)
+    paths: dict[str, Path] = {}
+    for name, path in arguments.entry:
+        if name in paths:
+            raise Error(f"error: the entry point {name} is given twice\n  each needs a name of its own")
+        paths[name] = path
+    models = frontends.load_models(paths, arguments.constants, dict(arguments.dim))
+    programs = {name: model.program() for name, model in models.items()}
+    return programs, _options(arguments, next(iter(programs.values())))
+
+
+def _options(arguments: argparse.Namespace, program: Program) -> Options:
+    return settings.options(
+        program.module.name, arguments.name, dict(arguments.custom_call), _chosen(arguments)
+    )
+
+
+def _chosen(arguments: argparse.Namespace) -> dict[str, Any]:
+    return {name: value for name, value in vars(arguments).items() if name in settings.NAMES}
 
 
 class _Parser(argparse.ArgumentParser):
@@ -97,55 +145,90 @@ def _parser() -> argparse.ArgumentParser:
         subparser.set_defaults(command=run)
         return subparser
 
-    _add_library_arguments(command("compile", _compile, "write NAME.h, libNAME.a and libNAME.so"))
+    compile = command("compile", _compile, "write NAME.h, libNAME.a and libNAME.so")
+    _add_library_arguments(compile)
+    _add_cflags_argument(compile)
     _add_library_arguments(command("generate", _generate, "write the C sources"))
+    weights = command("weights", _weights, "write new weights for a library that keeps them separate")
+    weights.add_argument("-o", "--output", type=Path, required=True, metavar="FILE", help="the file to write")
+    _add_generator_arguments(weights, has_entries=True)
     export = command("export", _export, "write one HLO file that compiles on a machine without JAX")
     export.add_argument("-o", "--output", type=Path, required=True, metavar="FILE", help="the file to write")
     _add_model_arguments(export)
-    _add_target_argument(command("flags", _flags, "print the C compiler flags for generated sources"))
+    flags = command("flags", _flags, "print the C compiler flags for generated sources")
+    _add_target_argument(flags)
+    _add_switches(flags, ["optimize_size", "debug_info"])
+    _add_cflags_argument(flags)
     tools.register(command, _add_compiler_arguments, _load)
     return parser
 
 
-def _add_model_arguments(parser: argparse.ArgumentParser) -> None:
+def _add_model_arguments(parser: argparse.ArgumentParser, has_entries: bool = False) -> None:
     add = parser.add_argument
-    add(
-        "model",
-        metavar="MODEL",
-        help="a .hlo, .txt, .mlir, .mlirbc, .pb or .jaxexport file, or script.py:object",
-    )
+    kinds = "a .hlo, .txt, .mlir, .mlirbc, .pb or .jaxexport file, or script.py:object"
+    add("model", nargs="?" if has_entries else None, metavar="MODEL", help=kinds)
+    if has_entries:
+        help = "in place of MODEL: one of several entry points, which share their weights"
+        add("--entry", type=_entry, action="append", default=[], metavar="NAME=MODEL", help=help)
     add("--constants", metavar="FILE", help="a .npz or .safetensors file of arguments to fix at compile time")
     add("--dim", type=_dimension, action="append", default=[], metavar="NAME=N", help="pin a symbolic size")
 
 
 def _add_target_argument(parser: argparse.ArgumentParser) -> None:
     help = f"the processor: {', '.join(targets.TARGET_NAMES)} (default: native, this machine's)"
-    parser.add_argument("--target", type=targets.find_target, default="native", help=help)
+    parser.add_argument("--target", type=_target, default="native", help=help)
+
+
+def _add_cflags_argument(parser: argparse.ArgumentParser) -> None:
+    parser.add_argument(
+        "--cflags", default="", metavar="FLAGS", help="for the C compiler, as in --cflags=-O3"
+    )
+
+
+def _add_switches(parser: argparse.ArgumentParser, names: Iterable[str]) -> None:
+    for name in names:
+        parser.add_argument(f"--{name.replace('_', '-')}", action="store_true", help=settings.SWITCHES[name])
 
 
 def _add_library_arguments(parser: argparse.ArgumentParser) -> None:
     add = parser.add_argument
     add("-o", "--output", type=Path, required=True, metavar="DIR", help="the folder to write to")
     add("--portable", action="store_true", help="write large constants as C initialisers, not for .incbin")
-    _add_compiler_arguments(parser)
+    _add_generator_arguments(parser, has_entries=True)
+    _add_switches(parser, ["separate_weights"])
     tools.add_self_test_arguments(parser)
 
 
 def _add_compiler_arguments(parser: argparse.ArgumentParser) -> None:
-    """What `_load` reads."""
+    """For a command that builds one function and runs it."""
+    _add_generator_arguments(parser, has_entries=False)
+    _add_cflags_argument(parser)
+
+
+def _add_generator_arguments(parser: argparse.ArgumentParser, has_entries: bool) -> None:
+    """All that changes the generated kernels."""
     add = parser.add_argument
     add("--name", type=_name, help="the prefix of every file and symbol (default: the module's name)")
     _add_target_argument(parser)
-    _add_model_arguments(parser)
-    add(
-        "--custom-call",
-        type=_binding,
-        action="append",
-        default=[],
-        metavar="TARGET=SYMBOL",
-        help="bind a custom call to your C function",
-    )
-    add("--profile", action="store_true", help="count each kernel's time in options.profile_counters")
+    _add_model_arguments(parser, has_entries)
+    help = "bind a custom call to your C function"
+    add("--custom-call", type=_binding, action="append", default=[], metavar="TARGET=SYMBOL", help=help)
+    _add_switches(parser, (name for name in settings.SWITCHES if name != "separate_weights"))
+    add("--log", action="append", default=[], metavar="INSTRUCTION", help="log its value at run time")
+    add("--dump", type=Path, metavar="DIR", help="write each stage of the compile there")
+
+
+def _target(text: str) -> str:
+    targets.find_targets(text)  # before the model, which may be slow to load
+    return text
+
+
+def _entry(text: str) -> tuple[str, Path]:
+    name, _, model = text.partition("=")
+    if not model:
+        raise argparse.ArgumentTypeError(f"{text!r} is not a name and a model, such as step=step.hlo")
+    names.check_entry_name(name)
+    return name, Path(model)
 
 
 def _name(text: str) -> str:

@@ -2,14 +2,18 @@
 
 from __future__ import annotations
 
+import math
 import sys
 from typing import Any, NamedTuple
 
 import ml_dtypes
 import numpy as np
+from numpy.typing import DTypeLike
 
 from aotxla.errors import Error
 from aotxla.hlo import types
+
+_ALIGNMENT = 64
 
 Array = np.ndarray[Any, Any]
 
@@ -99,3 +103,9 @@ def _kind(dtype: np.dtype[Any]) -> str:
 
 def _describe(dtype: np.dtype[Any], dims: tuple[int, ...]) -> str:
     return f"{dtype}[{','.join(map(str, dims))}]"
+
+
+def aligned_array(dims: tuple[int, ...], dtype: DTypeLike = np.uint8) -> Array:
+    """Uninitialised, and aligned as a workspace must be."""
+    storage = np.empty(math.prod(dims) * np.dtype(dtype).itemsize + _ALIGNMENT, np.uint8)
+    return np.ndarray(dims, dtype, storage, -storage.ctypes.data % _ALIGNMENT)

@@ -17,3 +17,4 @@ class Program:
     # How Python nests those leaves, as JSON. The library stores it for `aotxla.load`.
     structure: Mapping[str, Any] = field(default_factory=dict)
     examples: Mapping[str, Any] = field(default_factory=dict)  # what a function was traced with, by leaf name
+    fixed: tuple[Any, ...] = ()  # the arrays of those constants that were arguments

@@ -5,24 +5,45 @@
 
 /* Whether this processor has the vector instructions that the C compiler was allowed to use. */
 AOTXLA_ANY_PROCESSOR static int processor_is_supported(void) {
-  int supported = 1;
-#if defined(__GNUC__) && defined(__AVX__)
-  if (!__builtin_cpu_supports("cmov")) return 1; /* Zig's run-time library knows of no feature at all */
-  supported = supported && __builtin_cpu_supports("avx");
+#ifdef __GNUC__
+#ifdef __AVX__
+  if (!__builtin_cpu_supports("avx")) return 0;
 #endif
-#if defined(__GNUC__) && defined(__AVX2__)
-  supported = supported && __builtin_cpu_supports("avx2");
+#ifdef __AVX2__
+  if (!__builtin_cpu_supports("avx2")) return 0;
 #endif
-#if defined(__GNUC__) && defined(__FMA__)
-  supported = supported && __builtin_cpu_supports("fma");
+#ifdef __FMA__
+  if (!__builtin_cpu_supports("fma")) return 0;
 #endif
-#if defined(__GNUC__) && defined(__AVX512F__)
-  supported = supported && __builtin_cpu_supports("avx512f");
+#ifdef __BMI2__
+  if (!__builtin_cpu_supports("bmi2")) return 0;
 #endif
-#if defined(__GNUC__) && defined(__AVX512VL__)
-  supported = supported && __builtin_cpu_supports("avx512vl");
+#ifdef __AVX512F__
+  if (!__builtin_cpu_supports("avx512f")) return 0;
 #endif
-  return supported;
+#ifdef __AVX512VL__
+  if (!__builtin_cpu_supports("avx512vl")) return 0;
+#endif
+#ifdef __AVX512BW__
+  if (!__builtin_cpu_supports("avx512bw")) return 0;
+#endif
+#ifdef __AVX512DQ__
+  if (!__builtin_cpu_supports("avx512dq")) return 0;
+#endif
+#ifdef __AVX512VBMI__
+  if (!__builtin_cpu_supports("avx512vbmi")) return 0;
+#endif
+#ifdef __AVX512VBMI2__
+  if (!__builtin_cpu_supports("avx512vbmi2")) return 0;
+#endif
+#ifdef __AVX512VNNI__
+  if (!__builtin_cpu_supports("avx512vnni")) return 0;
+#endif
+#ifdef __AVX512VPOPCNTDQ__
+  if (!__builtin_cpu_supports("avx512vpopcntdq")) return 0;
+#endif
+#endif
+  return 1;
 }
 
 AOTXLA_ANY_PROCESSOR int AOTXLA_BEGIN_RUN(const aotxla_run_options *given, const void *workspace,
@@ -43,7 +64,12 @@ AOTXLA_ANY_PROCESSOR int AOTXLA_BEGIN_RUN(const aotxla_run_options *given, const
   return AOTXLA_OK;
 }
 
-const char *AOTXLA_DESCRIBE_STATUS(int status) {
+int AOTXLA_WEIGHTS_FIT(const aotxla_run_options *options, const unsigned char *header, size_t bytes) {
+  if (options->weights == NULL || (uintptr_t)options->weights % AOTXLA_ALIGNMENT != 0) return 0;
+  return options->weights_bytes >= bytes && memcmp(options->weights, header, AOTXLA_ALIGNMENT) == 0;
+}
+
+AOTXLA_ANY_PROCESSOR const char *AOTXLA_DESCRIBE_STATUS(int status) {
   switch (status) {
     case AOTXLA_OK:
       return "success";
@@ -54,7 +80,8 @@ const char *AOTXLA_DESCRIBE_STATUS(int status) {
       return "unsupported processor: it lacks instructions that the model was built for; "
              "build for another target";
     case AOTXLA_BAD_WEIGHTS:
-      return "bad weights: they are not the ones that the model was compiled for";
+      return "bad weights: a run needs the whole file, aligned to 64 bytes, that aotxla wrote for the same "
+             "model and options";
     case AOTXLA_CUSTOM_CALL_FAILED:
       return "a custom call failed: its C function did not return 0";
     default:

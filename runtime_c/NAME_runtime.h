@@ -2,8 +2,8 @@
 #ifndef AOTXLA_RUNTIME_H
 #define AOTXLA_RUNTIME_H
 
-#if defined(__FAST_MATH__)
-#error "-ffast-math and -Ofast break the model's arithmetic. Build its files with -O2 -fno-fast-math."
+#if defined(__FAST_MATH__) || defined(__ASSOCIATIVE_MATH__) || (defined(__FINITE_MATH_ONLY__) && __FINITE_MATH_ONLY__)
+#error "-ffast-math, its parts and -Ofast break the model's arithmetic. Build its files with -O2 -fno-fast-math."
 #endif
 
 /* A build without aotxla's flags gets as many of them as pragmas can ask for. */
@@ -35,11 +35,19 @@
 #define AOTXLA_ANY_PROCESSOR
 #endif
 
+/* Whether a library's variants are built each for its own instructions. */
+#if defined(__GNUC__) && defined(__x86_64__) && !defined(AOTXLA_PLAIN_C)
+#define AOTXLA_X86_VARIANTS 1
+#else
+#define AOTXLA_X86_VARIANTS 0
+#endif
+
 /* The runtime's symbols. A build that links one compiled runtime into many libraries sets the prefix. */
 #ifndef AOTXLA_RUNTIME
 #define AOTXLA_RUNTIME(symbol) NAME_##symbol
 #endif
-#define AOTXLA_BEGIN_RUN AOTXLA_RUNTIME(begin_run)
+#define AOTXLA_BEGIN_RUN AOTXLA_RUNTIME(check_call)
+#define AOTXLA_WEIGHTS_FIT AOTXLA_RUNTIME(weights_fit)
 #define AOTXLA_DESCRIBE_STATUS AOTXLA_RUNTIME(describe_status)
 #define AOTXLA_FORK_JOIN AOTXLA_RUNTIME(fork_join)
 #define AOTXLA_START_THREADS AOTXLA_RUNTIME(start_threads)
@@ -48,13 +56,14 @@
 
 #define AOTXLA_ALIGNMENT 64 /* of the workspace and the constants, and the size of a cache line */
 
-/* The model. Its buffer table holds the arguments' leaves, then the results', then the workspace. */
-AOTXLA_INTERNAL int NAME_compute(const aotxla_run_options *options, void *const *buffers);
 AOTXLA_INTERNAL extern const unsigned char NAME_constants[];
 
 /* Checks the processor and the call, and completes the caller's options. Returns a status. */
 AOTXLA_INTERNAL int AOTXLA_BEGIN_RUN(const aotxla_run_options *given, const void *workspace,
                                      aotxla_run_options *whole);
+
+/* Whether the options hold a whole file of weights that starts with these 64 bytes. */
+AOTXLA_INTERNAL int AOTXLA_WEIGHTS_FIT(const aotxla_run_options *options, const unsigned char *header, size_t bytes);
 
 /* The message of a status that is not one of the model's checks. */
 AOTXLA_INTERNAL const char *AOTXLA_DESCRIBE_STATUS(int status);
@@ -85,5 +94,35 @@ static inline uint64_t aotxla_ticks(void) {
   return 0;
 #endif
 }
+
+/* The calling thread's floating-point control register, and its bits that treat subnormals as zero. */
+#if defined(__GNUC__) && defined(__SSE2_MATH__)
+typedef uint32_t aotxla_float_mode;
+#define AOTXLA_FLUSH_BITS 0x8040
+#define AOTXLA_READ_MODE(mode) __asm__ __volatile__("stmxcsr %0" : "=m"(mode))
+#define AOTXLA_WRITE_MODE(mode) __asm__ __volatile__("ldmxcsr %0" : : "m"(mode) : "memory")
+#elif defined(__GNUC__) && defined(__aarch64__)
+typedef uint64_t aotxla_float_mode;
+#define AOTXLA_FLUSH_BITS 0x1000000
+#define AOTXLA_READ_MODE(mode) __asm__ __volatile__("mrs %0, fpcr" : "=r"(mode))
+#define AOTXLA_WRITE_MODE(mode) __asm__ __volatile__("msr fpcr, %0" : : "r"(mode) : "memory")
+#elif defined(__GNUC__) && defined(__ARM_FP)
+typedef uint32_t aotxla_float_mode;
+#define AOTXLA_FLUSH_BITS 0x1000000
+#define AOTXLA_READ_MODE(mode) __asm__ __volatile__("vmrs %0, fpscr" : "=r"(mode))
+#define AOTXLA_WRITE_MODE(mode) __asm__ __volatile__("vmsr fpscr, %0" : : "r"(mode) : "memory")
+#endif
+
+#ifdef AOTXLA_FLUSH_BITS
+AOTXLA_ANY_PROCESSOR static inline void aotxla_set_float_mode(aotxla_float_mode mode) { AOTXLA_WRITE_MODE(mode); }
+
+/* Returns the mode to go back to. */
+AOTXLA_ANY_PROCESSOR static inline aotxla_float_mode aotxla_flush_subnormals(void) {
+  aotxla_float_mode mode;
+  AOTXLA_READ_MODE(mode);
+  aotxla_set_float_mode(mode | AOTXLA_FLUSH_BITS);
+  return mode;
+}
+#endif
 
 #endif /* AOTXLA_RUNTIME_H */

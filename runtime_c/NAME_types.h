@@ -40,8 +40,10 @@ typedef struct {
   /* The format has Python's {} and {0} fields for the values. */
   void (*log)(void *context, const char *format, int count, const aotxla_array *values);
   void *log_context;
+  const void *weights; /* the bytes of its file, aligned to 64, for a model that keeps them separate */
+  size_t weights_bytes;
 } aotxla_run_options;
 
-#define AOTXLA_RUN_OPTIONS_INIT {sizeof(aotxla_run_options), 0, NULL, NULL, NULL, NULL, NULL, NULL}
+#define AOTXLA_RUN_OPTIONS_INIT {sizeof(aotxla_run_options), 0, NULL, NULL, NULL, NULL, NULL, NULL, NULL, 0}
 
 #endif /* AOTXLA_TYPES_H */

@@ -11,7 +11,7 @@ from c_programs import STRICT, contents, generate, lookup_module, run, run_main,
 
 from aotxla import Error
 from aotxla.emit import library, names
-from aotxla.emit.compute import Compute
+from aotxla.emit.compute import Compute, KernelCall
 from aotxla.hlo.parser import parse
 from aotxla.options import Options
 from aotxla.program import Program
@@ -224,7 +224,10 @@ def test_users_text_stays_text(compiler, tmp_path):
     parameters = "\n".join(f"p{i} = s32[1] parameter({i})" for i in range(len(AWKWARD)))
     module = parse(f"HloModule m\nENTRY e {{\n{parameters}\n}}", "m.hlo")
     unit = "int odd_compute(const void *options, void *const *buffers) { return !options + !buffers; }\n"
-    compute = Compute({"odd_compute.c": unit}, 0, 0, False, {}, tuple(AWKWARD), (), tuple(AWKWARD))
+    kernels = tuple(KernelCall("odd_loop", (text,), text, "", 1, (0, 1)) for text in AWKWARD)
+    compute = Compute(
+        "odd_compute", {"odd_compute.c": unit}, failures=dict(enumerate(AWKWARD)), kernels=kernels
+    )
     program = Program(module, tuple(AWKWARD), ("x",))
     library.generate(program, Options("odd", PLAIN, profile=True), compute).write(tmp_path)
 
@@ -263,7 +266,7 @@ def test_constants_keep_their_offsets_and_alignment():
     const void *k_address(void) { return k_constants; }
     """
     arrays = {128: np.arange(6, dtype=np.int16).reshape(2, 3).T, 0: np.array([7], np.uint8)}
-    compute = Compute({"k_compute.c": unit}, 0, 0, False, arrays, (), (), ())
+    compute = Compute("k_compute", {"k_compute.c": unit}, constants=arrays)
     for portable in (False, True):
         sources = library.generate(Program(module, ("x",), ("y",)), Options("k", PLAIN), compute, portable)
         address = ctypes.CDLL(str(build.cached_library(sources, host_target()))).k_address

@@ -16,17 +16,19 @@ from aotxla.calls import log, pool
 from aotxla.calls.library import Library, shared_ffi
 from aotxla.errors import Error
 from aotxla.hlo.types import TYPES
-from aotxla.leaves import Array, Leaf
+from aotxla.leaves import Array, Leaf, aligned_array
 from aotxla.signature import Kind, Signature
 
-_ALIGNMENT = 64
 _LARGE_BYTES = 4096  # a smaller result is not worth aligning
 
 
 class Caller:
-    def __init__(self, library: Library, signature: Signature, threads: int | None, seed: int | None) -> None:
-        description = library.description
+    def __init__(
+        self, library: Library, signature: Signature, threads: int | None, seed: int | None, entry: str
+    ) -> None:
+        description = library.entries[entry]
         self.library = library
+        self.entry = entry
         self.signature = signature
         self.seed = seed
         self.arguments = _leaves("argument", description["arguments"], signature.arguments.leaves(""))
@@ -35,7 +37,7 @@ class Caller:
         is_plain = all(tree.kind is Kind.ARRAY for tree in signature.arguments.children)
         is_plain &= signature.positional == signature.arguments.keys
         self._plain_arity = len(self.arguments) if is_plain else None  # such a call needs no flattening
-        self.run_table = library.function("run_table")
+        self.run_table = library.function(f"{entry}_run_table" if entry else "run_table")
 
         self._ffi = shared_ffi()
         self.rng = self._ffi.new("aotxla_rng_state *")
@@ -45,6 +47,12 @@ class Caller:
         self.options.workers = (threads or pool.usable_cores()) if description["forks"] else 1
         self.options.rng = self.rng
         self.options.log = log.hook()
+        if library.weights is not None:
+            self.options.weights = self._ffi.from_buffer(library.weights)
+            self.options.weights_bytes = library.weights.size
+        self.profiled_kernels: list[Any] | None = description["kernels"]
+        self.counters = np.zeros(len(self.profiled_kernels or ()), np.uint64)
+        self.options.profile_counters = self._ffi.from_buffer("uint64_t[]", self.counters)
         self._pool = pool.join(self, library) if self.options.workers > 1 else None
         self.workspace_bytes: int = library.function("workspace_bytes")(self.options.workers)
         self._idle: list[tuple[Any, Any, Any]] = []
@@ -104,7 +112,7 @@ class Caller:
 
     def _new_run_state(self) -> tuple[Any, Any, Any]:
         ffi = self._ffi
-        workspace = ffi.from_buffer(_aligned((self.workspace_bytes,), np.dtype(np.uint8)))
+        workspace = ffi.from_buffer(aligned_array((self.workspace_bytes,)))
         return workspace, ffi.new("aotxla_run_options *"), ffi.new("aotxla_rng_state *")
 
 
@@ -117,9 +125,4 @@ def _leaves(role: str, described: Sequence[Mapping[str, Any]], trees: Iterator[A
 
 def _fresh(leaf: Leaf) -> Array:
     is_large = math.prod(leaf.dims) * leaf.dtype.itemsize >= _LARGE_BYTES
-    return _aligned(leaf.dims, leaf.dtype) if is_large else np.empty(leaf.dims, leaf.dtype)
-
-
-def _aligned(dims: tuple[int, ...], dtype: np.dtype[Any]) -> Array:
-    storage = np.empty(math.prod(dims) * dtype.itemsize + _ALIGNMENT, np.uint8)
-    return np.ndarray(dims, dtype, storage, -storage.ctypes.data % _ALIGNMENT)
+    return aligned_array(leaf.dims, leaf.dtype) if is_large else np.empty(leaf.dims, leaf.dtype)

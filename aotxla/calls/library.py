@@ -16,6 +16,7 @@ import cffi
 
 from aotxla import resources
 from aotxla.errors import Error
+from aotxla.leaves import Array, aligned_array
 from aotxla.toolchain.description import read_description
 
 
@@ -27,22 +28,55 @@ def shared_ffi() -> Any:
     return ffi
 
 
+@cache
+def _declarations() -> str:
+    return Path(__file__).with_name("functions.h").read_text("utf-8")
+
+
+def _run_table() -> str:
+    return next(line for line in _declarations().splitlines() if "NAME_run_table" in line)
+
+
 class Library:
     def __init__(self, path: Path, description: dict[str, Any]) -> None:
         """The system knows a library by its path, so no other content may ever have had this one."""
         self.description = description
         self.name: str = description["name"]
+        self.entries: dict[str, dict[str, Any]] = description.get("entries") or {"": description}
+        self.weights: Array | None = None
         with path.open("rb") as file:  # kept for pickling, whatever becomes of the path
             self.image = mmap.mmap(file.fileno(), 0, access=mmap.ACCESS_READ)
         ffi = cffi.FFI()
         ffi.include(shared_ffi())
-        ffi.cdef(Path(__file__).with_name("functions.h").read_text("utf-8").replace("NAME_", f"{self.name}_"))
+        ffi.cdef(_declarations().replace("NAME_", f"{self.name}_"))
+        for entry in filter(None, self.entries):
+            ffi.cdef(_run_table().replace("NAME_", f"{self.name}_{entry}_"))
         self._symbols = ffi.dlopen(str(path))
         weakref.finalize(self, ffi.dlclose, self._symbols).atexit = False  # a daemon thread may be in a run
 
     def function(self, name: str) -> Any:
         """NAME_name, which is valid only while the library lives."""
         return getattr(self._symbols, f"{self.name}_{name}")
+
+    def read_weights(self, path: Path) -> None:
+        """Keeps a copy, as of the library itself, so that the file may change."""
+        expected = self.description.get("weights")
+        if expected is None:
+            raise Error(f"{path}: error: the weights of {self.name} are built in\n  load it without weights=")
+        header, weights = bytes.fromhex(expected["header"]), aligned_array((expected["bytes"],))
+        try:
+            with path.open("rb") as file:
+                size = file.readinto(weights.data)
+        except OSError as error:
+            raise Error(f"{path}: error: cannot read the weights: {error.strerror}") from None
+        if size < len(header) or weights[: len(header)].tobytes() != header:
+            raise Error(
+                f"{path}: error: these are not weights for this build of {self.name}\n"
+                "  write them with the model, options and aotxla that the library was compiled with"
+            )
+        if size < weights.size:
+            raise Error(f"{path}: error: the file is truncated\n  it has {size} of {weights.size} bytes")
+        self.weights = weights
 
 
 def open_cached(path: Path) -> Library:

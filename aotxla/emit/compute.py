@@ -3,12 +3,18 @@
 from __future__ import annotations
 
 from collections.abc import Mapping
-from dataclasses import dataclass
-from typing import Any
+from dataclasses import dataclass, field
+from typing import Any, Literal
 
 import numpy as np
 
 from aotxla.hlo.shapes import Shape
+from aotxla.plan.steps import Step
+
+Arrays = Mapping[int, np.ndarray[Any, Any]]  # by offset, which is a multiple of 64
+Span = tuple[
+    int, int
+]  # the first and last moment, on a clock that counts statements in the order of the text
 
 
 @dataclass(frozen=True)
@@ -21,19 +27,46 @@ class ExternalFunction:
 
 
 @dataclass(frozen=True)
+class KernelCall:
+    """One call of a kernel by the compute function. Equal kernels are one C function."""
+
+    name: str
+    instructions: tuple[str, ...]  # the names of the HLO instructions whose values it gives
+    python_line: str  # "file:line", or empty if the module does not say
+    source: str  # its C, without the routines that it calls
+    work: int  # the cost model's count of simple operations
+    span: Span
+    step: Step | None = None  # of the plan, with the instructions that it fuses
+
+
+@dataclass(frozen=True)
+class Temporary:
+    """An array in the workspace. Those in the scratch are at this offset in each worker's own part."""
+
+    name: str
+    storage: Literal["workspace", "scratch"]
+    offset: int
+    bytes: int
+    span: Span
+
+
+@dataclass(frozen=True)
 class Compute:
-    """Defines `int NAME_compute(const aotxla_run_options *options, void *const *buffers)`.
+    """Defines `int symbol(const aotxla_run_options *options, void *const *buffers)`.
 
     `options` is whole and never NULL, with at least one worker. The buffer table holds the array leaves of
     the arguments, then of the results, then the workspace. The units include only `NAME_runtime.h`.
     """
 
+    symbol: str
     units: Mapping[str, str]  # file name -> C text
-    shared_bytes: int  # the workspace is this, then `worker_bytes` for each worker; both are multiples of 64
-    worker_bytes: int
-    forks: bool
-    # Large constants by offset, a multiple of 64, in `extern const unsigned char NAME_constants[]`.
-    constants: Mapping[int, np.ndarray[Any, Any]]
-    failures: tuple[str, ...]  # the message of each status from AOTXLA_FIRST_CHECK on
-    externals: tuple[ExternalFunction, ...]
-    kernels: tuple[str, ...]  # what each profile counter counts
+    shared_bytes: int = 0  # the workspace is this, then `worker_bytes` for each worker; multiples of 64
+    worker_bytes: int = 0
+    stack_bytes: int = 0  # a bound, for a whole run
+    forks: bool = False
+    constants: Arrays = field(default_factory=dict)  # in `extern const unsigned char NAME_constants[]`
+    weights: Arrays = field(default_factory=dict)  # in the file at `options->weights`
+    failures: Mapping[int, str] = field(default_factory=dict)  # the message of AOTXLA_FIRST_CHECK + key
+    externals: tuple[ExternalFunction, ...] = ()
+    kernels: tuple[KernelCall, ...] = ()  # in the order of the profile counters
+    temporaries: tuple[Temporary, ...] = ()

@@ -1,16 +1,16 @@
-"""What surrounds the compute function: the public header, the interface, the constants and the runtime."""
+"""What surrounds the compute functions: the public header, the interface, the constants and the runtime."""
 
 from __future__ import annotations
 
 import json
-from collections.abc import Iterable, Iterator, Sequence
-from dataclasses import dataclass
+from collections.abc import Iterator, Mapping, Sequence
 from functools import cache
 from typing import Any
 
 from aotxla import resources
-from aotxla.emit import names
+from aotxla.emit import weights
 from aotxla.emit.compute import Compute
+from aotxla.emit.entries import Entry, check_macros
 from aotxla.emit.sources import (
     DESCRIPTION_MARKER,
     DESCRIPTION_VERSION,
@@ -20,67 +20,67 @@ from aotxla.emit.sources import (
     stamped,
 )
 from aotxla.emit.support import environment
-from aotxla.hlo.shapes import Shape
 from aotxla.options import Options
 from aotxla.program import Program
 
-_OWN_NAMES = ("options", "workspace", "buffers")  # in the scope of NAME_run's parameters
 _BYTES_PER_LINE = 24
 
 
-@dataclass(frozen=True)
-class Leaf:
-    """One array parameter of NAME_run."""
-
-    label: str  # what the user calls it
-    name: str
-    shape: Shape
-    is_result: bool
-
-    @property
-    def macro(self) -> str:
-        return names.macro_name(self.name)
-
-
 def generate(program: Program, options: Options, compute: Compute, portable: bool = False) -> Sources:
+    """A library with one entry point and one variant."""
+    return assemble([Entry(options.name, "", program, (compute,))], options, portable)
+
+
+def assemble(entries: Sequence[Entry], options: Options, portable: bool = False) -> Sources:
     """`portable` spells the constants as initialisers, for a toolchain without `.incbin`."""
+    check_macros(entries)
     name = options.name
-    arguments, results = _leaves(program)
+    computes = [compute for entry in entries for compute in entry.computes]
+    units = _merged([compute.units for compute in computes])
+    constants = Constants(_merged([compute.constants for compute in computes]))
+    description = _describe(entries, options)
+    weights_file = None
+    if options.separate_weights:
+        arrays = _merged([compute.weights for compute in computes])
+        weights_file = weights.file_of(arrays, [*units.values(), constants.digest, _json(description)])
+        description["weights"] = {"bytes": weights_file.bytes, "header": weights_file.arrays[0].data.hex()}
     runtime = {_rename(file, name): _rename(text, name) for file, text in runtime_files().items()}
 
     def render(template: str, **context: Any) -> str:
-        return environment().get_template(template).render(name=name, compute=compute, **context)
+        return environment().get_template(template).render(name=name, options=options, **context)
 
     model = {
         f"{name}.h": render(
             "header.h.j2",
-            leaves=arguments + results,
-            aliases=[(results[result], arguments[argument]) for result, argument in program.module.aliases],
+            entries=entries,
+            computes=computes,
+            externals=dict.fromkeys(function for compute in computes for function in compute.externals),
+            weights=weights_file,
             shared_types=runtime[f"{name}_types.h"],
-            profile=options.profile,
         ),
         f"{name}_interface.c": render(
             "interface.c.j2",
-            leaves=arguments + results,
+            entries=entries,
+            failures=_merged([compute.failures for compute in computes]),
+            weights=weights_file,
             marker=DESCRIPTION_MARKER,
-            description=_describe(program, name, compute, arguments, results),
+            description=_json(description),
         ),
-        **compute.units,
+        **units,
         **{file: text for file, text in runtime.items() if file.endswith(".h")},
     }
     data = {}
-    if any(array.size for array in compute.constants.values()):
-        constants = Constants(compute.constants)
-        if portable:
-            model[f"{name}_constants.c"] = render("constants_portable.c.j2", rows=_rows(constants))
-        else:
-            data[file := data_file(name, constants)] = constants
-            model[f"{name}_constants.c"] = render("constants.c.j2", file=file)
+    if constants.bytes and portable:
+        model[f"{name}_constants.c"] = render("constants_portable.c.j2", rows=_rows(constants))
+    elif constants.bytes:
+        data[file := data_file(name, constants)] = constants
+        model[f"{name}_constants.c"] = render("constants.c.j2", file=file)
     return Sources(
         name,
         model={file: stamped(name, text) for file, text in model.items()},
         runtime={file: stamped(name, text) for file, text in runtime.items() if file not in model},
         data=data,
+        weights=weights_file,
     )
 
 
@@ -94,43 +94,20 @@ def _rename(text: str, name: str) -> str:
     return text.replace("NAME_", f"{name}_")
 
 
-def _leaves(program: Program) -> tuple[list[Leaf], list[Leaf]]:
-    entry = program.module.entry
-    inputs = _arrays(parameter.shape for parameter in entry.parameters)
-    outputs = _arrays([entry.root.shape])
-    labels = [*program.argument_names, *program.result_names]
-    taken = set(program.argument_names)
-    wanted = [*program.argument_names, *(f"{n}_out" if n in taken else n for n in program.result_names)]
-    identifiers = names.distinct_identifiers(wanted, _OWN_NAMES)
-    leaves = [
-        Leaf(label, name, shape, is_result=position >= len(inputs))
-        for position, (label, name, shape) in enumerate(
-            zip(labels, identifiers, inputs + outputs, strict=True)
-        )
-    ]
-    return leaves[: len(inputs)], leaves[len(inputs) :]
+def _merged(mappings: Sequence[Mapping[Any, Any]]) -> dict[Any, Any]:
+    return {key: value for mapping in mappings for key, value in mapping.items()}
 
 
-def _arrays(shapes: Iterable[Shape]) -> list[Shape]:
-    return [leaf for shape in shapes for leaf in shape.leaves() if leaf.is_array]
+def _describe(entries: Sequence[Entry], options: Options) -> dict[str, Any]:
+    description: dict[str, Any] = {"version": DESCRIPTION_VERSION, "name": options.name}
+    if entries[0].name:
+        description["entries"] = {entry.name: entry.describe(options.profile) for entry in entries}
+    else:
+        description |= entries[0].describe(options.profile)
+    return description
 
 
-def _describe(
-    program: Program, name: str, compute: Compute, arguments: Sequence[Leaf], results: Sequence[Leaf]
-) -> str:
-    def describe(leaf: Leaf) -> dict[str, Any]:
-        return {"name": leaf.label, "type": leaf.shape.type.name, "dims": leaf.shape.dims}
-
-    description = {
-        "version": DESCRIPTION_VERSION,
-        "name": name,
-        "arguments": [describe(leaf) for leaf in arguments],
-        "results": [describe(leaf) for leaf in results],
-        "aliases": program.module.aliases,
-        "forks": compute.forks,
-        "kernels": compute.kernels,
-        "structure": program.structure,
-    }
+def _json(description: Mapping[str, Any]) -> str:
     return json.dumps(description, separators=(",", ":"))
 
 

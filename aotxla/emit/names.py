@@ -91,6 +91,14 @@ def check_library_name(name: str) -> None:
         )
 
 
+def check_entry_name(name: object) -> None:
+    if not isinstance(name, str) or not re.fullmatch(f"[A-Za-z][A-Za-z0-9_]{{0,{_LONGEST_NAME - 1}}}", name):
+        raise Error(
+            f"error: {name!r} cannot name an entry point\n"
+            f"  a name is a letter, then letters, digits and underscores, such as {_word(str(name), 'entry')!r}"
+        )
+
+
 def check_symbol(symbol: str) -> None:
     """Refuses what cannot be the name of the user's C function."""
     if not re.fullmatch("[A-Za-z_][A-Za-z0-9_]*", symbol) or symbol in _RESERVED:

@@ -6,9 +6,10 @@ first caller, by rendering the macro `exp(name, type)` of `templates/kernels/mat
 
 from __future__ import annotations
 
+import pickle
 import re
 from collections.abc import Hashable, Iterable, Iterator
-from contextlib import contextmanager
+from contextlib import contextmanager, suppress
 from contextvars import ContextVar
 from functools import cache
 from typing import Any
@@ -79,6 +80,25 @@ class Support:
         return name
 
 
+class _TemplateCache(jinja2.FileSystemBytecodeCache):
+    """Saves the half second that compiling the templates takes. Nothing else depends on it."""
+
+    @classmethod
+    def open(cls) -> _TemplateCache | None:
+        try:
+            return cls()
+        except (OSError, RuntimeError):  # there is no temporary folder, or another user has taken ours
+            return None
+
+    def load_bytecode(self, bucket: jinja2.bccache.Bucket) -> None:
+        with suppress(OSError, EOFError, pickle.UnpicklingError):
+            super().load_bytecode(bucket)
+
+    def dump_bytecode(self, bucket: jinja2.bccache.Bucket) -> None:
+        with suppress(OSError):
+            super().dump_bytecode(bucket)
+
+
 @cache
 def environment() -> jinja2.Environment:
     env = jinja2.Environment(
@@ -88,7 +108,7 @@ def environment() -> jinja2.Environment:
         lstrip_blocks=True,
         keep_trailing_newline=True,
         auto_reload=False,
-        bytecode_cache=jinja2.FileSystemBytecodeCache(),  # compiling the templates takes half a second
+        bytecode_cache=_TemplateCache.open(),
     )
     env.globals.update({name.upper(): type for name, type in types.TYPES.items()})
     env.globals.update(

@@ -10,14 +10,14 @@ from typing import Any
 
 from aotxla.errors import Error
 from aotxla.frontends import files, script
-from aotxla.frontends.constants import Constants, fix_constants
+from aotxla.frontends.constants import Constants, fix_constants, fix_shared_constants
 from aotxla.frontends.model import Examples, Model
 from aotxla.frontends.optional import is_instance, require
 from aotxla.frontends.tensorflow import from_tensorflow, is_tensorflow
 from aotxla.frontends.text import export_text
 from aotxla.program import Program
 
-__all__ = ["Constants", "Examples", "export_text", "load_model", "load_program"]
+__all__ = ["Constants", "Examples", "export_text", "load_model", "load_models", "load_program"]
 
 Dims = Mapping[str, int]
 
@@ -33,6 +33,28 @@ def load_program(model: str, constants: Constants | None = None, dims: Dims | No
 def load_model(source: Any, examples: Examples, constants: Constants | None, dims: Dims | None) -> Model:
     model = _convert(source, examples, dims or {})
     return fix_constants(model, constants) if constants else model
+
+
+def load_models(
+    sources: Mapping[str, Any], constants: Constants | None, dims: Dims | None
+) -> dict[str, Model]:
+    """Entry points by name. A dimension is named as in `step.batch`, since not every one need have it."""
+    if not isinstance(sources, Mapping) or not sources:
+        raise Error(
+            'error: there is no entry point\n  give a source for each name, as in {"step": "step.hlo"}'
+        )
+    own_dims: dict[str, dict[str, int]] = {entry: {} for entry in sources}
+    for key, size in (dims or {}).items():
+        entry, _, dimension = key.partition(".")
+        if entry not in sources or not dimension:
+            example = f"{list(sources)[-1]}.{dimension or entry}"
+            raise Error(f"error: the dimension {key} names no entry point\n  write it as in {example}")
+        own_dims[entry][dimension] = size
+    models = {
+        entry: _convert(*script.with_examples(source, Examples(), f"error: {entry}"), own_dims[entry])
+        for entry, source in sources.items()
+    }
+    return fix_shared_constants(models, constants) if constants else models
 
 
 def _convert(source: Any, examples: Examples, dims: Dims) -> Model:

@@ -47,7 +47,20 @@ def fix_constants(model: Model, constants: Constants) -> Model:
     module = rewire(model.module, [shapes[n] for n in kept], sources)
     arguments = _without(signature.arguments, (), removed) or container(Kind.DICT, {})
     positional = tuple(name for name in signature.positional if name in arguments.keys)
-    return replace(model, module=module, signature=Signature(arguments, positional, signature.result))
+    signature = Signature(arguments, positional, signature.result)
+    return replace(model, module=module, signature=signature, fixed=tuple(fixed.values()))
+
+
+def fix_shared_constants(models: Mapping[str, Model], constants: Constants) -> dict[str, Model]:
+    """Each entry point takes the constants that name an argument of its own."""
+    values = constants if isinstance(constants, Mapping) else _read(Path(constants))
+    parts = {entry: _Parts(model.signature) for entry, model in models.items()}
+    taken = {entry: {key: values[key] for key in values if parts[entry].lookup(key)} for entry in models}
+    for key in values:
+        if not any(key in own for own in taken.values()):
+            listed = "".join(f"\n  {entry} takes {own.listed_names()}" for entry, own in parts.items())
+            raise Error(f"constant {key!r} names no one argument of any entry point:{listed}")
+    return {entry: fix_constants(model, taken[entry]) for entry, model in models.items()}
 
 
 def _typed(value: Any, leaf: Leaf) -> Any:
@@ -79,6 +92,18 @@ class _Parts:
             yield from self._walk(child, (*path, key))
 
     def find(self, key: Any) -> _Part:
+        if part := self.lookup(key):
+            return part
+        raise Error(
+            f"constant {key!r} names no one argument. "
+            f"Give a number below {len(self.signature.arguments.keys)} or a name: {self.listed_names()}"
+        )
+
+    def listed_names(self) -> str:
+        names = self.signature.argument_names
+        return ", ".join(names[:_LISTED_NAMES]) + (", ..." if len(names) > _LISTED_NAMES else "")
+
+    def lookup(self, key: Any) -> _Part | None:
         name, arguments = str(key), self.signature.arguments.keys
         if name.isdecimal() and int(name) < len(arguments):
             name = arguments[int(name)]
@@ -96,12 +121,7 @@ class _Parts:
             found = [part for words in spelling for part in self.loose.get(words, ())]
             if len(found) == 1 and not name.lstrip("-").isdecimal():
                 return found[0]
-        names = self.signature.argument_names
-        listed = ", ".join(names[:_LISTED_NAMES]) + (", ..." if len(names) > _LISTED_NAMES else "")
-        raise Error(
-            f"constant {key!r} names no one argument. "
-            f"Give a number below {len(arguments)} or a name: {listed}"
-        )
+        return None
 
 
 def _words(name: str) -> str:

@@ -60,11 +60,12 @@ class Model:
     signature: Signature
     callbacks: tuple[tuple[Callable[..., Any], str], ...] = ()  # each with its custom call's target
     examples: Mapping[str, Any] = field(default_factory=dict)
+    fixed: tuple[Array, ...] = ()  # the arrays of those constants that were arguments
 
     def program(self) -> Program:
         signature = self.signature
         names = signature.argument_names, signature.result_names
-        return Program(self.module, *names, signature.to_json(), self.examples)
+        return Program(self.module, *names, signature.to_json(), self.examples, self.fixed)
 
 
 def function_name(function: Any) -> str:

@@ -24,16 +24,20 @@ def running(path: Path, name: str, examples: Examples) -> Iterator[tuple[Any, Ex
     sys.path.insert(0, folder)
     argv, sys.argv = sys.argv, [str(path)]
     try:
-        source = _lookup(_run(path), path, name)
-        if isinstance(source, tuple | list):
-            if len(source) != 2 or not callable(source[0]):
-                raise Error(f"{path}: error: {name} must be a Lowered, or a pair (function, (example, ..))")
-            source, args = source
-            examples = replace(examples, args=tuple(args) if type(args) in (tuple, list) else (args,))
-        yield source, examples
+        yield with_examples(_lookup(_run(path), path, name), examples, f"{path}: error: {name}")
     finally:
         sys.argv = argv
         sys.path.remove(folder)
+
+
+def with_examples(source: Any, examples: Examples, subject: str) -> tuple[Any, Examples]:
+    """Takes a pair of a function and its example arguments apart. Other sources stay as they are."""
+    if not isinstance(source, tuple | list):
+        return source, examples
+    if len(source) != 2 or not callable(source[0]):
+        raise Error(f"{subject} must be a Lowered, or a pair (function, (example, ..))")
+    function, args = source
+    return function, replace(examples, args=tuple(args) if type(args) in (tuple, list) else (args,))
 
 
 def _run(path: Path) -> dict[str, Any]:

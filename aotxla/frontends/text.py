@@ -63,6 +63,8 @@ def _tree(shape: Shape) -> Tree:
 
 
 def _parameter_names(parameters: Sequence[Node]) -> list[str]:
-    """Without the numbers that XLA appends, if they are distinct so."""
-    names = [re.sub(r"\.\d+$", "", parameter.name) for parameter in parameters]
-    return names if len(set(names)) == len(names) else [parameter.name for parameter in parameters]
+    """Without the numbers that XLA appends, if they are distinct so. One written in place has no name."""
+    numbered = [f"arg{number}" for number in range(len(parameters))]
+    written = [parameter.name or default for parameter, default in zip(parameters, numbered)]
+    stems = [re.sub(r"\.\d+$", "", name) for name in written]
+    return next(names for names in (stems, written, numbered) if len(set(names)) == len(names))

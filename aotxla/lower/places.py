@@ -11,6 +11,7 @@ from aotxla import cost
 from aotxla.hlo import index
 from aotxla.hlo.index import Index, Sum
 from aotxla.hlo.types import ElementType
+from aotxla.hlo.weight import Weight
 from aotxla.lower import ir
 from aotxla.lower.ir import Buffer, Pointer, Value
 from aotxla.lower.scalars import Scalars
@@ -30,7 +31,11 @@ class Memory:
         return Pointer(self.buffer, self.base + offset, is_written)
 
     def read(self, b: Scalars, offset: Index) -> Value:
-        if self.buffer.data is not None and isinstance(offset, int):
+        if (
+            self.buffer.data is not None
+            and isinstance(offset, int)
+            and not isinstance(self.buffer.data, Weight)
+        ):
             return b.constant(self.buffer.data.flat[offset], self.buffer.type)
         transposed = b.transposed_load and b.transposed_load(self.buffer, self.address(offset))
         return transposed or b.load_unchanging(self.buffer, self.address(offset))

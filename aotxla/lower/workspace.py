@@ -15,9 +15,10 @@ ALIGNMENT = 64
 Size = TypeVar("Size", int, np.ndarray[Any, Any])
 
 
-class Sizes(NamedTuple):
+class Layout(NamedTuple):
     shared: int
     worker: int
+    spans: dict[Buffer | ir.Kernel, tuple[int, int]]  # when each temporary lives, and each kernel runs
 
 
 @dataclass
@@ -28,21 +29,23 @@ class _Span:
     end: int = 0
 
 
-def lay_out(root: Block) -> Sizes:
+def lay_out(root: Block) -> Layout:
     """Sets each temporary's offset. Those inside a kernel move to the worker's scratch."""
-    lives = _lives(root)
+    lives, kernels = _lives(root)
     pools = (
         {b: life for b, life in lives.items() if b.storage == storage} for storage in ("workspace", "scratch")
     )
-    return Sizes(*map(_pack, pools))
+    shared, worker = map(_pack, pools)
+    return Layout(shared, worker, dict([*lives.items(), *kernels.items()]))
 
 
-def _lives(root: Block) -> dict[Buffer, tuple[int, int]]:
+def _lives(root: Block) -> tuple[dict[Buffer, tuple[int, int]], dict[ir.Kernel, tuple[int, int]]]:
     """A buffer lives from the first statement of its own block that mentions it to the end of the last."""
     clock = itertools.count()
     running: dict[Block | None, _Span] = {}
     in_kernels: set[Block] = set()
     mentions: dict[Buffer, list[_Span]] = {}
+    kernels: dict[ir.Kernel, tuple[int, int]] = {}
 
     def visit(block: Block, owner: Block, is_in_kernel: bool) -> None:
         if is_in_kernel:
@@ -60,12 +63,14 @@ def _lives(root: Block) -> dict[Buffer, tuple[int, int]]:
             for inner in () if type(statement) is ir.Value else ir.blocks(statement):
                 visit(inner, inner, is_in_kernel or isinstance(statement, ir.Kernel))
             span.end = next(clock)
+            if isinstance(statement, ir.Kernel):
+                kernels[statement] = span.begin, span.end
 
     visit(root, root, False)
     for buffer in mentions:
         if buffer.block in in_kernels:
             buffer.storage = "scratch"
-    return {buffer: (first.begin, last.end) for buffer, (first, last) in mentions.items()}
+    return {buffer: (first.begin, last.end) for buffer, (first, last) in mentions.items()}, kernels
 
 
 def _pack(lives: dict[Buffer, tuple[int, int]]) -> int:

@@ -13,6 +13,7 @@ from aotxla.hlo.evaluator import Unevaluable, evaluate_node
 from aotxla.hlo.graph import Node
 from aotxla.hlo.internal import ELEMENTWISE
 from aotxla.hlo.views import VIEWS
+from aotxla.hlo.weight import as_weight, is_weight
 from aotxla.passes.patterns import is_literal
 from aotxla.passes.rewrite import ANY, Rules
 
@@ -53,6 +54,8 @@ def fold(node: Node) -> Node | None:
     except Unevaluable:
         return None
     folded = build.constant(value, node.type)
+    if any(map(is_weight, node.operands)):
+        folded = as_weight(folded)
     return folded.with_operands((), growth=growth) if growth > 1 else folded
 
 
@@ -70,7 +73,7 @@ def _value(literal: Node) -> Any:
 def recognise_splat(node: Node) -> Node | None:
     """A constant whose elements all have the same bits is a broadcast scalar."""
     value = node["value"]
-    if node.size <= 1:
+    if node.size <= 1 or is_weight(node):
         return None
     first = np.array(value.flat[0], value.dtype)
     for sample in (value.flat[-1:], value.flat[:64], value):  # most constants fail early, unread

@@ -2,6 +2,8 @@
 
 from __future__ import annotations
 
+from collections.abc import Callable
+
 from aotxla.hlo.graph import Computation, Module
 from aotxla.options import Options
 from aotxla.passes import (
@@ -9,6 +11,7 @@ from aotxla.passes import (
     composite,
     control,
     dots,
+    fast_math,
     fft,
     folding,
     linalg,
@@ -28,11 +31,17 @@ _EXPAND = Rules(composite.RULES, fft.RULES, linalg.RULES, random.RULES, sort.RUL
 _SIMPLIFY = Rules(folding.RULES, algebra.RULES, movement.RULES, control.RULES)
 
 
-def optimise(module: Module, options: Options) -> Computation:
+def optimise(
+    module: Module, options: Options, dump: Callable[[str, Computation], None] = lambda stage, entry: None
+) -> Computation:
     """The entry in flat form, with only the ops that the emitters know."""
     refuse_uncompilable(module, options.custom_calls)
     entry = remove_bounded_sizes(flatten(module.entry, options.custom_calls))
+    dump("flat", entry)
+    if (relaxations := fast_math.rules(options)).by_opcode:
+        entry = rewrite(entry, relaxations)
     entry = rewrite(entry, Rules(_EXPAND, _SIMPLIFY))
+    dump("simplified", entry)
     # Routes are chosen once constants have reached the loops that read them.
     entry = rewrite(entry, Rules(_SIMPLIFY, dots.rules(options.target), reductions.RULES))
     return tile(entry, options.target)

@@ -10,6 +10,7 @@ from collections.abc import Callable, Hashable, Iterable, Mapping
 from typing import Any
 
 from aotxla.hlo.graph import Computation, Node
+from aotxla.hlo.weight import is_weight
 
 Rule = Callable[[Node], Node | None]
 ANY = "*"  # in place of an opcode: the rule sees every node, before the others do
@@ -116,7 +117,7 @@ def _identity(node: Node) -> Hashable:
         value = node["value"]
         return (
             value.tobytes()
-            if value.nbytes <= _COMPARED_BYTES
+            if value.nbytes <= _COMPARED_BYTES and not is_weight(node)
             else (value.ctypes.data, value.strides, _Held(value))
         )
     return frozenset(node.attributes.items())

@@ -27,17 +27,19 @@ def cached_library(sources: Sources, target: Target, link: Sequence[str | os.Pat
 
     `link` has the files that define the custom calls (C sources, objects and libraries), and linker flags.
     """
-    toolchain = Toolchain.find(target)
+    toolchain = Toolchain.find(target, sources.flags)
     with _scratch(sources.name) as (folder, jobs):
         (folder / f"{sources.name}.h").write_bytes(sources.header.encode())
         inputs, inputs_key = _users_inputs(link, toolchain, folder, jobs)
         runtime_key = cache.key_of(toolchain.identity(), *runtime_files().values())
-        key = cache.key_of(runtime_key, inputs_key, *sources.model, *sources.model.values())
+        key = cache.key_of(
+            runtime_key, inputs_key, *_debug_flags(sources), *sources.model, *sources.model.values()
+        )
         if library := cache.find(key):
             return library
 
         sources.write(folder)
-        compiles = _compiles(sources.model, toolchain, _SHARED_RUNTIME)
+        compiles = _compiles(sources.model, toolchain, _SHARED_RUNTIME, *_debug_flags(sources, folder))
         objects = list(compiles)
         new_runtime = {}
         for unit in (file for file in runtime_files() if file.endswith(".c")):
@@ -56,11 +58,11 @@ def cached_library(sources: Sources, target: Target, link: Sequence[str | os.Pat
 
 def write_libraries(sources: Sources, target: Target, destination: Path) -> None:
     """Writes NAME.h, libNAME.a and libNAME.so."""
-    toolchain = Toolchain.find(target)
+    toolchain = Toolchain.find(target, sources.flags)
     static, shared = f"lib{sources.name}.a", f"lib{sources.name}.so"
     with _scratch(sources.name) as (folder, jobs):
         sources.write(folder)
-        compiles = _compiles({**sources.model, **sources.runtime}, toolchain)
+        compiles = _compiles({**sources.model, **sources.runtime}, toolchain, *_debug_flags(sources, folder))
         objects = list(compiles)
         linking = [toolchain.link(objects, shared), toolchain.archive(objects, static)]
         jobs.run("compiling", list(compiles.values()))
@@ -78,6 +80,13 @@ def _scratch(name: str) -> Iterator[tuple[Path, Jobs]]:
         raise Error(
             f"error: cannot build {name}: {error}\n  make room, or set TMPDIR to another folder"
         ) from None
+
+
+def _debug_flags(sources: Sources, built_in: Path = Path("/")) -> list[str]:
+    """The folder of the build does not outlive it."""
+    return (
+        [f"-fdebug-prefix-map={built_in.resolve()}={sources.kept_in.absolute()}"] if sources.kept_in else []
+    )
 
 
 def _compiles(texts: Mapping[str, str], toolchain: Toolchain, *flags: str) -> dict[str, Command]:

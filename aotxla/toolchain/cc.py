@@ -23,9 +23,9 @@ class Toolchain:
     flags: Command
 
     @classmethod
-    def find(cls, target: Target) -> Toolchain:
+    def find(cls, target: Target, flags: Sequence[str] = ()) -> Toolchain:
         compiler = _find_tool("CC", "C compiler", ("cc", "gcc", "clang"), zig.COMPILER)
-        return cls(compiler, (*c_flags(target), "-fPIC"))
+        return cls(compiler, (*c_flags(target), "-fPIC", *flags))
 
     def identity(self) -> str:
         """Changes whenever the compiler, its flags or the processor that they mean does."""
@@ -38,7 +38,8 @@ class Toolchain:
         return (*self.compiler, *flags, "-pipe", "-I.", "-c", source, "-o", output)
 
     def link(self, inputs: Sequence[str], output: str) -> Command:
-        return (*self.compiler, "-shared", *inputs, "-o", output, "-lm", "-pthread")
+        flags = zig.respell(self.compiler, self.flags)  # some, such as a sanitizer, bring a library
+        return (*self.compiler, *flags, "-shared", *inputs, "-o", output, "-lm", "-pthread")
 
     def archive(self, objects: Sequence[str], output: str) -> Command:
         return (*_find_tool("AR", "archiver", ("ar", "llvm-ar"), zig.ARCHIVER), "rcs", output, *objects)

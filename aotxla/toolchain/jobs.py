@@ -99,6 +99,8 @@ def _finish(command: Command, process: subprocess.Popen[str]) -> str:
     output, messages = process.communicate()
     if process.returncode != 0:
         lines = [shlex.join(command), *messages.splitlines()[:_QUOTED_LINES]]
-        lines.append("check that CC is a working gcc or clang, and that it can build for the target")
+        lines.append(
+            "check that CC is a working gcc or clang, that it knows the target, and any flags of yours"
+        )
         raise Error("\n  ".join([f"error: the C compiler failed with status {process.returncode}", *lines]))
     return output

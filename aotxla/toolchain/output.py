@@ -30,6 +30,15 @@ def staged(destination: Path, replacing: str | None = None) -> Iterator[Path]:
         ) from None
 
 
+@contextlib.contextmanager
+def staged_file(destination: Path, example: str) -> Iterator[Path]:
+    """The file is replaced in one step, so a process that has mapped the old one keeps it."""
+    if destination.name in ("", ".."):
+        raise Error(f"{destination}: error: this is a folder\n  name a file, such as {example}")
+    with staged(destination.parent) as folder:
+        yield folder / destination.name
+
+
 def _publish(files: list[Path], destination: Path, replacing: str | None) -> None:
     for file in files:
         _check_replaceable(destination / file.name, file)

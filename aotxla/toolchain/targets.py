@@ -9,9 +9,12 @@ from functools import cache
 import numpy as np
 
 from aotxla.errors import Error
+from aotxla.options import Options
 from aotxla.target import AVX2, AVX512, NEON, PLAIN, SSE2, TARGETS, Target
 
-TARGET_NAMES = ("native", *TARGETS)
+_VARIANTS = (AVX512, AVX2, SSE2)  # best first
+_ALL_VARIANTS = "x86-64"
+TARGET_NAMES = ("native", *TARGETS, _ALL_VARIANTS)
 
 # None of these changes a result, but for fusing a product with a sum, as XLA does too.
 _COMMON_FLAGS = (
@@ -44,9 +47,34 @@ def host_target() -> Target:
 
 
 def find_target(name: str) -> Target:
-    if name not in TARGET_NAMES:
+    if name != "native" and name not in TARGETS:
         raise Error(f"error: there is no target {name!r}\n  the targets are {', '.join(TARGET_NAMES)}")
     return host_target() if name == "native" else TARGETS[name]
+
+
+def find_targets(names: str) -> tuple[Target, tuple[Target, ...]]:
+    """The target that a library is built for, and its variants if `names` has several, between commas."""
+    if names == _ALL_VARIANTS:
+        return SSE2, _VARIANTS
+    chosen = {find_target(name.strip()) for name in names.split(",")}
+    if len(chosen) == 1:
+        return chosen.pop(), ()
+    if not chosen <= set(_VARIANTS):
+        allowed = ", ".join(variant.name for variant in _VARIANTS)
+        raise Error(f"error: one library cannot hold the targets {names}\n  its variants are among {allowed}")
+    return SSE2, tuple(variant for variant in _VARIANTS if variant in chosen)
+
+
+def option_flags(options: Options) -> tuple[str, ...]:
+    """These follow the target's flags, and the user's own come last."""
+    flags = []
+    if AVX512 in options.variants:
+        flags.append("-mprefer-vector-width=512")
+    if options.optimize_size:
+        flags += ["-Os", "-ffunction-sections", "-fdata-sections"]
+    if options.debug_info:
+        flags += ["-g", "-fno-omit-frame-pointer", "-fno-optimize-sibling-calls"]
+    return (*flags, *options.cflags)
 
 
 def c_flags(target: Target) -> list[str]:
