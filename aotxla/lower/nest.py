@@ -190,7 +190,7 @@ class Nest:
         """The stretches between cuts, the longest first unless their order matters."""
         few = len(axis.cuts) * self.loops.trace.cost <= cost.UNROLLED_CODE
         segments = list(itertools.pairwise([0, *(axis.cuts if few else ()), axis.limit]))
-        return sorted(segments, key=lambda ends: ends[0] - ends[1])
+        return segments if axis.is_reduced else sorted(segments, key=lambda ends: ends[0] - ends[1])
 
     def strips(self, axis: Axis) -> Iterator[Strip]:
         longest, *others = self._segments(axis)

@@ -35,6 +35,7 @@ class Reduction:
     def __post_init__(self) -> None:
         self.b = self.elemental.b
         self.opcode = monoid(self.combiner)
+        self.lane_combiner = _keeping_first_nan(self.combiner)
 
     def emit(
         self, dims: Sequence[int], reduced: Collection[int], label: str, may_repeat: bool, in_order: bool
@@ -128,4 +129,14 @@ class Reduction:
         return self._tree([self._load(parts[0][0], lane) for lane in range(width)])
 
     def _tree(self, terms: Sequence[Values]) -> Values:
-        return self.elemental.combine_as_tree(self.combiner, terms)
+        return self.elemental.combine_as_tree(self.lane_combiner, terms)
+
+
+def _keeping_first_nan(combiner: Computation) -> Computation:
+    """Of two NaNs an argmax keeps the one on the left, but lanes are not in the order of their indices."""
+    if not is_arg_extreme(combiner) or combiner.results[0].type.kind != "float":
+        return combiner
+    (a, i, b, j), (value, position) = combiner.parameters, combiner.results
+    both_nan = build.and_(build.compare("NE", a, a), build.compare("NE", b, b))
+    position = build.select(both_nan, build.minimum(i, j), position)
+    return Computation(combiner.name, combiner.parameters, build.tuple_of([value, position]))

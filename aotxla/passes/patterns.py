@@ -6,6 +6,7 @@ from typing import Any
 
 from aotxla.hlo.graph import Computation, Node
 from aotxla.hlo.views import VIEWS
+from aotxla.hlo.weight import is_weight
 
 _MONOIDS = {"add", "and", "maximum", "minimum", "multiply", "or", "xor"}
 
@@ -14,7 +15,8 @@ def splat(node: Node) -> Any:
     """The NumPy scalar that every element is known to equal, or None."""
     if node.opcode == "broadcast":
         node = node.operands[0]
-    return node["value"].reshape(())[()] if node.opcode == "constant" and node.size == 1 else None
+    is_known = node.opcode == "constant" and node.size == 1 and not is_weight(node)
+    return node["value"].reshape(())[()] if is_known else None
 
 
 def is_splat(node: Node, number: int) -> bool:
@@ -45,7 +47,7 @@ def monoid(combiner: Computation) -> str | None:
 def is_arg_extreme(combiner: Computation) -> bool:
     """Whether a combiner keeps one of two (value, index) pairs and breaks ties by the index, as argmax does.
 
-    Then neither the order of the elements matters, nor how often the initial pair is used.
+    Then it does not matter how often the initial pair is used, and the order only says which NaN is found.
     """
     if len(combiner.parameters) != 4 or len(combiner.results) != 2:
         return False
