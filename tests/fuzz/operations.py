@@ -5,7 +5,7 @@ import math
 from aotxla.hlo import build
 from aotxla.hlo.graph import DimensionLabels, Node, WindowDimension
 from aotxla.hlo.shapes import Shape, other_dims
-from aotxla.hlo.types import F32, PRED, S8, S32, S64, U8, U32
+from aotxla.hlo.types import BF16, F32, PRED, S8, S32, S64, U8, U32
 
 from .values import MAX_ELEMENTS, fixed
 
@@ -14,6 +14,7 @@ _INTEGER_OPS = ["add", "subtract", "multiply", "xor"] * 4 + [
     *("shift-left", "shift-right-logical", "shift-right-arithmetic"),
 ]
 _DIRECTIONS = ["LT", "LE", "GT", "GE", "EQ", "NE"]
+_WIDER = {S8: S32, U8: S32, BF16: F32}
 _INDEX_TYPES = [S32] * 5 + [S64, U32, U8, S8]
 
 # Arithmetic
@@ -263,15 +264,13 @@ def reduce(s):
 
 
 def argmax(s):
-    """As JAX writes it: NaN wins, and then the first of equals."""
+    """As JAX writes it: the first NaN wins, or else the first of equals."""
     x = s.convert(s.pick(rank=1), s.random.choice([S32, F32]))
     d = s.random.randrange(x.rank)
 
     def better(a, i, b, j):
         wins = build.or_(build.compare("GT", a, b), build.compare("NE", a, a))
-        both_nan = build.and_(build.compare("NE", a, a), build.compare("NE", b, b))
-        ties = build.or_(build.compare("EQ", a, b), both_nan)
-        first = build.select(ties, build.compare("LT", i, j), wins)
+        first = build.or_(wins, build.and_(build.compare("EQ", a, b), build.compare("LT", i, j)))
         return build.tuple_of([fixed(build.select(wins, a, b)), fixed(build.select(first, i, j))])
 
     inits = [build.constant(build.identity(op, type)) for op, type in (("maximum", x.type), ("minimum", S32))]
@@ -373,7 +372,10 @@ def dot(s):
     lhs, rhs, bound = _factors(s, lhs, rhs, terms)
     if s.chance(0.3):
         lhs, rhs, contracting, batches = rhs, lhs, contracting[::-1], batches[::-1]
-    return s.bounded(build.dot(lhs, rhs, contracting, batches), bound)
+    product = build.dot(lhs, rhs, contracting, batches)
+    if s.chance(0.5):
+        product.shape = Shape(_WIDER.get(lhs.type, lhs.type), product.dims)
+    return s.bounded(product, bound)
 
 
 def convolution(s):

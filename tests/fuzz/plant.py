@@ -32,7 +32,7 @@ def _forget_offsets(settle, fuser, node):
 
 
 def _shorten(lives, root):
-    return {buffer: (begin, max(begin, end - 2)) for buffer, (begin, end) in lives(root).items()}
+    return {buffer: (begin, begin + (end - begin) * 3 // 4) for buffer, (begin, end) in lives(root).items()}
 
 
 PLANTS = [
@@ -76,7 +76,7 @@ PLANTS = [
     ),
     Plant(
         "buffer reuse",
-        "a buffer is given away one statement early",
+        "a buffer is given away for the last quarter of its life",
         "aotxla.lower.workspace:_lives",
         _shorten,
     ),

@@ -26,7 +26,7 @@ def generate(seed):
     scope = Scope(rng, sizes, rng.choices(TYPES, k=2))
     writer = _Writer(scope)
     scope.values.append(scope.parameter(Shape(scope.types[0], scope.dims())))
-    writer.extend(scope, rng.randint(2, 7))
+    writer.extend(scope, rng.randint(2, 7) if rng.random() < 0.95 else 20)
 
     used = {x for node in postorder(scope.values) for x in node.operands}
     results = [x for x in scope.values if (x not in used and x.operands) or scope.chance(0.08)]
