@@ -123,8 +123,9 @@ def terms(reduce: Node) -> int:
 def is_short_reduce(reduce: Node) -> bool:
     """Whether all its steps may be written out."""
     combiner = sum(operation(x.opcode, x.type) for x in reduce["to_apply"].nodes if x.operands)
-    size = reduce.operands[0].size
-    return size <= REGISTER_ELEMENTS or size * combiner <= UNROLLED_WORK
+    x = reduce.operands[0]
+    adds_vectors = x.rank > 0 and x.rank - 1 not in reduce["dimensions"] and x.dims[-1] >= 2 * VECTOR_ELEMENTS
+    return fits_registers(x) or (x.size * combiner <= UNROLLED_WORK and not adds_vectors)
 
 
 def is_expression(reduce: Node) -> bool:

@@ -92,6 +92,11 @@ class Builder:
             return self.constant(np.asarray(index).astype(type.dtype), type)
         return self.define(type, "index", (index,))
 
+    def index_range(self, value: Value) -> tuple[int, int] | None:
+        """For a value that is an index, and holds it without wrapping."""
+        low, high = bounds(value.operands[0]) if value.op == "index" else (-1, -1)
+        return (low, high) if low >= 0 and high < 1 << value.type.bits - 1 else None
+
     def is_nonnegative(self, index: Index, is_seam: bool = False) -> Value:
         """A seam is where a loop had better be split, whichever loop it is."""
         low, high = bounds(index)
@@ -109,7 +114,7 @@ class Builder:
         """An index or an integer value as an index, moved into [low, high]."""
         if isinstance(source, Value) and source.op == "constant":
             source = int(source.detail)
-        elif isinstance(source, Value) and source.op == "index" and _fits(source.operands[0], source.type):
+        elif isinstance(source, Value) and self.index_range(source):
             source = source.operands[0]
         if not isinstance(source, Value):
             least, most = bounds(source)
@@ -225,7 +230,3 @@ class Builder:
         is_shared = items > 1 and self.should_fork(work)
         with self.kernel(kind, label, work, items * is_shared) as share:
             yield share if is_shared else (0, items)
-
-
-def _fits(index: Sum, type: ElementType) -> bool:
-    return index.low >= 0 and index.high < 1 << type.bits - 1

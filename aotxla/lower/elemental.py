@@ -178,7 +178,12 @@ class Elemental:
             terms.append([self.at(x, [position[d] for d in range(len(dims))]) for x in node.operands[:count]])
             if not is_tree:
                 terms = [self.combine(combiner, *terms)]
-        return self.combine_as_tree(combiner, terms)
+        # The initial value goes in last, or the tree would be a level deeper for a power of two.
+        return (
+            self.combine(combiner, terms[0], self.combine_as_tree(combiner, terms[1:]))
+            if is_tree
+            else terms[0]
+        )
 
     def combine_as_tree(self, combiner: Computation, terms: Sequence[Sequence[Value]]) -> list[Value]:
         half = len(terms) // 2

@@ -14,6 +14,7 @@ from aotxla.hlo.evaluator import evaluate_elementwise
 from aotxla.hlo.types import F32, F64, PRED, S8, U8, ElementType
 from aotxla.lower.builder import Builder
 from aotxla.lower.ir import Value
+from aotxla.target import Target
 
 _ON_BITS = ("bitcast-convert", "convert", "select")
 _TAKE_NARROW_TYPES = (*_ON_BITS, "reduce-precision", "stochastic-convert")
@@ -26,6 +27,10 @@ _SPELLING_ATTRIBUTES = {
 
 
 class Scalars(Builder):
+    def __init__(self, target: Target) -> None:
+        super().__init__(target)
+        self._ranges: dict[Value, tuple[int, int]] = {}
+
     def op(self, opcode: str, *operands: Value, type: ElementType | None = None, **attributes: Any) -> Value:
         """An elementwise op. The result has the type of the last operand, unless another is given."""
         return self.apply(opcode, operands, type or operands[-1].type, attributes)
@@ -36,6 +41,8 @@ class Scalars(Builder):
             return self.constant(evaluate_elementwise(opcode, known, type, attributes), type)
         if known and opcode in _COMMUTATIVE and operands[0].op == "constant" and type.kind != "complex":
             operands = operands[::-1]
+        if opcode == "compare" and (decided := self._decide(attributes["direction"], *operands)):
+            return decided
         if (known or opcode in _ON_BITS) and (simpler := self._simplify(opcode, operands, type)):
             return simpler
         if opcode not in _TAKE_NARROW_TYPES and operands[0].type.compute is not operands[0].type:
@@ -45,7 +52,29 @@ class Scalars(Builder):
             detail = self._long_function_form(opcode, operands[0])
         elif opcode in _MAY_BRANCH and self.lane is None:
             detail = (("scalar", True),)
-        return self.define(type, opcode, tuple(operands), detail)
+        value = self.define(type, opcode, tuple(operands), detail)
+        if (
+            opcode == "select"
+            and (first := self._range(operands[1]))
+            and (second := self._range(operands[2]))
+        ):
+            self._ranges[value] = min(first[0], second[0]), max(first[1], second[1])
+        return value
+
+    def _range(self, value: Value) -> tuple[int, int] | None:
+        """For an integer that is a constant, an index, or selected from such."""
+        if not value.type.is_integer:
+            return None
+        if value.op == "constant":
+            return int(value.detail), int(value.detail)
+        return self.index_range(value) or self._ranges.get(value)
+
+    def _decide(self, direction: str, a: Value, b: Value) -> Value | None:
+        left, right = self._range(a), self._range(b)
+        if left is None or right is None or (left[1] >= right[0] and right[1] >= left[0]):
+            return None
+        holds = ("LE", "LT", "NE") if left[1] < right[0] else ("GE", "GT", "NE")
+        return self.constant(direction in holds, PRED)
 
     def select(self, condition: Value, if_true: Value, if_false: Value) -> Value:
         return self.op("select", condition, if_true, if_false)

@@ -4,11 +4,13 @@ from __future__ import annotations
 
 import math
 
+import numpy as np
+
 from aotxla import cost
 from aotxla.hlo import build
 from aotxla.hlo.graph import Node
 from aotxla.hlo.shapes import other_dims
-from aotxla.hlo.types import F32
+from aotxla.hlo.types import F32, F64, signed
 from aotxla.passes.patterns import monoid
 from aotxla.passes.rewrite import Rules
 
@@ -25,6 +27,29 @@ def accumulate_in_f32(node: Node) -> Node | None:
     return build.convert(
         build.reduce([x], [init], node["dimensions"], build.combiner(opcode, F32)), node.type
     )
+
+
+@RULES("reduce")
+def compare_as_integers(node: Node) -> Node | None:
+    """A float maximum that heeds NaN and the sign of zero is a chain of several ops; an integer's is one."""
+    opcode = monoid(node["to_apply"])
+    if (
+        opcode not in ("maximum", "minimum")
+        or node.type not in (F32, F64)
+        or cost.fits_registers(node.operands[0])
+    ):
+        return None
+    type = signed(node.type.bits)
+    # Flipping orders the floats from -NaN to NaN. Turning by the number of NaNs moves them all to one end.
+    turn = ((1 << np.finfo(node.type.dtype).nmant) - 1) * (1 if opcode == "minimum" else -1)
+
+    def flip(bits: Node) -> Node:
+        sign = build.elementwise("shift-right-arithmetic", bits, type.bits - 1)
+        return build.xor(bits, build.and_(sign, (1 << type.bits - 1) - 1))
+
+    x, init = (build.add(flip(build.bitcast_convert(operand, type)), turn) for operand in node.operands)
+    extreme = build.reduce([x], [init], node["dimensions"], build.combiner(opcode, type))
+    return build.bitcast_convert(flip(build.subtract(extreme, turn)), node.type)
 
 
 @RULES("reduce")
