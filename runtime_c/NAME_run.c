@@ -7,6 +7,7 @@
 AOTXLA_ANY_PROCESSOR static int processor_is_supported(void) {
 #ifdef __GNUC__
 #ifdef __AVX__
+  if (!__builtin_cpu_supports("cmov")) return 1; /* Zig's run-time library knows of no feature at all */
   if (!__builtin_cpu_supports("avx")) return 0;
 #endif
 #ifdef __AVX2__
