@@ -8,6 +8,7 @@ value of every computation that has any, so that no later pass can drop, merge, 
 from __future__ import annotations
 
 from collections.abc import Iterable, Iterator, Sequence
+from dataclasses import replace
 from typing import Any
 
 from aotxla.errors import Error
@@ -39,12 +40,16 @@ class _Flattener:
         self.bindings = bindings
         self.token = Node("after-all", (), Shape(TOKEN))
         self.flat: dict[Computation, Computation] = {}
+        self.python_line = ""  # JAX gives none inside its own jitted functions, so they take their caller's
 
     def inline(self, computation: Computation, arguments: Sequence[Nested]) -> Nested:
         values: dict[Node, Nested] = dict(zip(computation.parameters, arguments))
+        callers_line = self.python_line
         for node in computation.nodes:
             if node not in values:
+                self.python_line = (node.origin and node.origin.python_line) or callers_line
                 values[node] = self.instruction(node, [values[x] for x in node.operands])
+        self.python_line = callers_line
         return values[computation.root]
 
     def instruction(self, node: Node, operands: list[Any]) -> Nested:
@@ -84,6 +89,8 @@ class _Flattener:
         callees = {k: self.scalar_callee(v) for k, v in node.attributes.items() if isinstance(v, Computation)}
         shape = tuple_shape(_arrays([node.shape])) if node.shape.is_tuple else node.shape
         flat = node.with_operands(_leaves(tuple(operands)), shape, **callees)
+        if flat.origin and flat.origin.python_line != self.python_line:
+            flat.origin = replace(flat.origin, python_line=self.python_line)
         return _nest(node.shape, iter(build.elements(flat))) if shape.is_tuple else flat
 
     def effect(
