@@ -16,6 +16,11 @@ class Target:
     l2_bytes: int
     native: bool = False  # this machine: the C compiler may use all that it has
 
+    @property
+    def multiplies_pairs(self) -> bool:
+        """Whether one instruction multiplies pairs of 16-bit integers, and adds each pair's products."""
+        return self.name in ("avx512", "avx2", "sse2")
+
     def lanes(self, type: ElementType) -> int:
         return max(1, self.vector_bytes // type.bytes)
 
