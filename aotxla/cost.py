@@ -26,6 +26,7 @@ UNROLLED_INNER_EXTENT = 4  # an inner loop this short is unrolled, and the next 
 VECTOR_ELEMENTS = 4  # a small array with this many may be a vector instead
 GATHER_COST = 6  # of an element that goes from a C local into a vector, which stalls the load
 SELECTED_CANDIDATES = 4  # a computed index into C locals selects among this many, or else they are stored
+TABLE_BYTES = 64 << 10  # a constant this large that is looked up is not packed as well
 FOLDED_ELEMENTS = 1024  # folding may make a constant this large from smaller ones
 FOLDED_GROWTH = 256  # and beyond that, this many times the largest that it came from
 

@@ -10,6 +10,7 @@ windows(x)                A view of every window: result[i.., j..] = x[i * strid
 cumulative(x.., init..)   Like `reduce` along one `dimension`, but keeps each partial result. Returns a tuple.
 matmul(a, b..)            a[batch.., rows.., depth..] times b[batch.., depth.., columns], `panel` columns at a
                           time. If `packed`, b is [batch.., panels, depth.., panel], and a second b may have the rest.
+                          b may be of a narrower type. If `paired`, each element is two 16-bit integers.
 tiled(x..)                Runs `body` for each tile of a `grid`, in any order, and puts together the tiles that
                           it returns, as a tuple. `body` takes every x, then the tile's first row.
 copy(x)                   As in HLO, but here it means that the value is stored, and never fused.

@@ -135,12 +135,14 @@ class MatrixMultiply:
             rows=self.tile_rows,
             width=width,
             stored_type=type,
+            b_type=rhs.type,
+            is_paired=self.node["paired"],
             vectors=self._vectors(width),
             row_offsets=row_offsets if is_strided else None,
             result_stride=self.columns if destination else width,
             loops=loops,
             chains=self._chains(width, loops),
-            prefetch_bytes=self.prefetched * type.bytes if prefetches else 0,
+            prefetch_bytes=self.prefetched * rhs.type.bytes if prefetches else 0,
         )
         if destination:
             return

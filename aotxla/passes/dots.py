@@ -14,10 +14,13 @@ from aotxla import cost
 from aotxla.hlo import build, index, views
 from aotxla.hlo.graph import Node
 from aotxla.hlo.shapes import Shape, other_dims
-from aotxla.hlo.types import F32, F64, S32, U32, ElementType
+from aotxla.hlo.types import F32, F64, S32, U32
+from aotxla.passes import products
 from aotxla.passes.patterns import is_fixed
 from aotxla.passes.rewrite import Rules
 from aotxla.target import Target
+
+_VECTOR_TYPES = (F32, F64, S32, U32)
 
 
 @dataclass(frozen=True)
@@ -75,27 +78,23 @@ def _last_stride(view: Node) -> int | None:
 
 
 def rules(target: Target) -> Rules:
-    table = Rules()
+    table = Rules(products.RULES)
 
     @table("dot")
     def choose_route(node: Node) -> Node:
         lhs = _Side(node.operands[0], node["lhs_batch_dims"], node["lhs_contracting_dims"])
         rhs = _Side(node.operands[1], node["rhs_batch_dims"], node["rhs_contracting_dims"])
         depth = math.prod(lhs.sizes(lhs.depth))
-        small = depth == 1 or lhs.width * rhs.width * depth <= cost.UNROLLED_WORK
-        if (widened := _widen(node)) is not None:
-            return widened
-        if node.type.kind == "complex" and min(lhs.width, rhs.width, depth) >= 2 * cost.MATMUL_COLUMNS:
-            return _by_real_products(node)
-        if small or node.type not in (F32, F64, S32, U32):
+        if (
+            depth == 1
+            or lhs.width * rhs.width * depth <= cost.UNROLLED_WORK
+            or node.type not in _VECTOR_TYPES
+        ):
             return _loop_nest(node, lhs, rhs)
         lanes = target.lanes(node.type)
         few, many = sorted((lhs, rhs), key=lambda side: side.width)
-        if few.width <= cost.JAMMED_RESULTS and depth >= cost.LONG_DEPTH and many.runs_along_depth:
-            if not is_fixed(many.array) and (many.width > few.width < lanes or not few.loads_as_vectors):
-                return _loop_nest(
-                    node, *(side.with_depth_last() if side is few else side for side in (lhs, rhs))
-                )
+        if depth >= cost.LONG_DEPTH and _suits_inner_products(few, many, lanes):
+            return _loop_nest(node, *(side.with_depth_last() if side is few else side for side in (lhs, rhs)))
         if lhs.loads_as_vectors and (rhs.width < min(lhs.width, lanes // 2 + 1) or _spares_packing(lhs, rhs)):
             swapped = build.reshape(_matmul(target, rhs, lhs), _swapped_dims(lhs, rhs))
             batch, middle = len(lhs.batch), len(lhs.batch) + len(rhs.free)
@@ -107,6 +106,13 @@ def rules(target: Target) -> Rules:
     return table
 
 
+def _suits_inner_products(few: _Side, many: _Side, lanes: int) -> bool:
+    """Whether vectors had better run along the depth, because those across the columns would be part empty."""
+    if few.width > cost.JAMMED_RESULTS or is_fixed(many.array) or not many.runs_along_depth:
+        return False
+    return few.width < min(many.width, lanes) or not few.loads_as_vectors
+
+
 def _spares_packing(lhs: _Side, rhs: _Side) -> bool:
     """A few rows of weights times a large transposed operand is better done the other way round."""
     return lhs.width <= cost.UNPACKED_ROWS and not rhs.loads_as_vectors
@@ -114,43 +120,6 @@ def _spares_packing(lhs: _Side, rhs: _Side) -> bool:
 
 def _swapped_dims(lhs: _Side, rhs: _Side) -> tuple[int, ...]:
     return rhs.sizes(rhs.batch + rhs.free) + lhs.sizes(lhs.free)
-
-
-def _widen(node: Node) -> Node | None:
-    """Products accumulate in the result's type, or in 32 bits if that is narrower."""
-    wide = node.type.compute
-    if wide.is_integer and wide.bits < 32:
-        wide = S32
-    if wide.kind == "float" and any(x.type is F64 for x in node.operands):
-        wide = F64
-    if all(x.type is wide for x in (node, *node.operands)):
-        return None
-    operands = (_convert_stored(x, wide) for x in node.operands)
-    return build.convert(node.with_operands(operands, Shape(wide, node.dims)), node.type)
-
-
-def _convert_stored(x: Node, type: ElementType) -> Node:
-    """Converts the array that x is a view of, which is smaller if x is a convolution's windows."""
-    chain = []
-    while x.opcode in ("reshape", "transpose", "windows"):
-        chain.append(x)
-        x = x.operands[0]
-    x = build.convert(x, type)
-    for view in reversed(chain):
-        x = view.with_operands([x], Shape(type, view.dims))
-    return x
-
-
-def _by_real_products(node: Node) -> Node:
-    def product(lhs_part: str, rhs_part: str) -> Node:
-        parts = (
-            build.elementwise(p, x, type=node.type.real) for p, x in zip((lhs_part, rhs_part), node.operands)
-        )
-        return node.with_operands(parts, Shape(node.type.real, node.dims))
-
-    real = build.subtract(product("real", "real"), product("imag", "imag"))
-    imag = build.add(product("real", "imag"), product("imag", "real"))
-    return build.elementwise("complex", real, imag, type=node.type)
 
 
 def _loop_nest(node: Node, lhs: _Side, rhs: _Side) -> Node:
@@ -163,17 +132,23 @@ def _loop_nest(node: Node, lhs: _Side, rhs: _Side) -> Node:
         places |= {d: first_free + n for n, d in enumerate(side.free)}
         return build.broadcast(side.array, dims, [places[d] for d in range(side.array.rank)])
 
-    products = build.multiply(spread(lhs, len(lhs.batch)), spread(rhs, len(lhs.batch) + len(lhs.free)))
+    terms = build.multiply(spread(lhs, len(lhs.batch)), spread(rhs, len(lhs.batch) + len(lhs.free)))
     start = build.constant(build.identity("add", node.type))
-    return build.reduce([products], [start], summed, build.combiner("add", node.type))
+    return build.reduce([terms], [start], summed, build.combiner("add", node.type))
 
 
 def _matmul(target: Target, rows: _Side, columns: _Side) -> Node:
     type, width = rows.array.type, columns.width
     a, b = rows.as_rows(), columns.as_columns()
     panel = min(width, cost.register_tile(target, type, rows.width, width).vectors * target.lanes(type))
+    has_few_rows = rows.width <= cost.UNPACKED_ROWS
+    is_paired = target.multiplies_pairs and len(rows.depth) == 1 and not has_few_rows
+    if is_paired := is_paired and products.is_short_integer(a) and products.is_short_integer(b):
+        a, b = products.paired(a, -1), products.paired(b, -2)
+    elif has_few_rows or is_fixed(columns.array):
+        b = products.narrow(b)
     one_matrix = b.shape.bytes // math.prod(columns.sizes(columns.batch))
-    stays_near = rows.width <= cost.UNPACKED_ROWS or one_matrix <= target.l1_bytes or panel == width
+    stays_near = has_few_rows or one_matrix <= target.l1_bytes or panel == width
     packed = is_fixed(columns.array) or not (columns.is_contiguous and stays_near)
     operands = _pack(b, len(columns.batch), panel) if packed else [b]
     attributes = {
@@ -181,6 +156,7 @@ def _matmul(target: Target, rows: _Side, columns: _Side) -> Node:
         "depth_rank": len(rows.depth),
         "panel": panel,
         "packed": packed,
+        "paired": is_paired,
     }
     return Node(
         "matmul", (a, *operands), Shape(type, (*rows.sizes(rows.batch + rows.free), width)), attributes

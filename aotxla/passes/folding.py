@@ -40,6 +40,8 @@ def remove_empty(node: Node) -> Node | None:
 def fold(node: Node) -> Node | None:
     if node.shape.is_tuple or not all(map(is_literal, node.operands)):
         return None
+    if any("is_table" in x.attributes for x in node.operands) and node.size > cost.FOLDED_ELEMENTS:
+        return None
     stored = sum(x.size for x in node.operands if x.opcode == "constant")
     limit = max(cost.FOLDED_ELEMENTS, stored)
     if node.opcode == "convert" and node.type.bytes > node.operands[0].type.bytes:

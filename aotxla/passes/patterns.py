@@ -31,15 +31,19 @@ def is_literal(node: Node) -> bool:
 
 def is_fixed(node: Node) -> bool:
     """Whether rearranging the node is free, because it is done at compile time or ahead of a loop."""
-    while node.opcode in VIEWS and node.opcode != "dynamic-slice":
+    while node.opcode == "convert" or (node.opcode in VIEWS and node.opcode != "dynamic-slice"):
         node = node.operands[0]
-    return node.opcode == "constant" or (node.opcode == "parameter" and "invariant" in node.attributes)
+    return "invariant" in node.attributes or (node.opcode == "constant" and "is_table" not in node.attributes)
 
 
 def monoid(combiner: Computation) -> str | None:
     """The opcode of a combiner that is one associative and commutative op, with an identity."""
     root = combiner.root
-    if root.opcode in _MONOIDS and set(root.operands) == set(combiner.parameters):
+    if (
+        root.opcode in _MONOIDS
+        and len(combiner.parameters) == 2
+        and set(root.operands) == set(combiner.parameters)
+    ):
         return None if root.type.kind == "complex" and root.opcode in ("maximum", "minimum") else root.opcode
     return None
 

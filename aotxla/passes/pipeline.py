@@ -19,6 +19,7 @@ from aotxla.passes import (
     random,
     reductions,
     sort,
+    tables,
     windows,
 )
 from aotxla.passes.bounded import remove_bounded_sizes
@@ -43,5 +44,7 @@ def optimise(
     entry = rewrite(entry, Rules(_EXPAND, _SIMPLIFY))
     dump("simplified", entry)
     # Routes are chosen once constants have reached the loops that read them.
-    entry = rewrite(entry, Rules(_SIMPLIFY, dots.rules(options.target), reductions.RULES))
+    entry = rewrite(
+        entry, Rules(tables.rules(entry), _SIMPLIFY, dots.rules(options.target), reductions.RULES)
+    )
     return tile(entry, options.target)

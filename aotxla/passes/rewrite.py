@@ -11,6 +11,7 @@ from typing import Any
 
 from aotxla.hlo.graph import Computation, Node
 from aotxla.hlo.weight import is_weight
+from aotxla.passes.patterns import monoid
 
 Rule = Callable[[Node], Node | None]
 ANY = "*"  # in place of an opcode: the rule sees every node, before the others do
@@ -66,10 +67,13 @@ class _Rewriter:
     def __init__(self, rules: Rules) -> None:
         self.rules = rules
         self.rewritten: dict[Computation, Computation] = {}
+        self.combiners: dict[Hashable, Computation] = {}
 
     def computation(self, old: Computation) -> Computation:
         if old not in self.rewritten:
             new = Computation(old.name, old.parameters, self.graph(old))
+            if opcode := monoid(new):  # so that equal reductions are seen to be equal
+                new = self.combiners.setdefault((opcode, new.root.shape), new)
             self.rewritten[old] = self.rewritten[new] = new
         return self.rewritten[old]
 

@@ -32,6 +32,33 @@ def _split(x: Node, dimension: int, groups: int) -> Node:
 
 
 @RULES("convolution")
+def relabel_transposed(node: Node) -> Node | None:
+    """Reads an image in the layout that it has, which after another convolution is channels last."""
+    lhs, rhs = node.operands
+    if lhs.opcode != "transpose":
+        return None
+    labels = node["dim_labels"]
+    relabelled = labels._replace(lhs=tuple(lhs["dimensions"][d] for d in labels.lhs))
+    return node.with_operands([lhs.operands[0], rhs], dim_labels=relabelled)
+
+
+@RULES("reduce-window")
+def pool_before_transpose(node: Node) -> Node | None:
+    """The layout stays as it is through pooling too."""
+    x = node.operands[0]
+    if x.opcode != "transpose" or not monoid(node["to_apply"]):
+        return None
+    back = build.inverse(x["dimensions"])
+    shape, window = (
+        Shape(node.type, tuple(node.dims[d] for d in back)),
+        tuple(node["window"][d] for d in back),
+    )
+    return build.transpose(
+        node.with_operands([*x.operands, node.operands[1]], shape, window=window), x["dimensions"]
+    )
+
+
+@RULES("convolution")
 def expand_convolution(node: Node) -> Node:
     """result[g, b, s.., o] = the sum of windows[g, b, s.., k.., i] * kernel[g, k.., i, o]"""
     if 0 in node.operands[0].dims + node.operands[1].dims:
