@@ -39,6 +39,24 @@ from test_targets import tour
 model = tour, (np.random.default_rng(0).standard_normal((37, 70), np.float32),)
 """
 
+# Paints the free stack, and sees how much of the paint a run covers. A huge angle takes libm's deepest path.
+KALMAN_RAM = """
+#include <stdio.h>
+#include "cartpole.h"
+static _Alignas(64) char workspace[CARTPOLE_WORKSPACE_BYTES(1)];
+static float mean[4] = {0, 1e20f}, covariance[16], measurement[2], force;
+int main(void) {
+  volatile unsigned *top;
+  __asm__ volatile("mov %0, sp" : "=r"(top));
+  int words = 4096;
+  for (int i = 1; i <= words; i++) top[-i] = 0xA5A5A5A5;
+  const int status = cartpole_run(NULL, workspace, mean, covariance, measurement, mean, covariance, &force);
+  while (top[-words] == 0xA5A5A5A5) words--;
+  printf("%d %d", (int)sizeof workspace, 4 * words);
+  return status;
+}
+"""
+
 
 def tour(x):
     """A matrix multiply by weights, vector math, reductions and sorts, with sizes that leave remainders."""
@@ -97,6 +115,24 @@ def link_alone(library, name):
     flags = ["-nostartfiles", f"-Wl,--gc-sections,--entry={name}_run"]
     run("arm-none-eabi-gcc", *CORTEX_M4, *flags, library, "-lm", "-o", image)
     return [int(size) for size in run("arm-none-eabi-size", image).splitlines()[1].split()[:3]]
+
+
+def kalman_ram(folder):
+    (folder / "ram.c").write_text(KALMAN_RAM)
+    board = TOOLCHAINS / "stm32f405"
+    flags = ["--specs=rdimon.specs", "-nostartfiles", "-Wl,--gc-sections", "-T", board / "memory.ld"]
+    inputs = ["-Icartpole.aotxla", "ram.c", board / "startup.c", "libcartpole.a", "-lm"]
+    run("arm-none-eabi-gcc", *CORTEX_M4, "-O2", *flags, *inputs, "-o", "ram", cwd=folder)
+    emulator = [
+        "qemu-system-arm",
+        "-machine",
+        "netduinoplus2",
+        "-nodefaults",
+        "-display",
+        "none",
+        "-semihosting",
+    ]
+    return map(int, run(*emulator, "-kernel", folder / "ram", timeout=60).split())
 
 
 def test_aarch64_uses_neon(model, tmp_path):
@@ -160,5 +196,6 @@ def test_kalman_filter(toolchain, tmp_path):
     assert "cartpole passed its self-test" in output and "The pole is balanced." in output
     if toolchain == "cortex-m4":
         flash, data, bss = link_alone(tmp_path / "libcartpole.a", "cartpole")
-        print(f"flash {flash}, data {data}, bss {bss}")
-        assert flash < 16 << 10 and data + bss < 2 << 10
+        workspace, stack = kalman_ram(tmp_path)
+        print(f"bytes of flash {flash}, static RAM {data + bss}, workspace {workspace}, stack {stack}")
+        assert flash < 16 << 10 and data + bss == 0 and 100 < stack < 2 << 10

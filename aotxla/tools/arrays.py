@@ -81,9 +81,7 @@ def random_arguments(program: Program, seed: int) -> list[Array]:
 
 def write_results(path: Path, names: Sequence[str], results: Sequence[Array]) -> None:
     """As `np.savez` would, were some names not its own keywords."""
-    if path.is_dir():
-        raise Error(f"{path}: error: this is a folder\n  name a file with -o, such as results.npz")
-    with output.staged(path.parent) as folder, zipfile.ZipFile(folder / path.name, "w") as archive:
+    with output.staged_file(path, "results.npz") as file, zipfile.ZipFile(file, "w") as archive:
         for name, result in zip(names, results):
             is_numpys_own = result.dtype.type.__module__ == "numpy"
             with archive.open(f"{name}.npy", "w", force_zip64=True) as member:

@@ -12,23 +12,28 @@ _WARM_UP = 0.1  # of the time that is measured
 _FEWEST_CALLS = 5
 
 
-def latencies(call: Callable[[], object], seconds: float) -> list[float]:
-    """The duration of each call, in seconds."""
-    _durations(call, seconds * _WARM_UP, 1)
-    return _durations(call, seconds, _FEWEST_CALLS)
+def warm_up(call: Callable[[], object], seconds: float) -> None:
+    """For a measurement of that length."""
+    durations(call, seconds * _WARM_UP, fewest=1)
 
 
-def percentiles(durations: list[float]) -> list[float]:
-    return [float(value) for value in np.percentile(durations, list(PERCENTILES.values()))]
-
-
-def _durations(call: Callable[[], object], seconds: float, fewest: int) -> list[float]:
-    durations: list[float] = []
+def durations(call: Callable[[], object], seconds: float, fewest: int = _FEWEST_CALLS) -> list[float]:
+    """Of each call, in seconds."""
+    measured: list[float] = []
     ended = time.perf_counter()
     deadline = ended + seconds
-    while ended < deadline or len(durations) < fewest:
+    while ended < deadline or len(measured) < fewest:
         began = time.perf_counter()
         call()
         ended = time.perf_counter()
-        durations.append(ended - began)
-    return durations
+        measured.append(ended - began)
+    return measured
+
+
+def latencies(call: Callable[[], object], seconds: float) -> list[float]:
+    warm_up(call, seconds)
+    return durations(call, seconds)
+
+
+def percentiles(measured: list[float]) -> list[float]:
+    return [float(value) for value in np.percentile(measured, list(PERCENTILES.values()))]

@@ -18,7 +18,8 @@ from aotxla.hlo.origin import describe
 from aotxla.leaves import Array
 from aotxla.options import Options
 from aotxla.program import Program
-from aotxla.tools import arrays, bench, compare, references, self_test, text
+from aotxla.toolchain import output
+from aotxla.tools import arrays, bench, compare, page, references, report, self_test, text
 from aotxla.tools.check import Search
 from aotxla.tools.excerpts import excerpt, without_effects
 from aotxla.tools.subject import Subject
@@ -55,6 +56,18 @@ def register(
     _add_reference_arguments(add)
     add = tool("bench", _bench, "measure a model's latency, beside XLA's if JAX is installed").add_argument
     add("--seconds", type=_amount, default=1.0, help="how long to measure each (default: 1)")
+    add = tool(
+        "inspect", _inspect, "show a model's signature, memory and FLOPs, and each kernel's time"
+    ).add_argument
+    add(
+        "--html",
+        type=Path,
+        metavar="FILE",
+        help="also write a page with the workspace and each kernel's code",
+    )
+    add("--kernels", type=_whole_number, default=20, metavar="N", help="how many to list (default: 20)")
+    add("--seconds", type=_amount, default=0.5, help="how long to measure (default: 0.5)")
+    add("--no-run", action="store_true", help="measure no times, which needs no C compiler")
 
 
 def add_self_test_arguments(parser: argparse.ArgumentParser) -> None:
@@ -142,6 +155,18 @@ def _bench(subject: Subject, flags: argparse.Namespace) -> None:
     print(verdict)
 
 
+def _inspect(subject: Subject, flags: argparse.Namespace) -> None:
+    if subject.options.variants:
+        raise Error("error: each variant has kernels of its own\n  inspect one target at a time")
+    findings = report.examine(
+        subject, None if flags.no_run else _arguments(flags, subject.program)[0], flags.seconds
+    )
+    if flags.html:
+        with output.staged_file(flags.html, "report.html") as file:
+            file.write_bytes(page.render(findings).encode(errors="replace"))
+    print(report.as_text(findings, flags.kernels))
+
+
 def _arguments(flags: argparse.Namespace, program: Program) -> tuple[list[Array], str]:
     """The arrays to run on, and where they are from."""
     if flags.inputs and flags.random is not None:
@@ -164,7 +189,7 @@ def _warn_of_nans(program: Program, expected: list[Array], origin: str) -> None:
 def _add_input_arguments(add: Callable[..., object]) -> None:
     help = "a .npz file of arguments (default: the script's examples, or else random ones)"
     add("--inputs", type=Path, metavar="FILE", help=help)
-    add("--random", type=_seed, metavar="SEED", help="use random arguments")
+    add("--random", type=_whole_number, metavar="SEED", help="use random arguments")
 
 
 def _add_reference_arguments(add: Callable[..., object]) -> None:
@@ -184,9 +209,9 @@ def _threads(text: str) -> int:
     return int(text)
 
 
-def _seed(text: str) -> int:
+def _whole_number(text: str) -> int:
     if not text.isdecimal():
-        raise argparse.ArgumentTypeError(f"{text!r} is not a whole number, such as 0")
+        raise argparse.ArgumentTypeError(f"{text!r} is not a whole number, such as 10")
     return int(text)
 
 

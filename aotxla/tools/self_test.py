@@ -24,10 +24,6 @@ class Recorded:
     typical_size: float = 0
 
 
-def file_name(name: str) -> str:
-    return f"{name}_self_test.c"
-
-
 def source(
     name: str,
     program: Program,

@@ -4,6 +4,8 @@ from __future__ import annotations
 
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass, replace
+from functools import cached_property
+from pathlib import Path
 
 from aotxla import compiler, toolchain
 from aotxla.calls import fast_path
@@ -25,9 +27,12 @@ class Subject:
     link: Sequence[str]
     threads: int
 
+    @cached_property
+    def library(self) -> Path:
+        return cached_library(compiler.generate(self.program, self.options), self.options.target, self.link)
+
     def build(self) -> Executable:
-        sources = compiler.generate(self.program, self.options)
-        library = open_cached(cached_library(sources, self.options.target, link=self.link))
+        library = open_cached(self.library)
         fast_path.build(toolchain.Toolchain.find(self.options.target).compiler)
         return Executable(library, Signature.from_json(self.program.structure), self.threads, seed=0)
 
@@ -35,5 +40,6 @@ class Subject:
         arguments = container(Kind.DICT, {f"x{n}": ARRAY for n in range(len(module.entry.parameters))})
         results = container(Kind.TUPLE, dict.fromkeys(range(len(module.entry.root.shape.elements)), ARRAY))
         program = Model(module, Signature(arguments, arguments.keys, results)).program()
-        executable = replace(self, program=program).build()
+        options = replace(self.options, log=(), dump=None, dump_constants=False)
+        executable = replace(self, program=program, options=options).build()
         return lambda arrays: executable.call_flat(*arrays)

@@ -1,0 +1,46 @@
+"""Counts the floating-point operations of optimised HLO. A function such as exp counts as one."""
+
+from __future__ import annotations
+
+import math
+from collections.abc import Iterable
+from dataclasses import dataclass
+
+from aotxla.hlo import ops
+from aotxla.hlo.graph import Node
+from aotxla.passes.control import trip_count
+
+_ARITHMETIC = ops.ELEMENTWISE - {"complex", "convert", "imag", "real", "select"}
+
+
+@dataclass
+class Counter:
+    has_open_loop: bool = False  # whose trips depend on the data, and are counted as one
+
+    def total(self, nodes: Iterable[Node]) -> int:
+        return sum(map(self._count, nodes))
+
+    def _count(self, node: Node) -> int:
+        inner = [self.total(callee.nodes) for callee in node.callees()]
+        match node.opcode:
+            case "loop":
+                trips = trip_count(node)
+                self.has_open_loop |= trips is None
+                return sum(inner) * (1 if trips is None else trips)
+            case "switch":
+                return max(inner)
+            case "tiled":
+                return sum(inner) * math.ceil(node["grid"].extent / node["grid"].rows)
+            case "reduce" | "cumulative":
+                return sum(inner) * node.operands[0].size
+            case "scatter":
+                return sum(inner) * node.operands[-1].size
+            case "matmul" if node.type.is_inexact:
+                return 2 * node.size * math.prod(node.operands[0].dims[-node["depth_rank"] :])
+            case "routine" if any(x.type.is_inexact for x in node.operands):
+                return int(node["routine"].work) * math.prod(
+                    node.shape.elements[0].dims[: node["batch_rank"]]
+                )
+            case opcode if opcode in _ARITHMETIC:
+                return node.size * node.type.is_inexact
+        return sum(inner) * node.size
