@@ -45,6 +45,7 @@ def optimise(
     dump("simplified", entry)
     # Routes are chosen once constants have reached the loops that read them.
     entry = rewrite(
-        entry, Rules(tables.rules(entry), _SIMPLIFY, dots.rules(options.target), reductions.RULES)
+        entry,
+        Rules(tables.rules(entry), _SIMPLIFY, dots.rules(options.target), reductions.rules(options.target)),
     )
     return tile(entry, options.target)
