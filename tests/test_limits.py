@@ -1,12 +1,18 @@
 """A small file cannot make the compiler take much time, memory, stack or C."""
 
+import contextlib
 import subprocess
 import sys
 
 import pytest
+from test_parser import mutants
 
 import aotxla
+from aotxla.backend import compile_module
 from aotxla.hlo import limits
+from aotxla.hlo.parser import parse
+from aotxla.options import Options
+from aotxla.target import AVX2
 
 DEPTH = limits.MAX_CALL_DEPTH - 2
 SUM = "sum { a = f32[] parameter(0)  b = f32[] parameter(1)  ROOT c = add(a, b) }\n"
@@ -132,3 +138,12 @@ def test_a_small_file_compiles_to_little_c(name, monkeypatch):
 def test_deeper_combiners_are_refused():
     with pytest.raises(aotxla.Error, match="combiners inside combiners"):
         aotxla.compile(nested_combiners(DEPTH))
+
+
+def test_mutated_text_compiles_or_is_refused():
+    compiled = 0
+    for text in mutants(seed=1, count=1500):
+        with contextlib.suppress(aotxla.Error):
+            compile_module(parse(text), Options("model", AVX2))
+            compiled += 1
+    assert compiled > 20

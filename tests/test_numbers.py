@@ -2,6 +2,7 @@
 
 import numpy as np
 import pytest
+from c_programs import generate, run
 
 import aotxla
 
@@ -37,6 +38,19 @@ def test_a_sum_of_a_million_is_accurate_along_any_axis():
         arrays = [make(dims) for dims, _ in SUMS]
         for (dims, summed), x, total in zip(SUMS, arrays, function(*arrays)):
             np.testing.assert_allclose(total, x.sum(summed, np.float64), rtol=1e-5, err_msg=str(dims))
+
+
+@pytest.mark.parametrize("target", ["avx512", "sse2", "plain"])
+def test_a_long_sum_is_accurate_through_a_transpose_on_any_target(target, tmp_path):
+    lines = [
+        f"x = f32[{MILLION},16] parameter(0)  rows = transpose(x), dimensions={{1,0}}",
+        "sums = reduce(rows, f32[] constant(0)), dimensions={1}, to_apply=sum",
+        "total = reduce(x, f32[] constant(0)), dimensions={0,1}, to_apply=sum",
+    ]
+    generate(SUM + entry(lines, ["sums", "total"]), tmp_path / "out", "--name", "sums", "--target", target)
+    run("cc", "-O1", "-shared", "-fPIC", *(tmp_path / "out").glob("*.c"), "-o", tmp_path / "sums.so")
+    sums, total = aotxla.load(tmp_path / "sums.so")(np.full((MILLION, 16), 0.1, np.float32))
+    np.testing.assert_allclose([*sums, total / 16], MILLION * float(np.float32(0.1)), rtol=1e-5)
 
 
 def test_a_long_inner_product_is_accurate():

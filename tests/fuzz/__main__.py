@@ -37,7 +37,7 @@ def main():
                     (options.save / f"{case.seed}.hlo").write_text(f"{case}\n/* {fault} */\n")
                 else:
                     print(f"{case}\n{fault}", flush=True)
-        if (done := first + len(cases) - options.first) % 1000 == 0 or done == options.count:
+        if (done := first + len(cases) - options.first) % 250 == 0 or done == options.count:
             print(f"{done - failed} of {done} programs agree", flush=True)
     return failed > 0
 

@@ -13,6 +13,7 @@ _INTEGER_OPS = ["add", "subtract", "multiply", "xor"] * 4 + [
     *("and", "or", "maximum", "minimum", "divide", "remainder"),
     *("shift-left", "shift-right-logical", "shift-right-arithmetic"),
 ]
+_INTEGER_MONOIDS = ["maximum", "minimum", "multiply", "xor"]
 _DIRECTIONS = ["LT", "LE", "GT", "GE", "EQ", "NE"]
 _WIDER = {S8: S32, U8: S32, BF16: F32}
 _INDEX_TYPES = [S32] * 5 + [S64, U32, U8, S8]
@@ -237,7 +238,7 @@ def scatter(s):
 def _monoid(s, type):
     if type is PRED:
         return s.random.choice(["and", "or", "xor"])
-    others = {"complex": [], "float": ["maximum", "minimum"]}.get(type.kind, ["maximum", "minimum", "xor"])
+    others = {"complex": [], "float": ["maximum", "minimum"]}.get(type.kind, _INTEGER_MONOIDS)
     return s.random.choice(["add"] * 4 + others)
 
 
@@ -261,6 +262,22 @@ def reduce_along(s, x, dimensions):
 def reduce(s):
     x = s.pick(rank=1)
     return reduce_along(s, x, s.shuffled(s.some(range(x.rank)) or [s.random.randrange(x.rank)]))
+
+
+def reduce_pair(s):
+    """Two reductions in one, whose combiner is no single op."""
+    x = s.pick(rank=1)
+    dimensions = s.some(range(x.rank), 0.6)
+    terms = math.prod(x.dims[d] for d in dimensions)
+    both = (_reduction(s, y, terms) for y in (x, s.like(x.dims, s.random.choice(s.types))))
+    xs, inits, combiners, bounds = zip(*both)
+
+    def combine_each(*scalars):
+        pairs = zip(combiners, scalars, scalars[2:])
+        return build.tuple_of(build.elementwise(combiner.root.opcode, a, b) for combiner, a, b in pairs)
+
+    combiner = build.function("pair", [init.shape for init in inits] * 2, combine_each)
+    return list(map(s.bounded, build.elements(build.reduce(xs, inits, dimensions, combiner)), bounds))
 
 
 def argmax(s):
@@ -330,6 +347,20 @@ def reduce_window(s):
     shape = Shape(x.type, tuple(map(_positions, x.dims, window)))
     attributes = {"window": tuple(window), "to_apply": combiner}
     return s.bounded(Node("reduce-window", (x, init), shape, attributes), bound)
+
+
+def select_and_scatter(s):
+    """The gradient of a maximum over windows."""
+    x = s.convert(s.pick(rank=1), S32)
+    if not 0 < x.size <= 2000:
+        return x
+    moving = s.some(range(x.rank))[:2]
+    window = [_window(s, n) if d in moving else WindowDimension() for d, n in enumerate(x.dims)]
+    window = [w._replace(low=max(w.low, 0), high=max(w.high, 0), lhs_dilate=1, rhs_dilate=1) for w in window]
+    source = s.like(map(_positions, x.dims, window), S32)
+    wins = build.function("wins", [Shape(S32)] * 2, lambda a, b: build.compare("GE", a, b))
+    attributes = {"window": tuple(window), "select": wins, "scatter": build.combiner("add", S32)}
+    return Node("select-and-scatter", (x, source, build.constant(0, S32)), x.shape, attributes)
 
 
 def sort(s):
@@ -406,5 +437,6 @@ def convolution(s):
 INDEX_OPS = [reshape, transpose, reverse, broadcast, slice_, pad, concatenate, dynamic_slice, gather]
 ARITHMETIC = [binary] * 5 + [unary, transcendental, convert, select, clamp]
 UPDATES = [dynamic_update_slice, dynamic_update_slice, scatter]
-REDUCTIONS = [reduce] * 3 + [normalise] * 2 + [argmax, rows, reduce_window, reduce_window, sort]
+REDUCTIONS = [reduce] * 3 + [normalise] * 2 + [argmax, rows, reduce_window, reduce_window]
+REDUCTIONS += [reduce_pair, select_and_scatter, sort]
 PRODUCTS = [dot, dot, dot, convolution]

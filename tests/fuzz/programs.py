@@ -113,6 +113,10 @@ class _Writer:
 
         test = self.enter(s, state)
         more = fixed(build.compare("LT", fixed(test.values[0]), trips))
+        if s.chance(0.3):  # it may stop early, as a solver does
+            x = test.convert(test.pick(), S32)
+            digest = build.and_(operations.reduce_along(test, x, range(x.rank)), 3)
+            more = build.and_(more, build.compare("NE", digest, 1))
         body = self.enter(s, state)
         counter, *inside = body.values
         at = [counter] + [build.constant(0, S32)] * carried[0].rank
