@@ -22,7 +22,7 @@ from aotxla.plan.planner import plan_entry
 def compile_module(
     module: Module, options: Options, name: str = "", commons: Commons | None = None
 ) -> Compute:
-    """If a library has several compute functions, each has its entry point's name, and all share `commons`."""
+    """`name` is the entry point's, if the library has several. All its functions share `commons`."""
     variant = options.target.name if options.variants else ""
     prefix = "_".join(word for word in (options.name, name, variant) if word)
     stages = Stages(prefix, options)

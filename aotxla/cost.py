@@ -49,6 +49,7 @@ REDUCE_CHUNK = (
 COLUMN_REDUCE_CHUNK = 256
 ACCUMULATOR_VECTORS = 4  # independent chains that hide the latency of a cheap combiner
 JAMMED_RESULTS = 8  # that share their loads
+PAGE_BYTES = 4096
 CHEAP_BODY = 12  # the cost of a loop body that may be written out several times
 SCALAR_TREE_LANES = 4  # the last lanes of a row's accumulator are combined as scalars
 

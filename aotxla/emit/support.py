@@ -16,7 +16,7 @@ from typing import Any
 
 import jinja2
 
-from aotxla import resources
+from aotxla import cache_folder, resources
 from aotxla.emit import floats, literals, names
 from aotxla.hlo import types
 from aotxla.hlo.types import ElementType
@@ -86,8 +86,8 @@ class _TemplateCache(jinja2.FileSystemBytecodeCache):
     @classmethod
     def open(cls) -> _TemplateCache | None:
         try:
-            return cls()
-        except (OSError, RuntimeError):  # there is no temporary folder, or another user has taken ours
+            return cls(str(cache_folder.private("templates-v1")))
+        except OSError:
             return None
 
     def load_bytecode(self, bucket: jinja2.bccache.Bucket) -> None:

@@ -186,7 +186,10 @@ def _jam_sharing_axis(loops: Loops, variables: dict[Axis, Variable]) -> None:
     for axis in sorted(kept, key=lambda axis: axis.extent):
         copies = max(n for n in range(1, cost.JAMMED_RESULTS + 1) if axis.extent % n == 0)
         is_small = copies * loops.trace.cost <= cost.JAMMED_RESULTS * cost.CHEAP_BODY
-        if copies > 1 and is_small and any(load.stride(variables[axis]) == 0 for load in loads):
+        gaps = [abs(load.stride(variables[axis]) or 0) * load.bytes for load in loads]
+        # Several streams within one page would defeat the processor's prefetcher.
+        stays_in_order = copies == axis.extent or not any(0 < gap < cost.PAGE_BYTES for gap in gaps)
+        if copies > 1 and is_small and stays_in_order and 0 in gaps:
             loops.unrolled.append(Axis(copies, axis.stride, axis.result_stride))
             outer = Axis(axis.extent // copies, axis.stride * copies, axis.result_stride * copies)
             loops.axes[loops.axes.index(axis)] = outer

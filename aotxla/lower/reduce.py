@@ -19,7 +19,7 @@ from aotxla.lower.axes import Axis, Point, choose_loops
 from aotxla.lower.elemental import Elemental
 from aotxla.lower.ir import Buffer, Value
 from aotxla.lower.nest import Cursor, Lane, Nest
-from aotxla.passes.patterns import is_arg_extreme, monoid
+from aotxla.passes.patterns import is_arg_extreme, monoids
 
 Values = Sequence[Value]
 
@@ -34,13 +34,13 @@ class Reduction:
 
     def __post_init__(self) -> None:
         self.b = self.elemental.b
-        self.opcode = monoid(self.combiner)
+        self.opcodes = monoids(self.combiner)
         self.lane_combiner = _keeping_first_nan(self.combiner)
 
     def emit(
         self, dims: Sequence[int], reduced: Collection[int], label: str, may_repeat: bool, in_order: bool
     ) -> None:
-        may_reorder = not in_order and (self.opcode is not None or is_arg_extreme(self.combiner))
+        may_reorder = not in_order and (bool(self.opcodes) or is_arg_extreme(self.combiner))
         loops = choose_loops(self.b, dims, reduced, self._sample, may_reorder)
         along_rows = loops.vector is not None and loops.vector.is_reduced
         chains = max(1, min(cost.ACCUMULATOR_VECTORS, 4 * cost.CHEAP_BODY // loops.trace.cost))
@@ -85,11 +85,14 @@ class Reduction:
             self.finish(lane.point.result, self._load(accumulators[lane.copy][lane.vector], lane.index))
 
     def _row(self, cursor: Cursor, axes: Sequence[Axis]) -> None:
-        nest, type = cursor.nest, self.initial[0].type
+        nest = cursor.nest
         assert nest.loops.vector is not None
         extent = nest.loops.vector.extent
         width = min(nest.pace.lanes, 1 << extent.bit_length() - 1)
-        start = [self.b.constant(build.identity(self.opcode, type), type)] if self.opcode else self.initial
+        identities = [
+            self.b.constant(build.identity(op, x.type), x.type) for op, x in zip(self.opcodes, self.initial)
+        ]
+        start = identities or self.initial
         vectors = min(nest.pace.group, math.ceil(extent / width))
         accumulators = self._accumulators(nest.loops.copies, vectors, width, start)
         for inner in cursor.over(axes):
@@ -102,10 +105,10 @@ class Reduction:
                 )
         for lane in cursor.lanes():
             totals = self._combine_lanes(accumulators[lane.copy], width)
-            self.finish(lane.point.result, self._tree([self.initial, totals]) if self.opcode else totals)
+            self.finish(lane.point.result, self._tree([self.initial, totals]) if identities else totals)
 
     def _unless_repeated(self, lane: Lane, new: Values, old: Values) -> Values:
-        if lane.repeated == 0 or self.opcode not in ("add", "multiply", "xor"):
+        if lane.repeated == 0 or {"add", "multiply", "xor"}.isdisjoint(self.opcodes):
             return new
         # As wide as a lane, so that the mask needs no packing.
         counter = types.signed(8 * min(8, old[0].type.bytes))

@@ -36,16 +36,19 @@ def is_fixed(node: Node) -> bool:
     return "invariant" in node.attributes or (node.opcode == "constant" and "is_table" not in node.attributes)
 
 
+def monoids(combiner: Computation) -> list[str]:
+    """The opcodes, if each result is one associative and commutative op of its own, which has an identity."""
+    results, parameters = combiner.results, combiner.parameters
+    for result, pair in zip(results, zip(parameters, parameters[len(results) :])):
+        has_no_order = result.type.kind == "complex" and result.opcode in ("maximum", "minimum")
+        if result.opcode not in _MONOIDS or has_no_order or set(result.operands) != set(pair):
+            return []
+    return [result.opcode for result in results] if len(parameters) == 2 * len(results) else []
+
+
 def monoid(combiner: Computation) -> str | None:
-    """The opcode of a combiner that is one associative and commutative op, with an identity."""
-    root = combiner.root
-    if (
-        root.opcode in _MONOIDS
-        and len(combiner.parameters) == 2
-        and set(root.operands) == set(combiner.parameters)
-    ):
-        return None if root.type.kind == "complex" and root.opcode in ("maximum", "minimum") else root.opcode
-    return None
+    """The same for a combiner of one array."""
+    return None if combiner.root.shape.is_tuple else next(iter(monoids(combiner)), None)
 
 
 def is_arg_extreme(combiner: Computation) -> bool:

@@ -21,6 +21,7 @@ from aotxla.hlo.shapes import Shape, tuple_shape
 from aotxla.hlo.types import S64
 from aotxla.hlo.views import VIEWS
 from aotxla.passes.rows import dims_of, on_rows, operand_cuts, resized
+from aotxla.passes.siblings import merge_siblings
 from aotxla.target import Target
 
 
@@ -49,7 +50,9 @@ def tile(computation: Computation, target: Target, is_nested: bool = False) -> C
         new[node] = node.with_operands(operands, **callees) if callees or operands != node.operands else node
         if node in groups:
             new |= _outline(groups[node], finder, new)
-    return Computation(computation.name, computation.parameters, new[computation.root])
+    return merge_siblings(
+        Computation(computation.name, computation.parameters, new[computation.root]), target
+    )
 
 
 class _Finder:
