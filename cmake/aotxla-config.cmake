@@ -50,15 +50,47 @@ function(_aotxla_default_target result)
 endfunction()
 
 # The flags that aotxla itself builds with. Asking for them also shows that the command works.
-function(_aotxla_flags result command processor)
-  execute_process(COMMAND ${command} flags "--target=${processor}"
+function(_aotxla_flags result command options)
+  execute_process(COMMAND ${command} flags ${options}
                   OUTPUT_VARIABLE flags ERROR_VARIABLE problem RESULT_VARIABLE status)
-  if(NOT status EQUAL 0)
+  if(problem MATCHES "^error: ")
+    message(FATAL_ERROR "aotxla_add_library: ${problem}")
+  elseif(NOT status EQUAL 0)
     message(FATAL_ERROR "`aotxla flags` failed (${status}). If aotxla is not installed, install it with pip, "
                         "and set AOTXLA_EXECUTABLE to its command.\n${problem}")
   endif()
   separate_arguments(flags UNIX_COMMAND "${flags}")
   set(${result} "${flags}" PARENT_SCOPE)
+endfunction()
+
+# Appends --fast-math to the list if the caller has the option FAST_MATH, and so on.
+function(_aotxla_append_switches list)
+  foreach(switch IN LISTS ARGN)
+    if(arg_${switch})
+      string(TOLOWER "--${switch}" flag)
+      string(REPLACE "_" "-" flag "${flag}")
+      list(APPEND ${list} "${flag}")
+    endif()
+  endforeach()
+  set(${list} "${${list}}" PARENT_SCOPE)
+endfunction()
+
+# Makes a model's path absolute, and appends the file that it is in to the caller's `inputs`.
+function(_aotxla_resolve_model variable)
+  cmake_path(ABSOLUTE_PATH ${variable} NORMALIZE OUTPUT_VARIABLE model)
+  string(REGEX REPLACE "\\.py:[A-Za-z0-9_]+$" ".py" file "${model}")
+  set(${variable} "${model}" PARENT_SCOPE)
+  set(inputs ${inputs} "${file}" PARENT_SCOPE)
+endfunction()
+
+# Each entry point has a compute function for each variant.
+function(_aotxla_count_functions result entries processor)
+  string(REPLACE "x86-64" "avx512,avx2,sse2" variants "${processor}")
+  string(REPLACE "," ";" variants "${variants}")
+  list(LENGTH variants variant_count)
+  list(LENGTH entries entry_count)
+  math(EXPR count "${variant_count} * ${entry_count}")
+  set(${result} ${count} PARENT_SCOPE)
 endfunction()
 
 # A program, and a test that runs it, under CMAKE_CROSSCOMPILING_EMULATOR if there is one.
@@ -71,14 +103,22 @@ function(_aotxla_add_self_test library source)
 endfunction()
 
 function(aotxla_add_library library)
-  cmake_parse_arguments(PARSE_ARGV 1 arg "SHARED;PORTABLE;PROFILE;NO_THREADS;SELF_TEST"
-                        "SOURCE;NAME;TARGET;CONSTANTS;INPUTS;TOLERANCE" "DIMS;CUSTOM_CALLS;DEPENDS")
-  if(arg_UNPARSED_ARGUMENTS OR arg_KEYWORDS_MISSING_VALUES OR NOT DEFINED arg_SOURCE)
+  set(switches FAST_MATH NO_NANS NO_INFINITIES FAST_MIN_MAX FLUSH_SUBNORMALS OPTIMIZE_SIZE SEPARATE_WEIGHTS
+               PROFILE DEBUG_INFO DUMP_CONSTANTS)
+  cmake_parse_arguments(PARSE_ARGV 1 arg "SHARED;PORTABLE;NO_THREADS;SELF_TEST;${switches}"
+                        "SOURCE;NAME;TARGET;CONSTANTS;DUMP;INPUTS;TOLERANCE"
+                        "ENTRIES;DIMS;CUSTOM_CALLS;CFLAGS;LOG;DEPENDS")
+  set(models ${arg_SOURCE} ${arg_ENTRIES})
+  if(arg_UNPARSED_ARGUMENTS OR arg_KEYWORDS_MISSING_VALUES OR NOT models OR (arg_SOURCE AND arg_ENTRIES))
     list(JOIN ARGV " " given)
     message(FATAL_ERROR "aotxla_add_library(${given}) does not match\n"
-                        "  aotxla_add_library(<library> SOURCE <model> [NAME <name>] [TARGET <processor>]\n"
+                        "  aotxla_add_library(<library> SOURCE <model> | ENTRIES <name>=<model>...\n"
+                        "    [NAME <name>] [TARGET <processor>] [SEPARATE_WEIGHTS]\n"
                         "    [CONSTANTS <file>] [DIMS <name>=<size>...] [CUSTOM_CALLS <target>=<symbol>...]\n"
-                        "    [DEPENDS <file>...] [SHARED] [PORTABLE] [PROFILE] [NO_THREADS]\n"
+                        "    [DEPENDS <file>...] [SHARED] [PORTABLE] [NO_THREADS]\n"
+                        "    [FAST_MATH] [NO_NANS] [NO_INFINITIES] [FAST_MIN_MAX] [FLUSH_SUBNORMALS]\n"
+                        "    [OPTIMIZE_SIZE] [CFLAGS <flag>...] [PROFILE] [DEBUG_INFO]\n"
+                        "    [LOG <instruction>...] [DUMP <folder> [DUMP_CONSTANTS]]\n"
                         "    [SELF_TEST [INPUTS <file>] [TOLERANCE <x>]])")
   endif()
   if(NOT CMAKE_C_COMPILER_LOADED)
@@ -91,11 +131,25 @@ function(aotxla_add_library library)
     _aotxla_default_target(arg_TARGET)
   endif()
   _aotxla_command(aotxla)
-  _aotxla_flags(flags "${aotxla}" "${arg_TARGET}")
+  set(build_options "--target=${arg_TARGET}")
+  _aotxla_append_switches(build_options OPTIMIZE_SIZE DEBUG_INFO)
+  _aotxla_flags(flags "${aotxla}" "${build_options}")
 
-  cmake_path(ABSOLUTE_PATH arg_SOURCE NORMALIZE)
-  string(REGEX REPLACE "\\.py:[A-Za-z0-9_]+$" ".py" inputs "${arg_SOURCE}")
-  set(arguments "${arg_SOURCE}" "--name=${arg_NAME}" "--target=${arg_TARGET}")
+  set(inputs)
+  set(arguments "--name=${arg_NAME}" "--target=${arg_TARGET}")
+  if(DEFINED arg_SOURCE)
+    _aotxla_resolve_model(arg_SOURCE)
+    list(APPEND arguments "${arg_SOURCE}")
+  endif()
+  foreach(entry IN LISTS arg_ENTRIES)
+    if(NOT entry MATCHES "^([^=]+)=(.+)$")
+      message(FATAL_ERROR "The entry point '${entry}' of ${library} is not a name and a model, such as step=step.hlo.")
+    endif()
+    set(entry_name "${CMAKE_MATCH_1}")
+    set(entry_model "${CMAKE_MATCH_2}")
+    _aotxla_resolve_model(entry_model)
+    list(APPEND arguments "--entry=${entry_name}=${entry_model}")
+  endforeach()
   if(DEFINED arg_CONSTANTS)
     cmake_path(ABSOLUTE_PATH arg_CONSTANTS NORMALIZE)
     list(APPEND arguments "--constants=${arg_CONSTANTS}")
@@ -103,15 +157,22 @@ function(aotxla_add_library library)
   endif()
   list(TRANSFORM arg_DIMS PREPEND "--dim=")
   list(TRANSFORM arg_CUSTOM_CALLS PREPEND "--custom-call=")
-  list(APPEND arguments ${arg_DIMS} ${arg_CUSTOM_CALLS})
+  list(TRANSFORM arg_LOG PREPEND "--log=")
+  list(APPEND arguments ${arg_DIMS} ${arg_CUSTOM_CALLS} ${arg_LOG})
+  _aotxla_append_switches(arguments ${switches})
   if(arg_PORTABLE OR NOT CMAKE_C_COMPILER_ID MATCHES "GNU|Clang")
     list(APPEND arguments --portable)
   endif()
-  if(arg_PROFILE)
-    list(APPEND arguments --profile)
+  if(DEFINED arg_DUMP)
+    cmake_path(ABSOLUTE_PATH arg_DUMP BASE_DIRECTORY "${CMAKE_CURRENT_BINARY_DIR}" NORMALIZE)
+    list(APPEND arguments "--dump=${arg_DUMP}")
   endif()
 
   set(folder "${CMAKE_CURRENT_BINARY_DIR}/${library}.aotxla")
+  set(weights)
+  if(arg_SEPARATE_WEIGHTS)
+    set(weights "${folder}/${arg_NAME}.weights")
+  endif()
   set(self_test)
   if(arg_SELF_TEST)
     set(self_test "${folder}/${arg_NAME}_self_test.c")
@@ -125,11 +186,12 @@ function(aotxla_add_library library)
   if(DEFINED arg_TOLERANCE)
     list(APPEND arguments "--tolerance=${arg_TOLERANCE}")
   endif()
+  _aotxla_count_functions(functions "${models}" "${arg_TARGET}")
   include("${CMAKE_CURRENT_FUNCTION_LIST_DIR}/aotxla-slots.cmake")
   add_custom_command(
-    OUTPUT "${folder}/${arg_NAME}.h" ${slots} ${self_test}
+    OUTPUT "${folder}/${arg_NAME}.h" ${slots} ${weights} ${self_test}
     COMMAND ${aotxla} generate ${arguments} -o "${folder}"
-    COMMAND "${CMAKE_COMMAND}" "-Dfolder=${folder}" "-Dname=${arg_NAME}"
+    COMMAND "${CMAKE_COMMAND}" "-Dfolder=${folder}" "-Dname=${arg_NAME}" "-Dfunctions=${functions}"
             -P "${CMAKE_CURRENT_FUNCTION_LIST_DIR}/aotxla-slots.cmake"
     DEPENDS ${inputs} ${arg_DEPENDS}
     COMMENT "Generating C for ${library}"
@@ -148,6 +210,8 @@ function(aotxla_add_library library)
     target_compile_options(${library} PRIVATE -fno-lto -fno-fast-math ${flags})
     target_link_libraries(${library} PRIVATE m)
   endif()
+  target_compile_options(${library} PRIVATE ${arg_CFLAGS})
+  set_target_properties(${library} PROPERTIES AOTXLA_WEIGHTS "${weights}")
   if(NOT CMAKE_SYSTEM_NAME STREQUAL "Generic")
     set_target_properties(${library} PROPERTIES POSITION_INDEPENDENT_CODE ON)
   endif()

@@ -1,8 +1,10 @@
 # A target's sources must be known before the model is compiled, but the number of its C files depends on the
 # model. So the target has a fixed list of slots in `folder`, and each includes one generated file or none.
 # Included, this file sets `slots`. Run as a script, it also fills them with the files of the model `name`.
+# Each of its compute `functions` has at most cost.UNITS files. The rest are the interface, constants and runtime.
 set(slots)
-foreach(number RANGE 1 16) # the units of kernels (at most cost.UNITS), the interface, the constants, the runtime
+math(EXPR slot_count "8 * ${functions} + 8")
+foreach(number RANGE 1 ${slot_count})
   list(APPEND slots "${folder}/slots/${number}.c")
 endforeach()
 

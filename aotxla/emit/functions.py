@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import os
 from collections.abc import Hashable, Mapping
 from dataclasses import dataclass, field
 from functools import partial
@@ -221,10 +222,11 @@ def instructions(kernel: ir.Kernel) -> tuple[str, ...]:
 
 def _file_and_line(origin: Origin) -> tuple[str, int]:
     """In the user's Python, or else in the HLO."""
-    file, _, line = origin.python_line.rpartition(":")
-    if file and int(line) > 0:
-        return file, int(line)
-    return origin.source.path, origin.source.text.count("\n", 0, origin.offset) + 1
+    file, _, number = origin.python_line.rpartition(":")
+    line = int(number or 0)
+    if line <= 0:
+        file, line = origin.source.path, origin.source.text.count("\n", 0, origin.offset) + 1
+    return os.path.abspath(file) if os.path.isfile(file) else file, line  # a debugger starts anywhere
 
 
 def _needs_arrays(statement: Statement) -> bool:

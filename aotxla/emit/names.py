@@ -95,7 +95,7 @@ def check_entry_name(name: object) -> None:
     if not isinstance(name, str) or not re.fullmatch(f"[A-Za-z][A-Za-z0-9_]{{0,{_LONGEST_NAME - 1}}}", name):
         raise Error(
             f"error: {name!r} cannot name an entry point\n"
-            f"  a name is a letter, then letters, digits and underscores, such as {_word(str(name), 'entry')!r}"
+            f"  a name is a letter, then letters, digits and underscores, as in {_word(str(name), 'entry')!r}"
         )
 
 

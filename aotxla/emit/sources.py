@@ -22,7 +22,7 @@ STAMP_LINES = _STAMP.count("\n")
 
 @dataclass(frozen=True)
 class Constants:
-    """The bytes of `NAME_constants`, or of a file of weights. They stay in their arrays until they are written."""
+    """The bytes of `NAME_constants` or of a file of weights. They stay in their arrays until written."""
 
     arrays: Mapping[int, np.ndarray[Any, Any]]  # by offset
 

@@ -22,7 +22,7 @@ _LAZY_BINDING = 3072  # the dynamic linker saves every vector register at a func
 
 
 def frame_bytes(body: Block, buffers: Iterable[Buffer], target: Target) -> int:
-    """Of the function with this body, which names these buffers, without the kernels and parts that it calls."""
+    """Of the function that has this body and names these buffers, without those that it calls."""
     total = _FRAME
     pending = [(body, False)]
     while pending:

@@ -6,6 +6,7 @@ import difflib
 import json
 from collections.abc import Callable, Collection, Sequence
 from dataclasses import replace
+from typing import Any
 
 from aotxla.errors import Error
 from aotxla.hlo.graph import Computation, Module, Node
@@ -67,7 +68,7 @@ def _rebuild(module: Module, change: Callable[[Node], tuple[Node, Node | None]])
         new: dict[Node, Node] = {}
         effects, old_effects = [], set(computation.effects)
         for old in computation.nodes:
-            callees = {
+            callees: dict[str, Any] = {
                 key: rebuilt[value] if isinstance(value, Computation) else tuple(rebuilt[x] for x in value)
                 for key, value in old.attributes.items()
                 if _is_callee(value)

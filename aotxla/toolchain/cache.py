@@ -16,6 +16,8 @@ import warnings
 from functools import cache
 from pathlib import Path
 
+from aotxla import cache_folder
+
 MAX_BYTES = 2 << 30
 MAX_FILES = 2000
 _FOLDER = "builds-v1"
@@ -36,7 +38,7 @@ def checksum(path: Path) -> str:
 
 def find(key: str) -> Path | None:
     with contextlib.suppress(OSError):  # `store` reports a cache that cannot be used
-        folder = _private_folder()
+        folder = cache_folder.private(_FOLDER)
         for path in (folder / name for name in os.listdir(folder) if name.startswith(key)):
             if path.stem == f"{key}-{checksum(path)}":
                 with contextlib.suppress(OSError):  # a read-only cache still serves
@@ -49,30 +51,13 @@ def store(key: str, file: Path) -> Path:
     """Keeps a copy of the file, for this process at least, and returns its path."""
     name = f"{key}-{checksum(file)}{file.suffix}"
     try:
-        folder = _private_folder()
+        folder = cache_folder.private(_FOLDER)
         _evict(folder, room=file.stat().st_size)
         return _copy(file, folder / name)
     except OSError as error:
-        message = f"cannot use the build cache {_root()}: {error.strerror}; set AOTXLA_CACHE_DIR to move it"
-        warnings.warn(message, RuntimeWarning, stacklevel=1)
+        problem = f"cannot use the build cache {cache_folder.root()}: {error.strerror}"
+        warnings.warn(f"{problem}; set AOTXLA_CACHE_DIR to move it", RuntimeWarning, stacklevel=1)
         return _copy(file, Path(_process_folder(os.getpid()).name) / name)
-
-
-def _root() -> Path:
-    if chosen := os.environ.get("AOTXLA_CACHE_DIR"):
-        return Path(chosen).absolute()
-    return Path(os.environ.get("XDG_CACHE_HOME") or os.path.expanduser("~/.cache"), "aotxla").absolute()
-
-
-def _private_folder() -> Path:
-    """What is in it gets loaded and run, so nobody else may be able to write there."""
-    folder = _root() / _FOLDER
-    for path in (folder.parent, folder):
-        path.mkdir(mode=0o700, parents=True, exist_ok=True)
-    status = folder.lstat()
-    if status.st_uid != os.getuid() or status.st_mode & 0o022:
-        raise PermissionError(0, f"other users can write to {_FOLDER} in it")
-    return folder
 
 
 @cache
