@@ -35,7 +35,7 @@ def _macro(op: str) -> Callable[..., str]:
 
 @cache
 def _stem(name: str) -> str:
-    """Lower-case letters only, so that with a number after it, it is no keyword, macro or library function."""
+    """Lower-case letters only, which with a number after them are no keyword, macro or function."""
     return "_".join(re.findall("[a-z]+", name.lower()))[:24] or "value"
 
 

@@ -8,11 +8,11 @@ routine(x..)              A call to a C function from the templates, once for ea
 effect(token, x..)        An `action` that must happen, in order. Returns a tuple of a token and its results.
 windows(x)                A view of every window: result[i.., j..] = x[i * strides + j * dilations].
 cumulative(x.., init..)   Like `reduce` along one `dimension`, but keeps each partial result. Returns a tuple.
-matmul(a, b..)            a[batch.., rows.., depth..] times b[batch.., depth.., columns], `panel` columns at a
-                          time. If `packed`, b is [batch.., panels, depth.., panel], and a second b may have the rest.
-                          b may be of a narrower type. If `paired`, each element is two 16-bit integers.
-tiled(x..)                Runs `body` for each tile of a `grid`, in any order, and puts together the tiles that
-                          it returns, as a tuple. `body` takes every x, then the tile's first row.
+matmul(a, b..)            a[batch.., rows.., depth..] times b[batch.., depth.., columns], a `panel` of columns
+                          at a time. If `packed`, b is [batch.., panels, depth.., panel], and a second b has
+                          any columns left over. b may be narrower. If `paired`, an element is two s16.
+tiled(x..)                Runs `body` for each tile of a `grid`, in any order, and returns a tuple of the
+                          tiles put together. `body` takes every x, then the tile's first row.
 copy(x)                   As in HLO, but here it means that the value is stored, and never fused.
 """
 

@@ -5,7 +5,7 @@ from __future__ import annotations
 from collections.abc import Callable, Iterator, Sequence
 
 from aotxla.hlo.graph import Node
-from aotxla.hlo.index import Index, Variable, flatten, unflatten
+from aotxla.hlo.index import Index, Variable, flatten, stride, unflatten
 from aotxla.hlo.shapes import row_major_strides
 
 # Gives a dynamic-slice's start in one dimension, clamped to at most the limit.
@@ -63,6 +63,13 @@ def merges_dimensions(node: Node) -> bool:
     if node.opcode != "reshape":
         return False
     return not {*row_major_strides(unreshaped(node).dims)} <= {node.size, 1, *row_major_strides(node.dims)}
+
+
+def stored_stride(node: Node, dimension: int) -> int | None:
+    """How far apart neighbours along a dimension lie, in the array that the node is a view of."""
+    axes, offset = any_element(node.dims)
+    *_, (_, address) = addresses(node, offset)
+    return stride(address, axes[dimension])
 
 
 def unreshaped(node: Node) -> Node:

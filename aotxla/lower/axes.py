@@ -1,4 +1,4 @@
-"""Chooses the loops of a nest: which dimensions split or merge, where a loop is cut, and which is vectorised."""
+"""Chooses the loops of a nest: which dimensions split or merge, where they are cut, which is vectorised."""
 
 from __future__ import annotations
 
@@ -103,7 +103,7 @@ def choose_loops(
 
 
 def _splits(trace: Trace) -> Iterator[tuple[int, int]]:
-    """Axes that a reshape takes apart, with the extent of the inner part. Splitting them removes a division."""
+    """Axes that a reshape takes apart, with the extent of the inner part. Split, they need no division."""
     for quotient in (q for i in trace.indices for q in index.quotients(i)):
         for atom, factor in quotient.dividend.terms:
             if isinstance(atom, Variable) and atom in trace.axes and quotient.divisor % factor == 0:

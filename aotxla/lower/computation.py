@@ -116,11 +116,13 @@ class _Emitter:
 
     def memory(self, node: Node) -> Memory | None:
         home = self.plan.homes.get(node)
-        if home is None or home.result is not None:
-            return home and self.destinations[home.result or 0]
+        if home is None:
+            return None
+        if home.result is not None:
+            return self.destinations[home.result]
         if home not in self.temporaries:
             type, size = home.shape.type, home.shape.size
-            # A loop's vectors all have one size, so a few bytes would make its floats' vectors that small too.
+            # A loop's vectors all have one size, so a few bytes would make those of floats as small.
             if type is PRED and size <= cost.SHORT_LOOP_ELEMENTS and self.lowering.may_widen_masks:
                 type = S32
             self.temporaries[home] = Memory(self.b.temporary(type, size, home.name))

@@ -51,7 +51,7 @@ class _Variables:
 
 
 class _Halves:
-    """Two arrays that take turns, for a value that a loop cannot update in place: it reads one, writes the other."""
+    """Two arrays that take turns, for a value that a loop cannot update in place."""
 
     def __init__(self, b: Scalars, home: Memory, node: Node) -> None:
         self.b, self.home, self.size = b, home, node.size

@@ -25,7 +25,7 @@ Epilogue = Callable[[Index, Value], None]
 
 
 class DepthLoop(NamedTuple):
-    count: int
+    steps: int
     a_stride: int
     b_stride: int
 
@@ -63,7 +63,7 @@ class MatrixMultiply:
         )
         lanes = max(1, b.target.vector_bytes // trace.narrowest) if trace.is_straight else 1
         pace = Pace(lanes, not self.step.in_place, trace.cost <= cost.CHEAP_BODY)
-        # Whichever operand the inner loop runs over is read again and again, so it should be the one in cache.
+        # The operand that the inner loop runs over is read again and again, so it should stay in cache.
         panels_inside = (
             self.depth * self.columns * self.node.type.bytes <= b.target.l2_bytes // 4 and tiles > 1
         )
@@ -191,13 +191,13 @@ class MatrixMultiply:
         )
         loops: list[DepthLoop] = []
         for loop in map(DepthLoop, self.depth_dims, *strides):
-            if loops and loops[-1][1:] == (loop.a_stride * loop.count, loop.b_stride * loop.count):
-                loop = loop._replace(count=loop.count * loops.pop().count)
-            if loop.count > 1:
+            if loops and loops[-1][1:] == (loop.a_stride * loop.steps, loop.b_stride * loop.steps):
+                loop = loop._replace(steps=loop.steps * loops.pop().steps)
+            if loop.steps > 1:
                 loops.append(loop)
         return tuple(loops)
 
     def _chains(self, width: int, loops: tuple[DepthLoop, ...]) -> int:
         """A small tile alternates between several sets of sums, or each step would wait for the last."""
         sums = self.tile_rows * len(self._vectors(width))
-        return max(1, min(cost.FMA_CHAINS // sums, loops[-1].count // 4))
+        return max(1, min(cost.FMA_CHAINS // sums, loops[-1].steps // 4))

@@ -137,7 +137,7 @@ class Elemental:
         x, update, *starts = node.operands
         corner = (self.start(start, whole - part) for start, whole, part in zip(starts, x.dims, update.dims))
         position = [i - first for i, first in zip(index.unflatten(offset, node.dims), corner)]
-        inside = []
+        inside: list[Value] = []
         for i, size in zip(position, update.dims):
             inside += [self.b.is_zero(i)] if size == 1 else map(self.b.is_nonnegative, (i, size - 1 - i))
         return self.choose(

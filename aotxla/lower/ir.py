@@ -68,7 +68,7 @@ class Value:
 
 @dataclass(eq=False, slots=True)
 class Bind:
-    """Defines a variable as an index or an integer value, clamped to the variable's range unless `is_exact`."""
+    """Defines a variable as an index or an integer value, clamped to its range unless `is_exact`."""
 
     variable: Variable
     source: Value | Sum

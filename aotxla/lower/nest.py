@@ -35,7 +35,7 @@ class Strip(NamedTuple):
 class Lane(NamedTuple):
     vector: int  # of the strip
     copy: int  # counts the unrolled positions
-    index: Index
+    number: Index  # within the vector
     repeated: Index
     point: Point
 
@@ -52,7 +52,7 @@ class Pace(NamedTuple):
 def strips(
     b: Scalars, start: int, limit: int, pace: Pace, share: tuple[Index, Index] | None = None
 ) -> Iterator[Strip]:
-    """Covers [start, limit). `share` is this call's part of the `whole_strips`; the last one takes the rest."""
+    """Covers [start, limit). `share` is this call's part of the `whole_strips`; the last takes the rest."""
     width = _width(limit - start, pace)
     count, rest = divmod(limit - start, width)
     if rest and pace.may_repeat and not pace.is_cheap and pace.group == 1 and not share:

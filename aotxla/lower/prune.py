@@ -37,7 +37,7 @@ def prune(root: Block, needed: Iterable[ir.Value] = ()) -> None:
         live.add(item)
         pending += sources.get(item, ())
         if item in parents:
-            statement: Statement = item  # type: ignore[assignment]
+            statement: Statement = item
             pending.append(parents[statement])
             # A call may read what it writes. So may a store's loop, but that is a load of its own.
             is_store = type(statement) is ir.Store

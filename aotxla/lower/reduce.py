@@ -80,9 +80,11 @@ class Reduction:
         for inner in cursor.over(axes):
             for lane in inner.lanes():
                 vector = accumulators[lane.copy][lane.vector]
-                self._store(vector, lane.index, self.step(lane.point.offset, self._load(vector, lane.index)))
+                self._store(
+                    vector, lane.number, self.step(lane.point.offset, self._load(vector, lane.number))
+                )
         for lane in cursor.lanes():
-            self.finish(lane.point.result, self._load(accumulators[lane.copy][lane.vector], lane.index))
+            self.finish(lane.point.result, self._load(accumulators[lane.copy][lane.vector], lane.number))
 
     def _row(self, cursor: Cursor, axes: Sequence[Axis]) -> None:
         nest = cursor.nest
@@ -99,9 +101,9 @@ class Reduction:
             for lane in inner.lanes():
                 # A stretch between the edges of a pad may take more vectors, and narrower, than the row.
                 vector = accumulators[lane.copy][lane.vector % vectors]
-                old = self._load(vector, lane.index)
+                old = self._load(vector, lane.number)
                 self._store(
-                    vector, lane.index, self._unless_repeated(lane, self.step(lane.point.offset, old), old)
+                    vector, lane.number, self._unless_repeated(lane, self.step(lane.point.offset, old), old)
                 )
         for lane in cursor.lanes():
             totals = self._combine_lanes(accumulators[lane.copy], width)
@@ -113,7 +115,7 @@ class Reduction:
         # As wide as a lane, so that the mask needs no packing.
         counter = types.signed(8 * min(8, old[0].type.bytes))
         is_new = self.b.compare(
-            "GE", self.b.integer(lane.index, counter), self.b.integer(lane.repeated, counter)
+            "GE", self.b.integer(lane.number, counter), self.b.integer(lane.repeated, counter)
         )
         return [self.b.select(is_new, *pair) for pair in zip(new, old)]
 

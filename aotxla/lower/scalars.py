@@ -136,11 +136,7 @@ class Scalars(Builder):
             return self.op(
                 "bitcast-convert", self.op(change[0], bits, self.constant(change[1], types.U16)), type=narrow
             )
-        if (
-            narrow.is_integer
-            and opcode in ("count-leading-zeros", "popcnt", "mulhi")
-            or opcode.startswith("shift")
-        ):
+        if opcode in ("count-leading-zeros", "mulhi", "popcnt") or opcode.startswith("shift"):
             return self.convert(self._narrow_bits(opcode, operands), type)
         wide = [self.convert(x, x.type.compute) for x in operands]
         return self.convert(self.apply(opcode, wide, type.compute, attributes), type)

@@ -32,7 +32,7 @@ def _statement_length(statement: Statement) -> int:
 
 
 def _cut(block: Block) -> None:
-    """Groups the statements into parts of about equal length, after cutting up any that is itself too long."""
+    """Groups statements into parts of about equal length, after cutting up any that is itself too long."""
     for statement in block.statements:
         if _statement_length(statement) > cost.FUNCTION_STATEMENTS:
             for inner in ir.blocks(statement):

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import itertools
 from dataclasses import dataclass
-from typing import Any, NamedTuple, TypeVar
+from typing import NamedTuple
 
 import numpy as np
 
@@ -12,7 +12,6 @@ from aotxla.lower import ir
 from aotxla.lower.ir import Block, Buffer, Pointer
 
 ALIGNMENT = 64
-Size = TypeVar("Size", int, np.ndarray[Any, Any])
 
 
 class Layout(NamedTuple):
@@ -82,13 +81,13 @@ def _pack(lives: dict[Buffer, tuple[int, int]]) -> int:
         alignment = min(ALIGNMENT, 1 << (max(buffer.bytes, buffer.type.bytes) - 1).bit_length())
         rivals = np.flatnonzero((begins[:n] <= ends[n]) & (ends[:n] >= begins[n]))
         rivals = rivals[np.argsort(starts[rivals], kind="stable")]
-        free_from = round_up(np.maximum.accumulate(np.append(0, limits[rivals])), alignment)
+        free_from = -(-np.maximum.accumulate(np.append(0, limits[rivals])) // alignment) * alignment
         fits = np.append(free_from[:-1] + buffer.bytes <= starts[rivals], True)
         buffer.place = starts[n] = int(free_from[np.argmax(fits)])
         limits[n] = buffer.place + buffer.bytes
         assert not np.any((starts[rivals] < limits[n]) & (limits[rivals] > starts[n])), buffer
-    return int(round_up(limits.max(initial=0)))
+    return round_up(int(limits.max(initial=0)))
 
 
-def round_up(size: Size, alignment: int = ALIGNMENT) -> Size:
-    return (size + (alignment - 1)) // alignment * alignment
+def round_up(size: int) -> int:
+    return -(-size // ALIGNMENT) * ALIGNMENT

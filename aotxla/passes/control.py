@@ -26,10 +26,15 @@ def _with_parameters(
 def _parameters(operands: Sequence[Node], invariant: int = 0) -> list[Node]:
     """Parameters for the operands. The last `invariant` are marked as the same in every iteration."""
     first = len(operands) - invariant
-    marks = [{}] * first + [{"invariant": True}] * invariant
     return [
-        Node("parameter", (), x.shape, {"number": number, **mark}, x.name or "parameter")
-        for number, (x, mark) in enumerate(zip(operands, marks))
+        Node(
+            "parameter",
+            (),
+            x.shape,
+            {"number": number} | ({"invariant": True} if number >= first else {}),
+            x.name or "parameter",
+        )
+        for number, x in enumerate(operands)
     ]
 
 
@@ -157,8 +162,8 @@ def pass_less(node: Node) -> Node | None:
     selector, *operands = node.operands
     branches: Sequence[Computation] = node["branch_computations"]
     unchanged: dict[int, Node] = {}
-    for number, results in enumerate(zip(*(branch.results for branch in branches))):
-        sources = {operands[x["number"]] if x.opcode == "parameter" else None for x in results}
+    for number, choices in enumerate(zip(*(branch.results for branch in branches))):
+        sources = {operands[x["number"]] if x.opcode == "parameter" else None for x in choices}
         if len(sources) == 1 and (source := sources.pop()):
             unchanged[number] = source
     roots = [build.tuple_of(x for n, x in enumerate(b.results) if n not in unchanged) for b in branches]

@@ -11,10 +11,11 @@ import math
 from dataclasses import dataclass
 
 from aotxla import cost
-from aotxla.hlo import build, index, views
+from aotxla.hlo import build
 from aotxla.hlo.graph import Node
 from aotxla.hlo.shapes import Shape, other_dims
 from aotxla.hlo.types import F32, F64, S32, U32
+from aotxla.hlo.views import stored_stride
 from aotxla.passes import products
 from aotxla.passes.patterns import is_fixed
 from aotxla.passes.rewrite import Rules
@@ -60,21 +61,17 @@ class _Side:
     @property
     def is_contiguous(self) -> bool:
         """Whether neighbouring columns are neighbours in the array that this is a view of."""
-        return _last_stride(self.as_columns()) == 1
+        return stored_stride(self.as_columns(), -1) == 1
 
     @property
     def runs_along_depth(self) -> bool:
-        return _last_stride(self.as_rows()) == 1 and self.array.dims[self.depth[-1]] >= cost.VECTORISED_ROWS
+        return (
+            stored_stride(self.as_rows(), -1) == 1 and self.array.dims[self.depth[-1]] >= cost.VECTORISED_ROWS
+        )
 
     @property
     def loads_as_vectors(self) -> bool:
         return self.width >= cost.MATMUL_COLUMNS and (is_fixed(self.array) or self.is_contiguous)
-
-
-def _last_stride(view: Node) -> int | None:
-    axes, offset = views.any_element(view.dims)
-    *_, (_, address) = views.addresses(view, offset)
-    return index.stride(address, axes[-1])
 
 
 def rules(target: Target) -> Rules:
@@ -107,7 +104,7 @@ def rules(target: Target) -> Rules:
 
 
 def _suits_inner_products(few: _Side, many: _Side, lanes: int) -> bool:
-    """Whether vectors had better run along the depth, because those across the columns would be part empty."""
+    """Whether vectors had better run along the depth, as those across the columns would be part empty."""
     if few.width > cost.JAMMED_RESULTS or is_fixed(many.array) or not many.runs_along_depth:
         return False
     return few.width < min(many.width, lanes) or not few.loads_as_vectors

@@ -62,7 +62,7 @@ def fold(node: Node) -> Node | None:
 
 
 def _growth(node: Node) -> int:
-    """How many times larger than its sources folding makes it. A chain of concatenates doubles and doubles."""
+    """How many times larger than its sources folding makes it. A chain of concatenates keeps doubling."""
     before: int = max(x.attributes.get("growth", 1) for x in node.operands)
     return before * math.ceil(node.size / max(cost.FOLDED_ELEMENTS, *(x.size for x in node.operands)))
 

@@ -167,7 +167,7 @@ def compute_before_broadcast(node: Node) -> Node | None:
 
 @RULES(*ELEMENTWISE)
 def compute_before_transpose(node: Node) -> Node | None:
-    """op(transpose(x), transpose(y)) -> transpose(op(x, y)), so that a network keeps one layout throughout."""
+    """op(transpose(x), transpose(y)) -> transpose(op(x, y)), so that a network keeps one layout."""
     arrays = [x for x in node.operands if x.opcode not in ("broadcast", "constant")]
     if cost.fits_registers(node) or not arrays or any(x.opcode != "transpose" for x in arrays):
         return None

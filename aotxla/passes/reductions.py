@@ -8,10 +8,11 @@ from functools import partial
 import numpy as np
 
 from aotxla import cost
-from aotxla.hlo import build, index, views
+from aotxla.hlo import build
 from aotxla.hlo.graph import Node
 from aotxla.hlo.shapes import other_dims
 from aotxla.hlo.types import F32, F64, signed
+from aotxla.hlo.views import stored_stride
 from aotxla.passes.patterns import monoid
 from aotxla.passes.rewrite import Rules
 from aotxla.target import Target
@@ -71,7 +72,7 @@ def reduce_in_chunks(target: Target, node: Node) -> Node | None:
         return None
     # A long chunk is accurate only if the lanes of vectors share it.
     along_rows = math.prod(x.dims[reduced[-1] + 1 :]) == 1
-    along_rows &= target.vector_bytes > 0 and not _is_strided(x, reduced[-1])
+    along_rows &= target.vector_bytes > 0 and abs(stored_stride(x, reduced[-1]) or 0) <= 1
     chunk, terms = cost.REDUCE_CHUNK if along_rows else cost.COLUMN_REDUCE_CHUNK, x.size // node.size
     if terms <= 2 * chunk:
         return None
@@ -90,13 +91,6 @@ def reduce_in_chunks(target: Target, node: Node) -> Node | None:
         return total
     rest = node.with_operands([build.slice_along(x, along, whole, size), start])
     return build.elementwise(opcode, total, rest)
-
-
-def _is_strided(x: Node, dimension: int) -> bool:
-    """Whether neighbours along a dimension lie apart in the array that x is a view of."""
-    axes, offset = views.any_element(x.dims)
-    *_, (_, address) = views.addresses(x, offset)
-    return abs(index.stride(address, axes[dimension]) or 0) > 1
 
 
 def _divisor_near(size: int, wanted: int) -> int:

@@ -38,7 +38,7 @@ class Rules:
         return register
 
     def apply(self, node: Node) -> Node | None:
-        for rule in (*self.by_opcode.get(ANY, ()), *self.by_opcode.get(node.opcode, ())):
+        for rule in self.by_opcode.get(ANY, []) + self.by_opcode.get(node.opcode, []):
             if (replacement := rule(node)) is not None:
                 return replacement
         return None

@@ -1,4 +1,4 @@
-"""For each op: if only some rows of its result are wanted, along one dimension, which of its operands' are?"""
+"""For each op, the rows of its operands that it takes to compute some rows of its result."""
 
 from __future__ import annotations
 

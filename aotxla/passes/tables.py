@@ -1,6 +1,6 @@
 """Keeps one copy of a weight that is both looked up and multiplied, as a tied embedding is.
 
-Folding would store it twice, once packed. Marked as a table, it is folded into nothing and read where it lies.
+Folding would store it twice, once packed. Marked as a table, it is not folded, but read where it lies.
 """
 
 from __future__ import annotations

@@ -153,7 +153,7 @@ class _Finder:
 
 
 def _cuts_columns(group: _Group) -> bool:
-    """Whether a tile would take a little of each row of some matrix, which suits neither vectors nor caches."""
+    """Whether a tile would take a little of each row of a matrix, which suits no vector or cache."""
     for node, d in group.cuts.items():
         for x, cut in zip(node.operands, operand_cuts(node, d) or ()) if node.opcode not in VIEWS else ():
             if (

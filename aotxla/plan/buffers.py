@@ -88,7 +88,7 @@ class _Assigner:
             home.result = number
 
     def makes_way(self, parameter: Node, successor: Node, is_same_memory: bool) -> bool:
-        """Whether the parameter, and all that was made of it in place, is dead when `successor` is written."""
+        """Whether the parameter, and all that was made of it in place, is dead when `successor` is born."""
         if parameter not in self.homes:
             return True
         last, time = self.tenants[self.homes[parameter]][-1], self.births[successor]

@@ -28,15 +28,21 @@ def plan_entry(entry: Computation, aliases: Iterable[tuple[int, int]]) -> Plan:
 def plan_scalar(computation: Computation) -> Plan:
     """For a combiner or a comparator."""
     numbers = frozenset(range(len(computation.parameters)))
-    return _plan(computation, Interface(numbers, ("registers",) * len(computation.results)))
+    return _plan(computation, Interface(numbers, tuple(_delivery(True) for _ in computation.results)))
 
 
 def _plan(computation: Computation, interface: Interface) -> Plan:
+    return _completed(_draft(computation, interface))
+
+
+def _draft(computation: Computation, interface: Interface) -> Plan:
     steps, registers = fuse(computation, interface)
     steps = schedule(steps)
-    plan = Plan(
-        computation, interface, steps, registers, assign_homes(computation, interface, steps, registers)
-    )
+    homes = assign_homes(computation, interface, steps, registers)
+    return Plan(computation, interface, steps, registers, homes)
+
+
+def _completed(plan: Plan) -> Plan:
     verify(plan)
     plan.steps.pop()  # it only stood for the results
     for step in plan.steps:
@@ -79,14 +85,14 @@ def _plan_callees(plan: Plan, step: Step) -> list[Plan]:
 
 def _plan_body(body: Computation, interface: Interface) -> Plan:
     """A long array that would be copied back on every trip alternates between two homes instead."""
-    plan = _plan(body, interface)
+    plan = _draft(body, interface)
 
     def is_copied(number: int) -> bool:
         home = plan.homes.get(unreshaped(body.results[number]))
         return home is not None and home.result is None and home.shape.bytes >= cost.REUSED_BYTES
 
     shared = {number: number for number in interface.shared if not is_copied(number)}
-    return plan if shared == interface.shared else _plan(body, replace(interface, shared=shared))
+    return _completed(plan if shared == interface.shared else _draft(body, replace(interface, shared=shared)))
 
 
 def _numbers(flags: Iterable[bool]) -> frozenset[int]:
