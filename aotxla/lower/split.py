@@ -74,16 +74,18 @@ class _Crossings:
                 statements += self.fetch(statement.condition, in_scope)
                 for inner in ir.blocks(statement):
                     self.restore(inner, function, set(in_scope))
+            elif isinstance(statement, ir.Bind):  # it moves to where it is used, which may be other parts
+                self.definitions[statement.variable] = function, statement
+                continue
             else:
                 for x in _used(statement):
                     if not isinstance(x, Pointer):
                         statements += self.fetch(x, in_scope)
                     elif x.buffer.storage == "variable":
                         self.note_variable(x.buffer, function)
-                if isinstance(statement, (Value, ir.Bind)):
-                    [name] = ir.defined(statement)
-                    in_scope.add(name)
-                    self.definitions[name] = function, statement
+                if isinstance(statement, Value):
+                    in_scope.add(statement)
+                    self.definitions[statement] = function, statement
             statements.append(statement)
         block.statements = statements
 
