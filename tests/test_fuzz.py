@@ -1,7 +1,8 @@
 """A seeded slice of the fuzzer."""
 
+import numpy as np
 import pytest
-from fuzz import plant
+from fuzz import native, plant
 from fuzz.cases import Case, compiler_command, evaluated, faults, on_xla
 
 
@@ -22,6 +23,20 @@ def test_random_programs_agree_with_xla_when_optimised():
 @pytest.mark.slow
 def test_random_programs_are_clean_under_sanitizers():
     assert wrong(range(200, 260), "sanitized") == {}
+
+
+def test_a_step_into_a_red_zone_is_reported(tmp_path):
+    case = Case("""ENTRY main {
+      x = f32[9,9] parameter(0)
+      square = dot(x, x), lhs_contracting_dims={1}, rhs_contracting_dims={0}
+      ROOT y = dot(square, square), lhs_contracting_dims={1}, rhs_contracting_dims={0}
+    }""")
+    model, arguments = case.model("model", red_zones=True), [np.ones((9, 9), np.float32)]
+    program = native.build([model], compiler_command("sanitized"), tmp_path)
+    native.run(program, 0, model, arguments)
+    model.fenced[0].size -= 1
+    with pytest.raises(native.Fault, match="use-after-poison"):
+        native.run(program, 0, model, arguments)
 
 
 @pytest.mark.parametrize("fault", plant.PLANTS, ids=lambda fault: fault.function)

@@ -60,7 +60,8 @@ def shuffle(n):
 
 def rotate(n):
     return (
-        f"a{n} = f32[999] slice({{x}}), slice={{{{[1:1000]}}}}  b{n} = f32[1] slice({{x}}), slice={{{{[0:1]}}}} "
+        f"a{n} = f32[999] slice({{x}}), slice={{{{[1:1000]}}}} "
+        f"b{n} = f32[1] slice({{x}}), slice={{{{[0:1]}}}} "
         f"c{n} = concatenate(a{n}, b{n}), dimensions={{{{0}}}}  {{y}} = add({{x}}, c{n})"
     )
 
@@ -92,7 +93,8 @@ HOSTILE = {
     + nested(
         "x = f32[40] parameter(0)  y = sine(x)",
         "x = f32[40] parameter(0)  first = f32[1] slice(x), slice={{[0:1]}} "
-        "i = s32[] convert(f32[] reshape(first))  y = conditional(i, x, x), branch_computations={{same, {f}}}",
+        "i = s32[] convert(f32[] reshape(first)) "
+        "y = conditional(i, x, x), branch_computations={{same, {f}}}",
         DEPTH,
     ),
     "combiners inside each other": nested_combiners(limits.MAX_COMBINER_DEPTH),

@@ -55,7 +55,8 @@ def test_a_long_sum_is_accurate_through_a_transpose_on_any_target(target, tmp_pa
 
 def test_a_long_inner_product_is_accurate():
     lines = [
-        f"x = f32[{MILLION}] parameter(0)  y = dot(x, x), lhs_contracting_dims={{0}}, rhs_contracting_dims={{0}}",
+        f"x = f32[{MILLION}] parameter(0)",
+        "y = dot(x, x), lhs_contracting_dims={0}, rhs_contracting_dims={0}",
     ]
     x = np.full(MILLION, 0.1, np.float32)
     np.testing.assert_allclose(aotxla.compile(entry(lines, ["y"]))(x), MILLION * float(x[0]) ** 2, rtol=1e-5)
@@ -63,7 +64,7 @@ def test_a_long_inner_product_is_accurate():
 
 @pytest.mark.parametrize("type", [np.float32, np.float64])
 def test_the_body_and_the_tail_of_a_vector_loop_agree(type):
-    """The second result takes its argument's place, so its last vector cannot overlap the one before."""
+    """Equal arguments must give equal bits, whichever loop or lane they fall in."""
     size, name = 64 * 17 + 15, f"f{np.finfo(type).bits}"
     opcodes = ["exponential", "log", "tanh", "sine", "erf", "rsqrt"]
     lines = []
@@ -71,11 +72,10 @@ def test_the_body_and_the_tail_of_a_vector_loop_agree(type):
         lines.append(f"x{n} = {name}[{size}] parameter({n})")
         lines.append(f"y{n} = {opcode}(add(multiply(x{n}, x{n}), x{n}))")
         lines.append(f"stored{n} = reverse(y{n}), dimensions={{0}}  shared{n} = add(y{n}, stored{n})")
-    lines.append(f"x = {name}[{size}] parameter({len(opcodes)})")
     results = [f"{stem}{n}" for stem in ("y", "shared") for n in range(len(opcodes))]
     function = aotxla.compile(entry(lines, results))
     for value in np.random.default_rng(0).uniform(0, 2, 200):
-        for result in function(*[np.full(size, value, type)] * (len(opcodes) + 1)):
+        for result in function(*[np.full(size, value, type)] * len(opcodes)):
             assert len(np.unique(result)) == 1
 
 

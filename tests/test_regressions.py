@@ -8,6 +8,6 @@ PATHS = sorted((Path(__file__).parent / "fuzz" / "regressions").glob("*.hlo"))
 
 
 def test_mended_faults_stay_mended():
-    found = faults(list(map(Case.read, PATHS)), ["cc", "-O1"])
+    found = faults(list(map(Case.read, PATHS)), ["cc", "-O1", "-Wall", "-Wextra", "-Werror"])
     assert PATHS
     assert {path.name: fault for path, fault in zip(PATHS, found) if fault} == {}

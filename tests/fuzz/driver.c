@@ -23,7 +23,7 @@ enum { FENCE_BYTES = 256 };
 #endif
 
 typedef struct {
-  int64_t shared_bytes, worker_bytes, arguments, results, temporaries;
+  int64_t shared_bytes, worker_bytes, stack_bytes, arguments, results, temporaries;
 } plan;
 
 typedef struct {
@@ -77,7 +77,7 @@ void AOTXLA_FORK_JOIN(const aotxla_run_options *options, ptrdiff_t count, ptrdif
 
 /* Memory between fences, `offset` bytes after a multiple of 64. */
 static unsigned char *allocate(int64_t bytes, int64_t offset) {
-  void *block;
+  void *block = NULL;
   require(posix_memalign(&block, 64, offset + bytes + 2 * FENCE_BYTES) == 0, "no memory");
   unsigned char *data = (unsigned char *)block + FENCE_BYTES + offset;
   memset(data - FENCE_BYTES, FENCE, bytes + 2 * FENCE_BYTES);
@@ -99,6 +99,38 @@ static void poison_red_zones(char *workspace, const plan *job, const temporary *
       ASAN_UNPOISON_MEMORY_REGION(workspace + base + t->offset, t->bytes);
     }
   }
+}
+
+typedef struct {
+  int model;
+  const aotxla_run_options *options;
+  void *const *buffers;
+  uintptr_t stack_top;
+} call;
+
+static void *run_model(void *arg) {
+  call *c = arg;
+  c->stack_top = (uintptr_t)&c;
+  require(models[c->model](c->options, c->buffers) == AOTXLA_OK, "the run gave a status");
+  return NULL;
+}
+
+/* The header's bound on the stack is for optimised builds. There the run is on a stack that shows its use. */
+static void run_within(call *c, int64_t stack_bytes) {
+#ifdef __OPTIMIZE__
+  const int64_t room = 1 << 20;
+  unsigned char *deepest = allocate(room, 0);
+  const unsigned char paint = *deepest;
+  pthread_attr_t attributes;
+  pthread_t thread;
+  require(!pthread_attr_init(&attributes) && !pthread_attr_setstack(&attributes, deepest, room), "no stack");
+  require(!pthread_create(&thread, &attributes, run_model, c) && !pthread_join(thread, NULL), "no thread");
+  while (*deepest == paint) deepest++;
+  require((int64_t)(c->stack_top - (uintptr_t)deepest) <= stack_bytes, "more stack than the header says");
+#else
+  (void)stack_bytes;
+  run_model(c);
+#endif
 }
 
 static void *take(int64_t bytes) {
@@ -134,7 +166,8 @@ int main(int argc, char **argv) {
       }
       if (i < arguments) memcpy(buffers[i], contents[i], leaves[i].bytes);
     }
-    require(models[atoi(argv[1])](&options, buffers) == AOTXLA_OK, "the run gave a status");
+    call run = {atoi(argv[1]), &options, buffers, 0};
+    run_within(&run, job->stack_bytes);
     check_fences(buffers[count], workspace_bytes);
     for (int i = 0; i < count; i++) {
       check_fences(buffers[i], leaves[i].bytes);

@@ -95,13 +95,8 @@ def run(program, number, model, arguments):
     inputs = arrays(*(x.shape for x in model.module.entry.parameters))
     outputs = arrays(model.module.entry.root.shape)
     donors = {len(inputs) + result: argument for result, argument in model.module.aliases}
-    job = [
-        model.compute.shared_bytes,
-        model.compute.worker_bytes,
-        len(inputs),
-        len(outputs),
-        len(model.fenced),
-    ]
+    job = [model.compute.shared_bytes, model.compute.worker_bytes, model.compute.stack_bytes]
+    job += [len(inputs), len(outputs), len(model.fenced)]
     for position, leaf in enumerate(inputs + outputs):
         job += [leaf.bytes, leaf.type.real.bytes, donors.get(position, -1)]
     for buffer in model.fenced:

@@ -344,6 +344,8 @@ def reduce_window(s):
         for moving in {d, s.random.randrange(x.rank)}:
             window[moving] = _window(s, x.dims[moving])
     x, init, combiner, bound = _reduction(s, x, math.prod(w.size for w in window))
+    if combiner.root.opcode == "add" and s.chance(0.3):  # a sum that the compiler does not know for one
+        combiner = build.function("sum", [init.shape] * 2, lambda a, b: build.subtract(a, build.negate(b)))
     shape = Shape(x.type, tuple(map(_positions, x.dims, window)))
     attributes = {"window": tuple(window), "to_apply": combiner}
     return s.bounded(Node("reduce-window", (x, init), shape, attributes), bound)
@@ -369,7 +371,12 @@ def sort(s):
         return keys
     payload = s.like(keys.dims, s.random.choice(s.types))
     shapes = [Shape(S32)] * 2 + [Shape(payload.type)] * 2
-    less = build.function("less", shapes, lambda a, b, *_: fixed(build.compare("LT", a, b)))
+    mask, direction = s.random.choice([None, 3]), s.random.choice(["LT", "GT"])
+
+    def precedes(a, b, *_):
+        return build.compare(direction, *(build.and_(key, mask) if mask else key for key in (a, b)))
+
+    less = build.function("less", shapes, precedes)
     attributes = {"dimensions": (s.random.randrange(keys.rank),), "to_apply": less, "is_stable": True}
     shape = build.results_shape([keys.shape, payload.shape])
     first, second = build.elements(Node("sort", (keys, payload), shape, attributes))
@@ -396,6 +403,9 @@ def dot(s):
     dims = [*shared, *s.dims(s.random.choice([0, 1, 1, 1, 1, 2]), room)]
     order = s.shuffled(range(len(dims)))
     rhs = s.like([dims[d] for d in order], lhs.type)
+    if rhs.rank and s.chance(0.15):  # one layer's weights, from a stack of them
+        stack = s.like((rhs.dims[0] + 2, *rhs.dims[1:]), rhs.type)
+        rhs = build.dynamic_slice(stack, starts(s, stack), rhs.dims)
     places = [order.index(d) for d in range(len(shared))]
     contracting, batches = (summed, places[: len(summed)]), (batch, places[len(summed) :])
     if lhs.size**2 <= MAX_ELEMENTS * terms**2 and s.chance(0.1):

@@ -76,7 +76,7 @@ def main():
     failed = set()
     for folder in options.folders:
         paths = [path.with_suffix(".hlo") for path in sorted(folder.rglob("*.npz"))][:: options.every]
-        forking = 0
+        forking = stack_bytes = 0
         for first in range(0, len(paths), _BATCH):
             models = {}
             for number, path in enumerate(paths[first : first + _BATCH]):
@@ -86,11 +86,13 @@ def main():
                 except Error as error:
                     print(error, flush=True)
                     failed.add(path)
+            stack_bytes = max([stack_bytes, *(model.compute.stack_bytes for model in models.values())])
             failed |= failures(models, [options.cc, *native.ADDRESS_SANITIZER])
             if threaded := {path: model for path, model in models.items() if model.compute.forks}:
                 failed |= failures(threaded, [options.cc, *native.THREAD_SANITIZER])
                 forking += len(threaded)
-        print(f"{folder}: {len(set(paths) - failed)} of {len(paths)} are clean; {forking} fork", flush=True)
+        clean = f"{len(set(paths) - failed)} of {len(paths)} are clean"
+        print(f"{folder}: {clean}; {forking} fork; the largest stack bound is {stack_bytes}", flush=True)
     return bool(failed)
 
 
