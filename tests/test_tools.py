@@ -9,7 +9,7 @@ import pytest
 from c_programs import STRICT, aotxla, contents, run, scale_module
 
 from aotxla.hlo.evaluator.interpreter import rule
-from aotxla.tools import references
+from aotxla.tools import xla
 
 SCRIPT = """
 import jax
@@ -53,10 +53,12 @@ EVERY_TYPE = f"""
 ENTRY main {{
   x = f32[5] parameter(0)
   nothing = f32[0] parameter(1)
+  signed_nan = f32[] parameter(2)
+  bits = u32[] bitcast-convert(signed_nan)
   size = f32[5] abs(x)
   special = f32[5] log(x)
   {" ".join(f"as_{type} = {type}[5] convert(size)" for type in TYPES)}
-  ROOT all = tuple(special, nothing, {", ".join(f"as_{type}" for type in TYPES)})
+  ROOT all = tuple(special, nothing, bits, {", ".join(f"as_{type}" for type in TYPES)})
 }}
 """
 
@@ -124,7 +126,7 @@ def test_check_says_which_reference_agreed(capsys, monkeypatch):
     assert aotxla("check", "models.py:solve", "--random", 3) == 0
     assert "agrees with XLA on random arguments" in capsys.readouterr().out
 
-    monkeypatch.setattr(references, "has_xla", lambda: False)
+    monkeypatch.setattr(xla, "is_installed", lambda: False)
     assert aotxla("check", "models.py:solve", "--random", 3) == 1
     assert re.search("no NumPy version of lapack.*\n.*needs JAX", capsys.readouterr().err)
 
@@ -158,7 +160,7 @@ def test_bench_gives_percentiles_beside_xla(capsys):
 
 def test_the_self_test_notices_a_wrong_element_of_each_type(folder):
     (folder / "types.hlo").write_text(EVERY_TYPE)
-    np.savez("x.npz", np.float32([3, 0, -1, 5.5, 2]), np.float32([]))
+    np.savez("x.npz", np.float32([3, 0, -1, 5.5, 2]), np.float32([]), np.float32(-np.nan))
     assert aotxla("compile", "types.hlo", "-o", ".", "--name=t", "--self-test", "--inputs=x.npz") == 0
 
     def self_test():

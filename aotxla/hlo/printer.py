@@ -19,7 +19,8 @@ _SHORT_CONSTANT = 10  # elements; XLA's own limit
 # XLA's own parser wants these even when they are empty.
 _NEVER_OMITTED = (
     "collapsed_slice_dims", "dimensions", "dynamic_slice_sizes", "inserted_window_dims", "offset_dims",
-    "scatter_dims_to_operand_dims", "slice", "source_target_pairs", "start_index_map", "update_window_dims",
+    "scatter_dims_to_operand_dims", "slice", "source_target_pairs", "start_index_map", "transpose_a",
+    "update_window_dims",
 )  # fmt: skip
 _STRINGS = ("backend_config", "custom_call_target")
 

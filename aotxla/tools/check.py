@@ -81,7 +81,7 @@ class Search:
         def values_of(nodes: Sequence[Node]) -> list[Array]:
             return self.reference.run(excerpt(computation, nodes), arguments) if array_leaves(nodes) else []
 
-        if node.opcode in ("call", "fusion"):
+        if node.opcode == "call":
             yield f"%{node.name}", next(node.callees()), values_of(node.operands)
         elif node.opcode == "conditional":
             (selector,), branches = values_of(node.operands[:1]), node["branch_computations"]

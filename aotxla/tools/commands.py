@@ -19,9 +19,9 @@ from aotxla.leaves import Array
 from aotxla.options import Options
 from aotxla.program import Program
 from aotxla.toolchain import output
-from aotxla.tools import arrays, bench, compare, page, references, report, self_test, text
+from aotxla.tools import arrays, bench, compare, page, references, report, self_test, text, xla
 from aotxla.tools.check import Search
-from aotxla.tools.excerpts import excerpt, without_effects
+from aotxla.tools.excerpts import excerpt, for_reference
 from aotxla.tools.subject import Subject
 
 Handler = Callable[[argparse.Namespace], None]
@@ -83,9 +83,7 @@ def write_self_test(flags: argparse.Namespace, program: Program, name: str, fold
             raise Error("error: --inputs, --random, --against and --tolerance need --self-test")
         return
     arguments, origin = _arguments(flags, program)
-    reference, expected = references.expected_results(
-        without_effects(program.module), arguments, flags.against
-    )
+    reference, expected = references.expected_results(for_reference(program.module), arguments, flags.against)
     _warn_of_nans(program, expected, origin)
     source = self_test.source(name, program, arguments, expected, reference.title, flags.tolerance)
     (folder / f"{name}_self_test.c").write_bytes(source.encode())
@@ -107,7 +105,7 @@ def _check(subject: Subject, flags: argparse.Namespace) -> None:
     program = subject.program
     arguments, origin = _arguments(flags, program)
     actual = subject.build().call_flat(*arguments)
-    entry = without_effects(program.module)
+    entry = for_reference(program.module)
     reference, expected = references.expected_results(entry, arguments, flags.against)
     leaves = zip(program.result_names, actual, expected)
     differences = [found for leaf in leaves if (found := compare.difference(*leaf, flags.tolerance))]
@@ -133,15 +131,12 @@ def _check(subject: Subject, flags: argparse.Namespace) -> None:
 def _bench(subject: Subject, flags: argparse.Namespace) -> None:
     arguments, origin = _arguments(flags, subject.program)
     timings = {"aotxla": bench.latencies(partial(subject.build().call_flat, *arguments), flags.seconds)}
-    if not references.has_xla():
+    if not xla.is_installed():
         verdict = "Install JAX to see XLA beside it."
     else:
-        from aotxla.tools import xla
-
-        entry = without_effects(subject.program.module)
+        entry = for_reference(subject.program.module)
         try:
-            with xla.prepared(excerpt(entry, [entry.root]), arguments) as call:
-                timings["XLA"] = bench.latencies(call, flags.seconds)
+            timings["XLA"] = xla.latencies(excerpt(entry, [entry.root]), arguments, flags.seconds)
             ratio = np.median(timings["XLA"]) / np.median(timings["aotxla"])
             verdict = f"At the median, XLA on {usable_cores()} core(s) takes {ratio:.2f} times as long."
         except Error as error:

@@ -22,8 +22,11 @@ def excerpt(computation: Computation, values: Sequence[Node]) -> Module:
     return Module("excerpt", Computation("excerpt", parameters, call))
 
 
-def without_effects(module: Module) -> Computation:
-    """The entry, less the checks and the logging, which change no value and which only aotxla can run."""
+def for_reference(module: Module) -> Computation:
+    """The entry, less the checks and the logging, which change no value and which only aotxla can run.
+
+    Fusions become calls, as XLA does not take back every one that it has made.
+    """
     rewritten: dict[Computation, Computation] = {}
     for old in module.computations():
         copies: dict[Node, Node] = {parameter: parameter for parameter in old.parameters}
@@ -38,7 +41,12 @@ def without_effects(module: Module) -> Computation:
             }
             if branches := node.attributes.get("branch_computations"):
                 callees["branch_computations"] = tuple(rewritten[branch] for branch in branches)
-            copies[node] = node.with_operands([copies[x] for x in node.operands], **callees)
+            operands = tuple(copies[x] for x in node.operands)
+            if node.opcode == "fusion":
+                attributes = {"to_apply": callees["calls"]}
+                copies[node] = Node("call", operands, node.shape, attributes, node.name, node.origin)
+            else:
+                copies[node] = node.with_operands(operands, **callees)
         rewritten[old] = Computation(old.name, old.parameters, copies[old.root])
     return rewritten[module.entry]
 

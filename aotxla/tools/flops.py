@@ -30,7 +30,7 @@ class Counter:
             case "switch":
                 return max(inner)
             case "tiled":
-                return sum(inner) * math.ceil(node["grid"].extent / node["grid"].rows)
+                return sum(inner) * len(range(0, node["grid"].extent, node["grid"].rows))
             case "reduce" | "cumulative":
                 return sum(inner) * node.operands[0].size
             case "scatter":

@@ -2,15 +2,14 @@
 
 from __future__ import annotations
 
-import importlib.util
 from collections.abc import Callable, Sequence
 from typing import NamedTuple
 
 from aotxla.errors import Error
-from aotxla.frontends.optional import require
 from aotxla.hlo.evaluator import Unevaluable, evaluate
 from aotxla.hlo.graph import Computation, Module
 from aotxla.leaves import Array
+from aotxla.tools import xla
 from aotxla.tools.excerpts import excerpt
 
 
@@ -23,18 +22,7 @@ def _evaluate(module: Module, arguments: Sequence[Array]) -> list[Array]:
     return list(evaluate(module.entry, *arguments))
 
 
-def _run_on_xla(module: Module, arguments: Sequence[Array]) -> list[Array]:
-    require("jax", "error: comparing with XLA")
-    from aotxla.tools import xla
-
-    return xla.run(module, arguments)
-
-
-REFERENCES = {"evaluator": Reference("the evaluator", _evaluate), "xla": Reference("XLA", _run_on_xla)}
-
-
-def has_xla() -> bool:
-    return importlib.util.find_spec("jax") is not None
+REFERENCES = {"evaluator": Reference("the evaluator", _evaluate), "xla": Reference("XLA", xla.run)}
 
 
 def expected_results(
@@ -46,6 +34,6 @@ def expected_results(
     try:
         return reference, reference.run(module, arguments)
     except Unevaluable as error:
-        if against or not has_xla():
+        if against or not xla.is_installed():
             raise Error(f"{error}\n  compare with XLA, which needs JAX: --against xla") from None
     return expected_results(entry, arguments, "xla")

@@ -33,20 +33,15 @@ def source(
     tolerance: float | None,
 ) -> str:
     results = [_record(label, array, tolerance) for label, array in zip(program.result_names, expected)]
-    text = (
-        environment()
-        .get_template("tools/self_test.c.j2")
-        .render(
-            name=name,
-            reference=reference,
-            arguments=[
-                _record(label, array, None) for label, array in zip(program.argument_names, arguments)
-            ],
-            results=results,
-            byte_floats={
-                r.type: _every_value(r.type) for r in results if r.type.is_inexact and r.type.bytes == 1
-            },
-        )
+    float_types = list(dict.fromkeys(x.type for x in results if x.type.is_inexact and x.elements.size))
+    template = environment().get_template("tools/self_test.c.j2")
+    text = template.render(
+        name=name,
+        reference=reference,
+        arguments=[_record(label, array, None) for label, array in zip(program.argument_names, arguments)],
+        results=results,
+        float_types=float_types,
+        byte_floats={type: _every_value(type) for type in float_types if type.bytes == 1},
     )
     return stamped(name, text)
 

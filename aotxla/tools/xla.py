@@ -1,67 +1,62 @@
-"""Runs a module on XLA's CPU back end, as a jitted function, so that calls cost what they do in JAX."""
+"""Runs excerpts on XLA's CPU back end, in a child process, since XLA aborts on some valid modules."""
 
 from __future__ import annotations
 
-from collections.abc import Callable, Iterator, Sequence
-from contextlib import contextmanager
-from typing import Any
+import importlib.util
+import multiprocessing
+import signal
+from collections.abc import Callable, Sequence
+from concurrent.futures import BrokenExecutor, ProcessPoolExecutor
+from functools import cache, partial
+from typing import Any, TypeVar
 
-import jax
 import numpy as np
-from jax.extend import core
-from jax.extend.mlir import ir
-from jax.extend.mlir.dialects import func
-from jax.interpreters import mlir
-from jaxlib import _hlo, _jax  # type: ignore[attr-defined]
-from jaxlib.cpu import _lapack
 
 from aotxla.errors import Error
-from aotxla.frontends.model import array_leaves
+from aotxla.frontends.optional import require
 from aotxla.hlo import printer
 from aotxla.hlo.graph import Module
+from aotxla.hlo.shapes import Shape
 from aotxla.leaves import Array
+from aotxla.tools import bench
 
-_QUOTED_CHARACTERS = 600
+T = TypeVar("T")
+Call = Callable[[], Any]
+
+
+def is_installed() -> bool:
+    return importlib.util.find_spec("jax") is not None
 
 
 def run(module: Module, arguments: Sequence[Array]) -> list[Array]:
-    with prepared(module, arguments) as call:
-        return [np.asarray(result) for result in call()]
+    return _submit(_results, module, arguments)
 
 
-@contextmanager
-def prepared(module: Module, arguments: Sequence[Array]) -> Iterator[Callable[[], Any]]:
-    """A call that waits for its results. The module is an excerpt."""
-    _lapack.initialize()  # JAX does this only when it lowers linear algebra itself
-    with jax.enable_x64():
-        on_device = jax.device_put(list(arguments), jax.devices("cpu")[0])
-        function = jax.jit(_primitive(module).bind)
-
-        def call() -> Any:
-            results = function(*on_device)
-            for result in results[:1]:  # all become ready together
-                result.block_until_ready()
-            return results
-
-        try:
-            call()
-        except (RuntimeError, ValueError, ir.MLIRError) as error:
-            raise Error(f"error: XLA cannot run this module\n  {str(error)[:_QUOTED_CHARACTERS]}") from None
-        yield call
+def latencies(module: Module, arguments: Sequence[Array], seconds: float) -> list[float]:
+    return _submit(partial(bench.latencies, seconds=seconds), module, arguments)
 
 
-def _primitive(module: Module) -> Any:
-    def lower(context: Any, *operands: Any) -> Any:
-        proto = _hlo.hlo_module_from_text(printer.to_text(module)).as_serialized_hlo_module_proto()
-        code = _jax.mlir.xla_computation_to_mlir_module(_hlo.XlaComputation(proto))
-        outer = context.module_context
-        name = mlir.merge_mlir_modules(outer.module, module.name, ir.Module.parse(code), outer.symbol_table)
-        types = outer.symbol_table[name].type.results
-        return func.CallOp(types, ir.FlatSymbolRefAttr.get(name), list(operands)).results
+def _submit(use: Callable[[Call], T], module: Module, arguments: Sequence[Array]) -> T:
+    require("jax", "error: running XLA")
+    results = module.entry.root.shape.elements
+    try:
+        return _child().submit(_serve, use, printer.to_text(module), results, arguments).result()
+    except BrokenExecutor:
+        _child.cache_clear()
+        raise Error("error: XLA cannot run this module\n  it ended its process") from None
 
-    results = [jax.core.ShapedArray(s.dims, s.type.dtype) for s in array_leaves([module.entry.root])]
-    primitive = core.Primitive(module.name)
-    primitive.multiple_results = True
-    primitive.def_abstract_eval(lambda *arguments: results)
-    mlir.register_lowering(primitive, lower)
-    return primitive
+
+@cache
+def _child() -> ProcessPoolExecutor:
+    end_quietly_on_interrupt = partial(signal.signal, signal.SIGINT, signal.SIG_DFL)
+    return ProcessPoolExecutor(1, multiprocessing.get_context("spawn"), end_quietly_on_interrupt)
+
+
+def _serve(use: Callable[[Call], T], text: str, results: Sequence[Shape], arguments: Sequence[Array]) -> T:
+    from aotxla.tools import xla_jit
+
+    return use(xla_jit.prepare(text, results, arguments))
+
+
+def _results(call: Call) -> list[Array]:
+    return [np.asarray(result) for result in call()]
