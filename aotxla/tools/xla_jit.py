@@ -22,8 +22,9 @@ _QUOTED_CHARACTERS = 600
 
 def prepare(text: str, results: Sequence[Shape], arguments: Sequence[Array]) -> Callable[[], Any]:
     """A call that waits for its results."""
-    jax.config.update("jax_platforms", "cpu")
-    jax.config.update("jax_enable_x64", True)
+    config: Any = jax.config
+    config.update("jax_platforms", "cpu")
+    config.update("jax_enable_x64", True)
     _lapack.initialize()  # JAX does this only when it lowers linear algebra itself
     function = jax.jit(_primitive(text, results).bind)
 
