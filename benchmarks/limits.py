@@ -1,0 +1,53 @@
+"""What the hardware allows, with every core at work."""
+
+from __future__ import annotations
+
+import ctypes
+import os
+import subprocess
+import tempfile
+import time
+from collections.abc import Callable
+from concurrent.futures import ThreadPoolExecutor
+from pathlib import Path
+from typing import NamedTuple
+
+import numpy as np
+
+from aotxla.toolchain.targets import c_flags, find_target
+
+_STREAMED_BYTES = 8 << 20  # each way, as much as the kernels move; a last-level cache may hold it
+
+
+class Limits(NamedTuple):
+    flops: float  # each second, in f32
+    bytes: float
+
+
+def measure(target_name: str = "native") -> Limits:
+    target, cores = find_target(target_name), len(os.sched_getaffinity(0))
+    with tempfile.TemporaryDirectory() as folder:
+        flags = [*c_flags(target), "-O3", f"-DVECTOR_BYTES={target.vector_bytes}", "-shared", "-fPIC"]
+        subprocess.run(
+            ["cc", *flags, Path(__file__).with_suffix(".c"), "-o", f"{folder}/limits.so"], check=True
+        )
+        library = ctypes.CDLL(f"{folder}/limits.so")
+    library.multiply_add.restype = library.stream.restype = ctypes.c_double
+    arrays = np.ones((cores, 2, _STREAMED_BYTES // 4 // cores), np.float32)
+
+    def multiply_add(core: int) -> float:
+        return library.multiply_add(ctypes.c_long(4_000_000), ctypes.c_float(0.5), arrays[core].ctypes)
+
+    def stream(core: int) -> float:
+        source, destination = arrays[core]
+        return library.stream(
+            ctypes.c_long(50), ctypes.c_size_t(source.size), source.ctypes, destination.ctypes
+        )
+
+    with ThreadPoolExecutor(cores) as pool:
+
+        def rate(loop: Callable[[int], float]) -> float:
+            start = time.perf_counter()
+            return sum(pool.map(loop, range(cores))) / (time.perf_counter() - start)
+
+        return Limits(*(max(rate(loop) for _ in range(20)) for loop in (multiply_add, stream)))

@@ -1,0 +1,94 @@
+"""Times aotxla beside XLA's CPU back end, and prints a Markdown table for each group of workloads.
+
+Both are called from Python with default options. XLA's arguments are already on its device, and it gets the
+faster of weights as arguments and weights as constants. Results must agree. Compile times include tracing,
+and start from an empty cache.
+"""
+
+from __future__ import annotations
+
+import argparse
+import os
+import tempfile
+from functools import partial
+from pathlib import Path
+from statistics import geometric_mean
+
+import jax
+import numpy as np
+
+import aotxla
+from benchmarks import chart, limits
+from benchmarks.timing import Call, check_agreement, race, timed
+from benchmarks.workloads import GROUPS, ODD_SIZES, Workload
+
+jax.config.update("jax_cpu_enable_async_dispatch", False)  # spares XLA a thread hop for each call
+
+
+def _xla_calls(work: Workload) -> list[Call]:
+    args, weights = jax.device_put((work.args, work.weights))
+    jitted = [partial(jax.jit(work.fn), weights, *args)]
+    if jax.tree.leaves(weights):
+        jitted.append(partial(jax.jit(partial(work.fn, work.weights)), *args))
+    if isinstance(jitted[0](), jax.Array):
+        return [lambda f=f: f().block_until_ready() for f in jitted]
+    return [lambda f=f: jax.block_until_ready(f()) for f in jitted]
+
+
+def _share(work: Workload, result: object, seconds: float, hardware: limits.Limits) -> str:
+    if work.flops:
+        peak = hardware.flops * 4 / work.args[0].itemsize
+        return f"{work.flops / seconds / peak:.0%} of peak"
+    moved = sum(np.asarray(leaf).nbytes for leaf in jax.tree.leaves((work.args, result)))
+    return f"{moved / seconds / hardware.bytes:.0%} of bandwidth"
+
+
+def _row(name: str, work: Workload, hardware: limits.Limits | None, target: str) -> float:
+    theirs, their_seconds = timed(partial(_xla_calls, work))
+    compiled, our_seconds = timed(
+        partial(aotxla.compile, partial(work.fn, work.weights), *work.args, target=target)
+    )
+    check_agreement(result := compiled(*work.args), theirs[0]())
+    times = race(partial(compiled, *work.args), theirs)
+    cells = [name, f"{times.ours * 1e6:,.1f}", f"{times.theirs * 1e6:,.1f}", f"{times.ratio:.2f}"]
+    cells += [f"{our_seconds:.1f}", f"{their_seconds:.1f}"]
+    cells += [_share(work, result, times.ours, hardware)] if hardware else []
+    print(f"| {' | '.join(cells)} |", flush=True)
+    return times.ratio
+
+
+def main() -> None:
+    parser = argparse.ArgumentParser(description=__doc__)
+    parser.add_argument("only", nargs="*", help=f"workloads, or groups of them: {', '.join(GROUPS)}")
+    parser.add_argument("--odd", action="store_true", help="use sizes that fit no vector or tile")
+    parser.add_argument(
+        "--target", default="native", help="aotxla's target, and the one whose peak is measured"
+    )
+    parser.add_argument("--chart", type=Path, help="also draw the ratios in this SVG file")
+    options = parser.parse_args()
+    if unknown := set(options.only).difference(GROUPS, ODD_SIZES):
+        parser.error(f"no such workload: {', '.join(sorted(unknown))}")
+
+    aotxla.compile(lambda x: x + x, 1.0)  # builds the runtime, which all models share
+    ratios: dict[str, dict[str, float]] = {}
+    for group, builders in GROUPS.items():
+        names = [name for name in builders if not options.only or {group, name} & set(options.only)]
+        if not names:
+            continue
+        hardware = limits.measure(options.target) if group == "kernel" else None
+        columns = [group, "aotxla, µs", f"XLA {jax.__version__}, µs", "Ratio", "Compile, s", "XLA's, s"]
+        if hardware:
+            print(f"\nPeak {hardware.flops / 1e9:.0f} GFLOP/s in f32, and {hardware.bytes / 1e9:.0f} GB/s.")
+            columns.append("Share")
+        print(f"\n| {' | '.join(columns)} |\n| --- |{' --: |' * (len(columns) - 1)}")
+        works = ((name, builders[name](**(ODD_SIZES[name] if options.odd else {}))) for name in names)
+        ratios[group] = {name: _row(name, work, hardware, options.target) for name, work in works}
+        mean = geometric_mean(ratios[group].values())
+        print(f"| Geometric mean | | | **{mean:.2f}** | | |{' |' * bool(hardware)}")
+    if options.chart:
+        chart.draw(ratios, options.chart)
+
+
+if __name__ == "__main__":
+    with tempfile.TemporaryDirectory() as os.environ["AOTXLA_CACHE_DIR"]:
+        main()
