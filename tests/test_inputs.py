@@ -1,11 +1,15 @@
 """Each kind of file, symbolic sizes and weight files."""
 
+import os
+import sysconfig
+
 import jax
 import jax.numpy as jnp
 import ml_dtypes
 import numpy as np
 import pytest
 import safetensors.numpy
+from c_programs import REPOSITORY, run
 
 import aotxla
 from aotxla import frontends
@@ -116,3 +120,46 @@ def test_constants_by_number_by_name_and_from_files(tmp_path):
     ]:
         with pytest.raises(aotxla.Error, match=message):
             aotxla.compile(AFFINE, constants=constants)
+
+
+def test_parameters_that_are_written_in_place_get_names():
+    f = aotxla.compile("HloModule m ENTRY e { r = f32[2] add(f32[2] parameter(0), f32[2] parameter(1)) }")
+    assert f([1, 2], arg1=[3, 4]).tolist() == [4, 6]
+
+
+SCRIPT = """import numpy as np
+table = np.arange(48, dtype=np.float32).reshape(4, 12)
+model = (lambda rows: rows @ table), (np.zeros((2, 4), np.float32),)
+"""
+
+
+def test_an_export_names_no_folder(tmp_path):
+    script = tmp_path / 'a "folder"' / "script.py"
+    script.parent.mkdir()
+    script.write_text(SCRIPT)
+    text = frontends.export_text(frontends.load_program(f"{script}:model"))
+    assert 'source_file="script.py"' in text and "folder" not in text
+
+
+@pytest.mark.slow
+def test_every_kind_of_model_is_a_cmake_source(tmp_path, monkeypatch):
+    """CMake runs the command line on each."""
+    monkeypatch.setenv("PATH", sysconfig.get_path("scripts"), prepend=os.pathsep)
+    for name, content in FILES.items():
+        (tmp_path / name).write_bytes(content())
+    (tmp_path / "module.before_optimizations.txt").write_bytes(FILES["model.hlo"]())
+    (tmp_path / "model.jaxexport").write_bytes(symbolic().serialize())
+    (tmp_path / "script.py").write_text(SCRIPT)
+    sources = [*FILES, "module.before_optimizations.txt", "model.jaxexport DIMS batch=1", "script.py:model"]
+    project = [
+        "cmake_minimum_required(VERSION 3.20)",
+        "project(app C)",
+        f'add_subdirectory("{REPOSITORY}" x)',
+    ]
+    project += [f"aotxla_add_library(m{n} SOURCE {source} SHARED)" for n, source in enumerate(sources)]
+    (tmp_path / "CMakeLists.txt").write_text("\n".join(project))
+    run("cmake", "-S", tmp_path, "-B", tmp_path / "build", "-G", "Ninja")
+    run("cmake", "--build", tmp_path / "build")
+    for number in range(len(sources)):
+        [result] = aotxla.load(tmp_path / "build" / f"libm{number}.so").call_flat(X)
+        np.testing.assert_array_equal(result.reshape(2, 12), X @ TABLE)

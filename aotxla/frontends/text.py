@@ -16,7 +16,8 @@ from aotxla.signature import ARRAY, Kind, Signature, Tree, container, static
 
 _EXPORT_VERSION = 1
 _EXPORT_HEADER = re.compile(r"// aotxla export (\d+): (.*)")
-_SOURCE_FOLDER = re.compile(r'(?<=source_file=")[^"\n]*/(?=[^"\n]*" source_line=\d+\}$)', re.MULTILINE)
+_QUOTED = r'(?:[^"\\\n]|\\.)*'
+_SOURCE_FOLDER = re.compile(rf'(?<=source_file="){_QUOTED}/(?={_QUOTED}" source_line=\d+\}}$)', re.MULTILINE)
 
 
 def export_text(program: Program) -> str:
