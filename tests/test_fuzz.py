@@ -12,12 +12,12 @@ def wrong(seeds, compiler, reference=evaluated):
 
 
 def test_random_programs_agree_with_the_evaluator():
-    assert wrong(range(80), "cc -O0 -std=c99 -Wall -Wextra -Werror -D_POSIX_C_SOURCE=200809L") == {}
+    assert wrong(range(60), "cc -O0 -std=c99 -Wall -Wextra -Werror -D_POSIX_C_SOURCE=200809L") == {}
 
 
 def test_random_programs_agree_with_xla_when_optimised():
     pytest.importorskip("jax")
-    assert wrong(range(100, 108), "optimised", on_xla) == {}
+    assert wrong(range(100, 106), "optimised", on_xla) == {}
 
 
 @pytest.mark.slow

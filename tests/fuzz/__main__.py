@@ -1,6 +1,7 @@
 """Compares random programs, compiled to C, with the evaluator. Prints each kind of fault once, shrunk."""
 
 import argparse
+import gc
 import sys
 from functools import partial
 from pathlib import Path
@@ -19,6 +20,7 @@ def main():
     parser.add_argument("--xla", action="store_true", help="compare with XLA, not with the evaluator")
     parser.add_argument("--save", type=Path, help="a folder for the shrunken cases")
     options = parser.parse_args()
+    gc.set_threshold(200_000)  # the compiler makes many small objects, and few are garbage
 
     judge = partial(faults, compiler=options.cc, reference=on_xla if options.xla else evaluated)
     failed, shown = 0, set()

@@ -25,7 +25,9 @@ def combine(s, a, b):
     if a.type is PRED:
         return build.elementwise(s.random.choice(["and", "or", "xor"]), a, b)
     if a.type.is_integer:
-        return build.elementwise(s.random.choice(_INTEGER_OPS), a, b)
+        opcode = s.random.choice(_INTEGER_OPS)
+        # What XLA makes of 0 / 0 depends on what it can simplify.
+        return build.elementwise(opcode, a, build.or_(b, 1) if opcode in ("divide", "remainder") else b)
     if a.type.kind == "float" and s.chance(0.15):
         return build.elementwise(s.random.choice(["maximum", "minimum"]), a, b)
     if s.chance(0.3):
@@ -248,7 +250,7 @@ def _reduction(s, x, terms):
     if opcode == "add":
         x = s.summable(s.convert(x, s.accumulator(x.type, terms)), terms)
     init = build.constant(0 if opcode == "add" else build.identity(opcode, x.type), x.type)
-    if opcode in ("maximum", "minimum") and s.chance(0.3):
+    if opcode in ("maximum", "minimum") and terms > 1 and s.chance(0.3):  # XLA drops it from one term
         init = s.like((), x.type)
     bound = s.bound(x) * terms if opcode == "add" else max(s.bound(x), s.bound(init))
     return x, init, build.combiner(opcode, x.type), bound
