@@ -54,11 +54,12 @@ CHEAP_BODY = 12  # the cost of a loop body that may be written out several times
 SCALAR_TREE_LANES = 4  # the last lanes of a row's accumulator are combined as scalars
 
 # Loops and threads
-FORK_WORK = 120_000  # about 4 us of vector work, twice what a fork and join costs
+FORK_WORK = 250_000  # a few microseconds, which pays for moving the data between cores
 SCALAR_SLOWDOWN = 8  # of an operation outside a vector loop
 PARTITIONS = 64  # outer loops are shared out until they make this many
 FEW_PARTITIONS = 16  # with fewer, a longer inner loop is shared instead
 ROUTINE_SLOWDOWN = 4
+STREAMING_COST = 4  # of a weight that comes from beyond the nearest cache
 MATMUL_SPEEDUP = 2  # a register tile makes two multiply-adds in the time of one other operation
 
 # Tiling
@@ -144,7 +145,9 @@ def work(node: Node) -> int:
     """The cost of all of a node's elements."""
     match node.opcode:
         case "matmul":
-            return node.size * math.prod(node.operands[0].dims[-node["depth_rank"] :]) // MATMUL_SPEEDUP
+            products = node.size * math.prod(node.operands[0].dims[-node["depth_rank"] :])
+            streamed = sum(x.size for x in node.operands[1:]) * STREAMING_COST
+            return max(products // MATMUL_SPEEDUP, streamed) * node.type.bytes // 4
         case "routine":
             batch = math.prod(node.shape.elements[0].dims[: node["batch_rank"]])
             return int(batch * node["routine"].work * ROUTINE_SLOWDOWN)

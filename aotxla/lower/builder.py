@@ -6,6 +6,7 @@ integers, if the loop is unrolled. So one emitter serves both.
 
 from __future__ import annotations
 
+import math
 from collections.abc import Callable, Hashable, Iterator
 from contextlib import contextmanager
 from typing import Any
@@ -108,6 +109,9 @@ class Builder:
         low, high = bounds(index)
         if low > 0 or high < 0 or low == high:
             return self.constant(low == 0 == high, PRED)
+        assert isinstance(index, Sum)
+        common = math.gcd(index.constant, *(factor for _, factor in index.terms))
+        index //= common  # so that the elements of one row share a test
         return self.define(PRED, "is_zero", (index,))
 
     def clamp(self, source: Value | Index, low: int, high: int) -> Index:

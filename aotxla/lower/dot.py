@@ -19,6 +19,7 @@ from aotxla.lower.ir import Pointer, Value
 from aotxla.lower.nest import Pace, strips
 from aotxla.lower.places import Memory
 from aotxla.lower.probe import probe
+from aotxla.passes.patterns import is_fixed
 from aotxla.plan.steps import Step
 
 Epilogue = Callable[[Index, Value], None]
@@ -64,31 +65,23 @@ class MatrixMultiply:
         lanes = max(1, b.target.vector_bytes // trace.narrowest) if trace.is_straight else 1
         pace = Pace(lanes, not self.step.in_place, trace.cost <= cost.CHEAP_BODY)
         # The operand that the inner loop runs over is read again and again, so it should stay in cache.
-        panels_inside = (
-            self.depth * self.columns * self.node.type.bytes <= b.target.l2_bytes // 4 and tiles > 1
-        )
-        if (
-            self.node.operands[1].opcode == "constant"
-            and not panels_inside
-            and self.batch == 1
-            and self.panels > 2
-        ):
-            self.prefetched = self.panel // tiles if tiles > 1 else 0
+        panels_inside = self.depth * self.columns * self.node.type.bytes <= b.target.l2_bytes // 4
+        has_cold_panels = not panels_inside and self.batch == 1 and is_fixed(self.node.operands[1])
+        if has_cold_panels and self.node["packed"] and self.panels > 2 and tiles > 1:
+            self.prefetched = self.panel // tiles
         counts = [self.batch, *([tiles, self.panels] if panels_inside else [self.panels, tiles])]
-        work = self.node.size * (self.depth + trace.cost) * self.node.type.bytes // 4
-        items = math.prod(counts)
-        is_shared = items > 1 and b.should_fork(work // cost.MATMUL_SPEEDUP if self.rows > 2 else work)
-        with b.kernel("matmul", label, work, items * is_shared) as share:
-            for batch, outer, inner in self._positions(counts, share if is_shared else None):
+        work, items = cost.work(self.node) + self.node.size * trace.cost, math.prod(counts)
+        with b.shared_kernel("matmul", label, work, items) as share:
+            for batch, outer, inner in self._positions(counts, share):
                 tile, panel = (outer, inner) if panels_inside else (inner, outer)
                 for number, width in self._widths(panel):
                     self._tile(
                         batch, tile, number, width, pace, None if self.rows % self.tile_rows else destination
                     )
 
-    def _positions(self, counts: list[int], share: tuple[Index, Index] | None) -> Iterator[list[Index]]:
+    def _positions(self, counts: list[int], share: tuple[Index, Index]) -> Iterator[list[Index]]:
         b = self.b
-        if share:
+        if share != (0, math.prod(counts)):
             for item in b.loop(*share):
                 yield [b.name(i, 0, count - 1) for i, count in zip(index.unflatten(item, counts), counts)]
         else:

@@ -2,6 +2,8 @@
 
 from __future__ import annotations
 
+import math
+from collections.abc import Mapping, Sized
 from dataclasses import dataclass
 from typing import Any
 
@@ -9,7 +11,7 @@ import numpy as np
 
 from aotxla import cost
 from aotxla.hlo import index
-from aotxla.hlo.index import Index, Sum
+from aotxla.hlo.index import Index
 from aotxla.hlo.types import ElementType
 from aotxla.hlo.weight import Weight
 from aotxla.lower import ir
@@ -71,18 +73,12 @@ class Registers:
     def read(self, b: Scalars, offset: Index) -> Value:
         if isinstance(offset, int):
             return self.values[offset]
-        candidates = self._candidates(offset)
-        distinct = {self.values[n] for n in candidates}
-        if len(distinct) == 1:
-            return self.values[candidates[0]]
+        values = {n: self.values[n] for n in _candidates(offset, len(self.values))}
         # Values that differ from lane to lane of a vector loop cannot be stored.
-        is_few = len(candidates) <= cost.SELECTED_CANDIDATES and not b.counts_loop(offset)
-        if not is_few and not any(map(b.varies_by_lane, distinct)):
-            return self.stored(b).read(b, offset)
-        value = self.values[candidates[0]]
-        for n in candidates[1:]:
-            value = b.select(b.is_zero(offset - n), self.values[n], value)
-        return value
+        cannot_store = any(map(b.varies_by_lane, values.values()))
+        if cannot_store or len(set(values.values())) == 1 or _are_few(b, offset, values):
+            return _selected(b, offset, values)
+        return self.stored(b).read(b, offset)
 
     current = read
 
@@ -91,12 +87,8 @@ class Registers:
         if isinstance(offset, int):
             self.values[offset] = value
             return
-        for n in self._candidates(offset):
+        for n in _candidates(offset, len(self.values)):
             self.values[n] = b.select(b.is_zero(offset - n), value, self.values[n])
-
-    def _candidates(self, offset: Sum) -> range:
-        step = int(np.gcd.reduce([abs(factor) for _, factor in offset.terms]))
-        return range(max(offset.low, offset.low % step), min(offset.high + 1, len(self.values)), step)
 
     def stored(self, b: Scalars) -> Memory:
         if self._memory is None or not (self._memory.buffer.block or b.root).is_open:
@@ -116,6 +108,25 @@ class Registers:
 
 
 Place = Memory | Registers
+
+
+def _candidates(offset: Index, size: int) -> range:
+    """The values that an offset may take."""
+    if isinstance(offset, int):
+        return range(offset, offset + 1)
+    step = math.gcd(*(factor for _, factor in offset.terms))
+    return range(max(offset.low, offset.low % step), min(offset.high + 1, size), step)
+
+
+def _are_few(b: Scalars, offset: Index, candidates: Sized) -> bool:
+    return len(candidates) <= cost.SELECTED_CANDIDATES and not b.counts_loop(offset)
+
+
+def _selected(b: Scalars, offset: Index, values: Mapping[int, Value]) -> Value:
+    (_, value), *others = values.items()
+    for n, other in others:
+        value = b.select(b.is_zero(offset - n), other, value)
+    return value
 
 
 def constant_buffer(array: np.ndarray[Any, Any], type: ElementType, name: str) -> Buffer:

@@ -67,7 +67,7 @@ def scatter(e: Elemental, node: Node, places: Sequence[Place], label: str) -> No
     spanned = other_dims(target.rank, node["inserted_window_dims"], node["input_batching_dims"])
     window_sizes, batch_sizes = [shape[d] for d in window_dims], [shape[d] for d in batch_dims]
     extents = dict(zip(spanned, window_sizes))
-    in_registers = isinstance(places[0], Registers)
+    in_registers, is_single = isinstance(places[0], Registers), math.prod(batch_sizes) == 1
     is_unrolled = in_registers or updates[0].size <= cost.UNROLLED_INNER_EXTENT
 
     def apply_window(batch: Sequence[Index]) -> None:
@@ -101,7 +101,9 @@ def scatter(e: Elemental, node: Node, places: Sequence[Place], label: str) -> No
                 for offset in range(math.prod(window_sizes)):
                     apply_element(offset)
             else:
-                for_each_element(b, window_sizes, apply_element, None, may_repeat=False)
+                for_each_element(
+                    b, window_sizes, apply_element, label if is_single else None, may_repeat=False
+                )
 
     def apply_all() -> None:
         for item in b.loop(0, math.prod(batch_sizes), is_unrolled):
@@ -109,7 +111,7 @@ def scatter(e: Elemental, node: Node, places: Sequence[Place], label: str) -> No
                 [b.name(i, 0, n - 1) for i, n in zip(index.unflatten(item, batch_sizes), batch_sizes)]
             )
 
-    if is_unrolled:
+    if is_unrolled or is_single:
         apply_all()
     else:
         with b.kernel("scatter", label, updates[0].size * cost.SCALAR_SLOWDOWN):

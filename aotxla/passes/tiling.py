@@ -17,6 +17,7 @@ from typing import Any
 from aotxla import cost
 from aotxla.hlo import build, internal
 from aotxla.hlo.graph import Computation, Node, users_of
+from aotxla.hlo.internal import ELEMENTWISE
 from aotxla.hlo.shapes import Shape, tuple_shape
 from aotxla.hlo.types import S64
 from aotxla.hlo.views import VIEWS
@@ -79,13 +80,21 @@ class _Finder:
             if (group := self.grow(seed, d, in_registers=True)) and _mixes_within_rows(group):
                 yield group
             if (
-                (group := self.grow(seed, d, in_registers=False))
+                not self.fuses_onward(seed)
+                and (group := self.grow(seed, d, in_registers=False))
                 and _has_several_passes(group)
                 and not _cuts_columns(group)
             ):
                 group.rows = self.tile_rows(group)
                 if group.extent >= least * group.rows:
                     yield group
+
+    def fuses_onward(self, node: Node) -> bool:
+        """Whether its users would compute it themselves, so that a tile that ended with it would add a store."""
+        is_cheap = node.opcode in ELEMENTWISE and cost.operation(node.opcode, node.type) <= cost.MEMORY_COST
+        return is_cheap and all(
+            user.opcode in ELEMENTWISE or user.opcode == "reduce" for user in self.users[node]
+        )
 
     def grow(self, seed: Node, d: int, in_registers: bool) -> _Group | None:
         """Takes in producers, last first, so that each is judged after all its users."""
