@@ -22,7 +22,9 @@ ENTRY main {
   sums = f32[96] reduce(f32[96,96] exponential(factor), f32[] constant(0)), dimensions={1}, to_apply=sum
   sorted = f32[96] sort(sums), dimensions={0}, to_apply=less
   spectrum = c64[32] fft(z), fft_type=FFT, fft_length={32}
-  ROOT theirs = (c128[2], s4[2]) custom-call(sorted, spectrum, flags, half), custom_call_target="theirs"
+  square = c64[32,32] broadcast(z), dimensions={1}
+  solved = c64[32,32] triangular-solve(square, square), left_side=true, lower=true, unit_diagonal=true
+  ROOT theirs = (c128[2], s4[2]) custom-call(sorted, spectrum, solved, flags, half), custom_call_target="theirs"
 }
 """
 

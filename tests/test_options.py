@@ -238,6 +238,7 @@ def test_a_wrong_option_is_named(option, words):
         aotxla.compile(scale_module(2), **option)
 
 
+@pytest.mark.slow
 def test_an_unusable_cache_of_templates_is_only_slower(tmp_path):
     def generate_with(cache):
         command = [sys.executable, "-m", "aotxla", "generate", "model.hlo", "-o", "out"]

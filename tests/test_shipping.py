@@ -319,6 +319,7 @@ def test_vectors_are_used_only_where_the_build_has_them(tmp_path):
         assert ("vector_size(64)" in run("cc", "-E", f"-march={processor}", unit)) == has_vectors
 
 
+@pytest.mark.slow
 def test_cmake_takes_entry_points_and_every_option(rotation, tmp_path, monkeypatch):
     monkeypatch.setenv("PATH", sysconfig.get_path("scripts"), prepend=os.pathsep)
     (tmp_path / "main.c").write_text(ROTATION_MAIN)
