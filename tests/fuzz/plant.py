@@ -31,8 +31,13 @@ def _forget_offsets(settle, fuser, node):
     return is_read
 
 
-def _shorten(lives, root):
-    return {buffer: (begin, begin + (end - begin) * 3 // 4) for buffer, (begin, end) in lives(root).items()}
+class _EarlySpan:
+    """It ends before its statement has started, whatever it is told."""
+
+    def __init__(self, real, begin):
+        self.begin = begin
+
+    end = property(lambda self: self.begin - 1, lambda self, end: None)
 
 
 PLANTS = [
@@ -76,9 +81,9 @@ PLANTS = [
     ),
     Plant(
         "buffer reuse",
-        "a buffer is given away for the last quarter of its life",
-        "aotxla.lower.workspace:_lives",
-        _shorten,
+        "a buffer is given away as its last reader starts",
+        "aotxla.lower.workspace:_Span",
+        _EarlySpan,
     ),
     Plant(
         "buffer reuse",
