@@ -12,7 +12,7 @@ import sys
 import sysconfig
 
 import pytest
-from c_programs import REPOSITORY, run
+from c_programs import REPOSITORY, aotxla, run, scale_module
 
 pytestmark = pytest.mark.slow
 
@@ -20,6 +20,19 @@ PAGES = sorted((REPOSITORY / "docs").glob("*.md"))
 BLOCK = re.compile(r"^```(\w*)\n(.*?)^```$", re.MULTILINE | re.DOTALL)
 FILE_NAME = re.compile(r"(?:#|//|/\*) (\w+\.\w+)(?: \*/)?\n")
 ON_THE_REPOSITORY = re.compile(r"pip install|pytest|\b(?:scripts|benchmarks|tests)[/.]")
+
+# What the C interface's fragments take for granted.
+SURROUNDINGS = """
+#include <stdlib.h>
+#include <sys/mman.h>
+#include "model.h"
+extern void *workspace;
+extern float *x, *y, *prompt, *state;
+extern int file, more(void);
+extern size_t file_size;
+void fragment(void) {{ {} }}
+"""
+SCALE = "import numpy as np\nmodel = lambda x: {'y': 2 * x}, (np.zeros(3, np.float32),)\n"
 
 
 def blocks(page):
@@ -53,6 +66,31 @@ def test_code_blocks(page, tmp_path, monkeypatch):
             session = runpy.run_path(str(script), session)
         elif is_runnable(language, code):
             run("sh", "-euc", code)
+
+
+def test_the_c_interfaces_fragments_compile(tmp_path, monkeypatch):
+    monkeypatch.chdir(tmp_path)
+    (tmp_path / "scale.py").write_text(SCALE)
+    assert aotxla("generate", "scale.py:model", "--name=model", "-o", "one") == 0
+    entries = ["--entry=init=scale.py:model", "--entry=step=scale.py:model"]
+    assert aotxla("generate", *entries, "--name=model", "-o", "several") == 0
+    fragments = [code for language, code in blocks(REPOSITORY / "docs" / "c-interface.md") if language == "c"]
+    assert fragments
+    for code in fragments:
+        (tmp_path / "fragment.c").write_text(code if "#include" in code else SURROUNDINGS.format(code))
+        run("cc", "-Werror", "-c", "-I", "several" if "model_step_run" in code else "one", "fragment.c")
+
+
+def test_the_cmake_pages_project_builds(tmp_path, monkeypatch):
+    monkeypatch.chdir(tmp_path)
+    monkeypatch.setenv("PATH", sysconfig.get_path("scripts"), prepend=os.pathsep)
+    (_, project), (_, commands), *_ = blocks(REPOSITORY / "docs" / "cmake.md")
+    (tmp_path / "CMakeLists.txt").write_text(f"cmake_minimum_required(VERSION 3.20)\n{project}")
+    (tmp_path / "model.hlo").write_text(scale_module(2))
+    (tmp_path / "main.c").write_text(
+        '#include "model.h"\nint main(void) { return !model_workspace_bytes(1); }\n'
+    )
+    run("sh", "-euc", f"{commands}build/app")
 
 
 @pytest.mark.parametrize("page", [*PAGES, REPOSITORY / "README.md"], ids=lambda page: page.stem)
