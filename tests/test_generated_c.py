@@ -24,7 +24,7 @@ ENTRY main {
   spectrum = c64[32] fft(z), fft_type=FFT, fft_length={32}
   square = c64[32,32] broadcast(z), dimensions={1}
   solved = c64[32,32] triangular-solve(square, square), left_side=true, lower=true, unit_diagonal=true
-  ROOT theirs = (c128[2], s4[2]) custom-call(sorted, spectrum, solved, flags, half), custom_call_target="theirs"
+  ROOT y = (c128[2], s4[2]) custom-call(sorted, spectrum, solved, flags, half), custom_call_target="theirs"
 }
 """
 
