@@ -39,7 +39,7 @@ def test_a_step_into_a_red_zone_is_reported(tmp_path):
         native.run(program, 0, model, arguments)
 
 
-@pytest.mark.parametrize("fault", plant.PLANTS, ids=lambda fault: fault.function)
-def test_each_planted_fault_still_has_its_place(fault):
-    with plant.planted(fault):
-        pass
+@pytest.mark.slow
+def test_nine_of_ten_planted_faults_are_caught():
+    missed = [fault.mistake for fault in plant.PLANTS if plant.first_catch(fault, 200, ["cc"]) is None]
+    assert len(missed) <= 1, missed

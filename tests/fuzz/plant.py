@@ -4,7 +4,6 @@ The plan's verifier is off meanwhile, and an exception does not count: only C th
 """
 
 import argparse
-import functools
 import pkgutil
 import shlex
 import sys
@@ -99,16 +98,19 @@ PLANTS = [
     ),
     Plant(
         "partitioning",
-        "every tile is written to the first tile's rows",
+        "every tile of columns is written where the first is",
         "aotxla.lower.control:Window",
-        lambda real, buffer, dims, outer_dims, corner: real(buffer, dims, outer_dims, (0,) * len(corner)),
+        lambda real, buffer, base, **shapes: real(buffer, 0, **shapes),
     ),
 ]
 
 
 def planted(plant):
     real = pkgutil.resolve_name(plant.function)
-    faulty = functools.wraps(real, updated=())(lambda *arguments: plant.faulty(real, *arguments))
+
+    def faulty(*arguments, **keywords):
+        return plant.faulty(real, *arguments, **keywords)
+
     return mock.patch(plant.function.replace(":", "."), faulty)
 
 
