@@ -149,3 +149,16 @@ def test_mutated_text_compiles_or_is_refused():
             compile_module(parse(text), Options("model", AVX2))
             compiled += 1
     assert compiled > 20
+
+
+def test_a_file_past_the_limit_is_refused_unread(tmp_path):
+    with (tmp_path / "huge.hlo").open("wb") as sparse:
+        sparse.truncate(limits.MAX_TEXT_BYTES + 1)
+    with pytest.raises(aotxla.Error, match="over 2 GiB"):
+        aotxla.compile(tmp_path / "huge.hlo")
+
+
+def test_calls_that_would_inline_to_too_much_are_refused():
+    twice = "x = f32[] parameter(0)  y = call(x), to_apply={f}  z = call(y), to_apply={f}"
+    with pytest.raises(aotxla.Error, match="the limit is 1,000,000"):
+        aotxla.compile(nested("x = f32[] parameter(0)  y = sine(x)", twice, 18))
