@@ -35,6 +35,7 @@ KERNEL_OVERHEAD = 64  # of a loop of its own
 MEMORY_COST = 2  # of storing an element, or loading it again
 UNROLLED_CODE = 256  # what fusing one value into several places may add to the source
 FUSION_DEPTH = 150  # bounds the emitter's recursion
+GENERATOR_DEPTH = 3  # what a pad, a gather or the like counts for
 MERGING_RESHAPE_DEPTH = 25  # what one counts for: each can multiply the length of an index
 MOST_SEAM_BOXES = 64  # the loop nests that the concatenates in one fusion may cut it into
 FUSED_CONCATENATE_OPERANDS = 4

@@ -218,3 +218,51 @@ def test_the_verifier_rejects_a_home_that_is_still_in_use():
     plan.homes[b] = plan.homes[a]
     with pytest.raises(PlanError, match="overwrites"):
         verify(plan)
+
+
+def test_a_huge_angle_that_leaves_the_vector_loop_is_right():
+    def fn(x, i, y):
+        return jnp.sin(x).at[jnp.full(64, i)].get(mode="promise_in_bounds") + y
+
+    checked(fn, np.full(200, 1e20, "f4"), np.int32(3), np.zeros(64, "f4"))
+
+
+def test_pooling_pads_a_float_that_has_no_infinity():
+    def fn(x):
+        return lax.reduce_window(x, np.array(-448, x.dtype), lax.max, (3,), (1,), "SAME").astype("f4")
+
+    checked(fn, np.arange(40).astype(ml_dtypes.float8_e4m3fn))
+
+
+def test_a_product_of_one_pair():
+    a, b = rng.integers(-128, 128, (2, 40, 2), np.int8)
+    checked(lambda a, b: jnp.dot(a, b.T, preferred_element_type="i4"), a, b)
+
+
+def test_a_loop_that_may_not_end_stays_inside_one_that_makes_no_trips():
+    def fn(n, x):
+        def collatz():
+            return lax.while_loop(lambda v: v != 1, lambda v: jnp.where(v % 2, 3 * v + 1, v // 2), x)
+
+        return lax.fori_loop(0, n, lambda _, total: total + collatz(), 0)
+
+    zero = np.int32(0)
+    assert "\n      for (;;)" in text(built(fn, zero, zero))  # or the call below would hang
+    assert aotxla.compile(fn, zero, zero)(zero, zero) == 0
+
+
+@pytest.mark.parametrize(
+    "view",
+    [
+        lambda x, k: x.reshape([(6, 35), (10, 21), (14, 15)][k % 3]).T.reshape(14, 15),
+        lambda x, k: lax.pad(x, np.float32(k), [(1, -1, 0), (0, 0, 0)]),
+    ],
+)
+def test_a_long_chain_of_index_ops_compiles(view):
+    def fn(x):
+        for k in range(60):
+            x = view(x, k)
+        return x.sum(1)
+
+    x = normal(14, 15)  # XLA takes minutes over the first chain, so the reference runs op by op
+    np.testing.assert_allclose(aotxla.compile(fn, x)(x), fn(x), atol=1e-4)

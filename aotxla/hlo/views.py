@@ -12,6 +12,7 @@ from aotxla.hlo.shapes import row_major_strides
 Starts = Callable[[Node, int], Index]
 
 VIEWS = frozenset({"broadcast", "dynamic-slice", "reshape", "reverse", "slice", "transpose", "windows"})
+_LONGEST_CHAIN, _MERGING_LENGTH = 48, 8
 
 
 def operand_offset(view: Node, offset: Index, start: Starts) -> Index:
@@ -45,11 +46,20 @@ def unknown_start(node: Node, limit: int) -> Index:
 
 
 def addresses(node: Node, offset: Index, start: Starts = unknown_start) -> Iterator[tuple[Node, Index]]:
-    """An element's offset in `node`, then in each array that `node` is a view of."""
+    """An element's offset in `node`, then in each array that `node` is a view of, as far as is cheap."""
     yield node, offset
-    while node.opcode in VIEWS:
-        offset, node = operand_offset(node, offset, start), node.operands[0]
-        yield node, offset
+    for view in chain(node):
+        offset = operand_offset(view, offset, start)
+        yield view.operands[0], offset
+
+
+def chain(node: Node) -> Iterator[Node]:
+    """The views from `node` down. Each reshape that merges dimensions can multiply the length of an index."""
+    length = 0
+    while node.opcode in VIEWS and length < _LONGEST_CHAIN:
+        yield node
+        length += _MERGING_LENGTH if merges_dimensions(node) else 1
+        node = node.operands[0]
 
 
 def any_element(dims: Sequence[int]) -> tuple[list[Variable], Index]:

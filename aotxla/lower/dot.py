@@ -188,7 +188,7 @@ class MatrixMultiply:
                 loop = loop._replace(steps=loop.steps * loops.pop().steps)
             if loop.steps > 1:
                 loops.append(loop)
-        return tuple(loops)
+        return tuple(loops) or (DepthLoop(1, 0, 0),)
 
     def _chains(self, width: int, loops: tuple[DepthLoop, ...]) -> int:
         """A small tile alternates between several sets of sums, or each step would wait for the last."""

@@ -122,6 +122,8 @@ class Scalars(Builder):
             return (("scalar", True),)
         if opcode not in cost.TRIGONOMETRIC or self.huge_angles is None or x.type not in (F32, F64):
             return ()
+        if not self.varies_by_lane(x):  # it leaves the loop, and would outlive the check
+            return (("scalar", True),)
         is_huge = self.convert(self.define(PRED, "is-huge-angle", (x,)), self.huge_angles.type)
         self.store(
             self.huge_angles, self.lane, self.op("or", self.load(self.huge_angles, self.lane), is_huge)

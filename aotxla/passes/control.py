@@ -118,7 +118,7 @@ def _invariant_frontier(nodes: Sequence[Node], outside: dict[Node, Node]) -> lis
     free: set[Node] = set()
     for node in nodes:
         movable = node.opcode not in ("parameter", "tuple") and node.type is not TOKEN
-        if movable and all(x in outside for x in node.operands):
+        if movable and all(x in outside for x in node.operands) and _surely_ends(node):
             outside[node] = node.with_operands(outside[x] for x in node.operands)
             grows = node.size > max([cost.FOLDED_ELEMENTS, *(_source_size(x) for x in node.operands)])
             if (
@@ -137,6 +137,13 @@ def _invariant_frontier(nodes: Sequence[Node], outside: dict[Node, Node]) -> lis
             else:
                 staying.update(node.operands)
     return sorted(frontier, key=lambda x: x["number"] if x.opcode == "parameter" else len(outside))
+
+
+def _surely_ends(node: Node) -> bool:
+    """Ahead of a loop it would run even if that loop makes no trips."""
+    if node.opcode == "loop" and trip_count(node) is None:
+        return False
+    return all(_surely_ends(inner) for callee in node.callees() for inner in callee.nodes)
 
 
 def _source_size(node: Node) -> int:

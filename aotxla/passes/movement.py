@@ -77,8 +77,11 @@ def merge_transposes(node: Node) -> Node | None:
 
 
 @RULES("reverse")
-def reverse_nothing(node: Node) -> Node | None:
-    return node.operands[0] if all(node.dims[d] == 1 for d in node["dimensions"]) else None
+def merge_reverses(node: Node) -> Node | None:
+    [x], reversed_dims = node.operands, {d for d in node["dimensions"] if node.dims[d] > 1}
+    if x.opcode == "reverse":
+        return build.reverse(x.operands[0], sorted(reversed_dims ^ set(x["dimensions"])))
+    return None if reversed_dims else x
 
 
 @RULES("slice", "dynamic-slice", "windows")

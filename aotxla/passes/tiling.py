@@ -15,7 +15,7 @@ from dataclasses import dataclass
 from typing import Any
 
 from aotxla import cost
-from aotxla.hlo import build, internal
+from aotxla.hlo import build, internal, views
 from aotxla.hlo.graph import Computation, Node, users_of
 from aotxla.hlo.internal import ELEMENTWISE
 from aotxla.hlo.shapes import Shape, tuple_shape
@@ -90,7 +90,7 @@ class _Finder:
                     yield group
 
     def fuses_onward(self, node: Node) -> bool:
-        """Whether its users would compute it themselves, so that a tile that ended with it would add a store."""
+        """Whether its users would compute it themselves, so that ending a tile with it adds a store."""
         is_cheap = node.opcode in ELEMENTWISE and cost.operation(node.opcode, node.type) <= cost.MEMORY_COST
         return is_cheap and all(
             user.opcode in ELEMENTWISE or user.opcode == "reduce" for user in self.users[node]
@@ -204,13 +204,20 @@ def _outline(group: _Group, finder: _Finder, new: dict[Node, Node]) -> dict[Node
     parts: dict[tuple[Node, int | None], Node] = {}
 
     def import_whole(node: Node) -> Node:
-        if node not in whole:
-            if node.opcode in ("constant", "iota"):
-                whole[node] = node
-            elif node.opcode in VIEWS:
-                whole[node] = node.with_operands(map(import_whole, node.operands))
-            else:
-                whole[node] = parameters[node] = build.parameter(len(parameters), node.shape, node.name)
+        """Views are taken along, so that the body reads what they are views of."""
+        taken = list(views.chain(node))
+        source = taken[-1].operands[0] if taken else node
+        if source not in whole:
+            whole[source] = source
+            if source.opcode not in ("constant", "iota"):
+                whole[source] = parameters[source] = build.parameter(
+                    len(parameters), source.shape, source.name
+                )
+        for view in reversed(taken):
+            if view not in whole:
+                whole[view] = view.with_operands(
+                    [whole[view.operands[0]], *map(import_whole, view.operands[1:])]
+                )
         return whole[node]
 
     def part(node: Node, d: int | None) -> Node:

@@ -8,7 +8,7 @@ from aotxla import cost
 from aotxla.hlo import build, internal
 from aotxla.hlo.graph import Computation, Node, WindowDimension
 from aotxla.hlo.shapes import Shape, tuple_shape
-from aotxla.hlo.types import PRED
+from aotxla.hlo.types import F32, PRED
 from aotxla.passes.patterns import is_arg_extreme, monoid
 from aotxla.passes.rewrite import Rules, inline
 
@@ -40,6 +40,17 @@ def relabel_transposed(node: Node) -> Node | None:
     labels = node["dim_labels"]
     relabelled = labels._replace(lhs=tuple(lhs["dimensions"][d] for d in labels.lhs))
     return node.with_operands([lhs.operands[0], rhs], dim_labels=relabelled)
+
+
+@RULES("reduce-window")
+def pool_in_f32(node: Node) -> Node | None:
+    """Some narrow floats have no infinity or no zero to pad with, and sums are better rounded once."""
+    opcode = monoid(node["to_apply"])
+    if not opcode or node.type.kind != "float" or node.type.compute is node.type:
+        return None
+    operands = (build.convert(x, F32) for x in node.operands)
+    wide = node.with_operands(operands, Shape(F32, node.dims), to_apply=build.combiner(opcode, F32))
+    return build.convert(wide, node.type)
 
 
 @RULES("reduce-window")

@@ -220,32 +220,24 @@ class _Fuser:
 
     def generate(self, node: Node, step: Step, path: int, use: _Use) -> None:
         """The node is computed in this place, so its operands are read there."""
-        use = use._replace(depth=use.depth + 1)
+        keeps_offset = node.opcode in ELEMENTWISE or node.opcode in ("copy", "map")
+        frames = 1 if keeps_offset or node.opcode in VIEWS else cost.GENERATOR_DEPTH
+        use = use._replace(depth=use.depth + frames)
         step.repeats |= node.opcode in cost.TRIGONOMETRIC
         for number, x in enumerate(node.operands):
-            if path == _SEED or (node.opcode in ELEMENTWISE or node.opcode in ("copy", "map")):
+            if keeps_offset or path == _SEED:
                 self.read(x, step, path, use)
                 continue
-            key = (
-                path,
-                node.opcode,
-                frozenset(node.attributes.items()),
-                node.dims,
-                node.operands[1:],
-                number,
+            attributes = frozenset(node.attributes.items())
+            onward = self.path(path, node.opcode, attributes, node.dims, node.operands[1:], number)
+            repeats = cost.terms(node) if node.opcode == "reduce" and x.rank else 1
+            share = x.size / node.size if node.opcode in ("concatenate", "pad") else 1
+            self.read(
+                x, step, onward, _Use(use.evaluations * repeats * share, use.copies * repeats, use.depth)
             )
-            branch = self.paths.setdefault(key, _SEED + 1 + len(self.paths))
-            if node.opcode == "reduce" and x.rank:
-                self.read(
-                    x,
-                    step,
-                    branch,
-                    _Use(use.evaluations * cost.terms(node), use.copies * cost.terms(node), use.depth),
-                )
-            elif node.opcode in ("concatenate", "pad"):
-                self.read(x, step, branch, use._replace(evaluations=use.evaluations * x.size / node.size))
-            else:
-                self.read(x, step, branch, use)
+
+    def path(self, *key: Hashable) -> int:
+        return self.paths.setdefault(key, _SEED + 1 + len(self.paths))
 
     # Steps
 
@@ -278,7 +270,7 @@ class _Fuser:
 
     def read_elements(self, step: Step) -> None:
         for number, x in enumerate(step.node.operands):
-            self.read(x, step, self.paths.setdefault(number, _SEED + 1 + len(self.paths)), _Use(x.size))
+            self.read(x, step, self.path(number), _Use(x.size))
 
     def update(self, step: Step) -> None:
         count = len(step.outputs)
