@@ -160,5 +160,5 @@ def test_a_file_past_the_limit_is_refused_unread(tmp_path):
 
 def test_calls_that_would_inline_to_too_much_are_refused():
     twice = "x = f32[] parameter(0)  y = call(x), to_apply={f}  z = call(y), to_apply={f}"
-    with pytest.raises(aotxla.Error, match="the limit is 1,000,000"):
+    with pytest.raises(aotxla.Error, match="limit is 1,000,000"):
         aotxla.compile(nested("x = f32[] parameter(0)  y = sine(x)", twice, 18))
