@@ -44,10 +44,10 @@ SHORT_LOOP_ELEMENTS = 256  # such loops merge even if they share nothing, and ke
 REUSED_BYTES = 4096  # a result this large overwrites an operand that dies, to stay in cache
 
 # Reductions
-REDUCE_CHUNK = (
-    4096  # longer rows are summed chunk by chunk, which bounds the error and lets threads share them
-)
+# Longer rows are summed chunk by chunk, which bounds the error and lets threads share them.
+REDUCE_CHUNK = 4096
 COLUMN_REDUCE_CHUNK = 256
+LONG_RUNNING_SUM = 256  # beyond this, a cumulative sum of f32 is carried in f64
 ACCUMULATOR_VECTORS = 4  # independent chains that hide the latency of a cheap combiner
 JAMMED_RESULTS = 8  # that share their loads
 PAGE_BYTES = 4096
@@ -67,12 +67,17 @@ MATMUL_SPEEDUP = 2  # a register tile makes two multiply-adds in the time of one
 FEWEST_TILES = 4
 VECTORISED_ROWS = 16  # this many small rows make a vector loop
 TILED_MATMUL_ROWS = 48
+TILE_SHARE_OF_L1 = 1 / 4  # for the largest array of a tile
+WEIGHTS_SHARE_OF_L2 = 1 / 2  # for what every tile reads whole
 
 # Matrix multiply
 TILE_ROWS = 12
 FMA_CHAINS = 8  # accumulators that keep the multipliers busy
+PANELS_SHARE_OF_L2 = 1 / 4  # if all the panels fit in this, each tile of rows runs over them
+DILATED_PHASES = 4  # a convolution whose image is dilated this much at most skips the holes
 UNPACKED_ROWS = 16  # with no more rows than this, packing the other operand cannot pay
 MATMUL_COLUMNS = 4  # with fewer, a loop nest is quicker
+VECTOR_DEPTH = 16  # the shortest contiguous stretch of depth that vectors run along
 LONG_DEPTH = 128  # enough to pay for adding up the lanes of each result
 
 # Factorisations and triangular solves
@@ -94,19 +99,9 @@ INLINED_KERNEL_WORK = 4000  # a kernel this short, inside a loop, is left to the
 _DIVISIONS = {"divide", "remainder", "rsqrt", "sqrt"}
 TRIGONOMETRIC = {"cosine", "sine", "tan"}
 TRANSCENDENTAL = TRIGONOMETRIC | {
-    *("acos", "acosh", "asin", "asinh", "atan", "atan2", "atanh", "cbrt", "cosh", "erf", "exp2"),
-    *(
-        "exponential",
-        "exponential-minus-one",
-        "log",
-        "log-plus-one",
-        "log2",
-        "logistic",
-        "power",
-        "sinh",
-        "tanh",
-    ),
-}
+    "acos", "acosh", "asin", "asinh", "atan", "atan2", "atanh", "cbrt", "cosh", "erf", "exp2", "exponential",
+    "exponential-minus-one", "log", "log-plus-one", "log2", "logistic", "power", "sinh", "tanh",
+}  # fmt: skip
 
 
 def operation(opcode: str, type: ElementType) -> int:
@@ -155,6 +150,27 @@ def work(node: Node) -> int:
         case "reduce" | "cumulative":
             return node.operands[0].size * MEMORY_COST
     return node.size * operation(node.opcode, node.type)
+
+
+def vector_access(stride: int | None, is_store: bool, width: int, interleaved: int) -> float:
+    """What one element of a vector costs to load or store, beyond a contiguous one."""
+    if stride is None:  # its address is computed
+        return 1.5
+    if abs(stride) <= 1:
+        return 0
+    is_shuffled = abs(stride) <= max(2, interleaved)
+    return (1 + is_store) * (2 / width if is_shuffled else 0.75)
+
+
+def vector_width(extent: int, lanes: int) -> int:
+    """The widest vector that an extent fills."""
+    return min(lanes, 1 << extent.bit_length() - 1)
+
+
+def accumulators(body: int, results: int) -> int:
+    """The chains for each of some results that are computed side by side by a body of that cost."""
+    affordable = ACCUMULATOR_VECTORS * CHEAP_BODY // body
+    return max(1, min(ACCUMULATOR_VECTORS, affordable, math.ceil(FMA_CHAINS / results)))
 
 
 def shares_evenly(items: int) -> bool:

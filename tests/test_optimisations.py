@@ -152,7 +152,7 @@ def test_a_tied_embedding_is_stored_once():
 
 @pytest.mark.parametrize("rows", [1, 37])
 @pytest.mark.parametrize(
-    ("stored", "result"), [(ml_dtypes.bfloat16, "f4"), (np.int8, "i4"), (np.uint8, "i4")]
+    ("stored", "result"), [(ml_dtypes.bfloat16, "f4"), (np.float16, "f4"), (np.int8, "i4"), (np.uint8, "i4")]
 )
 def test_narrow_weights_stay_narrow(stored, result, rows):
     x, w = (rng.integers(-128, 128, dims).astype(stored) for dims in [(rows, 131), (131, 83)])
@@ -266,3 +266,25 @@ def test_a_long_chain_of_index_ops_compiles(view):
 
     x = normal(14, 15)  # XLA takes minutes over the first chain, so the reference runs op by op
     np.testing.assert_allclose(aotxla.compile(fn, x)(x), fn(x), atol=1e-4)
+
+
+def test_every_f16_weight_is_widened_exactly():
+    weights = np.zeros((2, 1 << 16), np.float16)
+    weights[0] = np.arange(1 << 16, dtype=np.uint16).view(np.float16)
+    x = np.float16([[1, 0]])
+    got = aotxla.compile(lambda x: jnp.matmul(x, weights, preferred_element_type="f4"), x)(x)
+    np.testing.assert_array_equal(got[0], weights[0].astype("f4"))
+
+
+@pytest.mark.parametrize(("size", "stride", "padding"), [(3, 2, "SAME"), (1, 2, "VALID"), (5, 3, "VALID")])
+def test_a_transposed_convolution_stores_no_holes(size, stride, padding):
+    def fn(x, kernel):
+        return lax.conv_transpose(x, kernel, (stride, stride), padding)
+
+    compute = checked(fn, x := normal(1, 21, 20, 32), normal(size, size, 32, 4))
+    assert max((temporary.bytes for temporary in compute.temporaries), default=0) < 2 * x.nbytes
+
+
+def test_a_backward_cumulative_op_takes_linear_work():
+    compute = checked(lambda x: lax.cumlogsumexp(x, reverse=True), normal(2000))
+    assert sum(kernel.work for kernel in compute.kernels) < 2000**2

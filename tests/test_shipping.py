@@ -145,7 +145,7 @@ def test_weights_are_replaced_without_a_rebuild(network, tmp_path):
 
 
 def test_a_value_that_leaks_into_the_code_gives_a_refusal(network, tmp_path, monkeypatch):
-    monkeypatch.setattr("aotxla.passes.patterns.is_weight", lambda node: False)  # so gain = 1 folds away
+    monkeypatch.setattr("aotxla.hlo.patterns.is_weight", lambda node: False)  # so gain = 1 folds away
     flags = ["--constants", network / "untrained.npz", "-o", tmp_path / "leaky.weights"]
     assert command("weights", network / "net.hlo", *flags) == 0
     with pytest.raises(aotxla.Error, match="not weights for this build"):

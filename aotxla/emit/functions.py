@@ -20,7 +20,7 @@ from aotxla.emit.support import Support, macros
 from aotxla.errors import Error
 from aotxla.hlo import internal
 from aotxla.hlo.index import Variable
-from aotxla.hlo.origin import Origin
+from aotxla.hlo.origin import Origin, describe
 from aotxla.hlo.types import ElementType
 from aotxla.hlo.weight import Weight
 from aotxla.lower import ir
@@ -186,10 +186,8 @@ class Functions:
             return value
         prune(value.body, [value.result])
         if any(map(_needs_arrays, ir.walk(value.body))):
-            raise Error(
-                f"error: the comparator %{value.name} works on whole arrays\n"
-                "  compute keys first, and sort those"
-            )
+            problem = f"the comparator %{value.name} works on whole arrays"
+            raise Error(describe(value.origin, problem, "compute keys first, and sort those"))
         printer = self._printer(caller, is_kernel=True)
         parameters = tuple(_parameter(printer, parameter, False) for parameter in value.parameters)
         body = self._print(caller, printer, value.body)

@@ -12,8 +12,11 @@ matmul(a, b..)            a[batch.., rows.., depth..] times b[batch.., depth.., 
                           at a time. If `packed`, b is [batch.., panels, depth.., panel], and a second b has
                           any columns left over. b may be narrower. If `paired`, an element is two s16.
 tiled(x..)                Runs `body` for each tile of a `grid`, in any order, and returns a tuple of the
-                          tiles put together. `body` takes every x, then the tile's first row.
+                          tiles put together. `body` takes the tile's first row, then every x.
 copy(x)                   As in HLO, but here it means that the value is stored, and never fused.
+
+Passes also leave three marks among the attributes. A loop's parameter is `invariant` if it is the same on
+every trip. A constant `is_table` if it must not be copied, and has the `growth` that folding has caused.
 """
 
 from __future__ import annotations

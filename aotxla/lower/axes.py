@@ -148,16 +148,11 @@ def _short_axes_inside(vector: Axis, axes: list[Axis], trace: Trace) -> list[Axi
 
 def _vector_cost(axis: Axis, variables: dict[Axis, Variable], trace: Trace, lanes: int) -> float:
     """The cost of one element if this axis is vectorised."""
-    width = min(lanes, 1 << axis.extent.bit_length() - 1)
+    width = cost.vector_width(axis.extent, lanes)
     waste = math.ceil(axis.extent / width) * width / axis.extent
     interleaved = math.prod(inner.extent for inner in _short_axes_inside(axis, list(variables), trace))
-    total = trace.cost / width
-    for access in trace.accesses:
-        stride = access.stride(variables[axis])
-        if stride is None:
-            total += 1.5
-        elif abs(stride) > 1:
-            total += (1 + access.is_store) * (2 / width if abs(stride) <= max(2, interleaved) else 0.75)
+    strides = ((access.stride(variables[axis]), access.is_store) for access in trace.accesses)
+    total = trace.cost / width + sum(cost.vector_access(*access, width, interleaved) for access in strides)
     if axis.is_reduced:
         total += 2 * math.log2(width) / math.prod(other.extent for other in variables if other.is_reduced)
     return total * waste

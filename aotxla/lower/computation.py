@@ -80,7 +80,9 @@ class _Lowering:
                 Value(p.type, "parameter", (), (), self.b.root) for p in computation.parameters
             )
             [result] = self.call(computation, parameters)
-            self.functions[computation] = ir.Function(computation.name, parameters, self.b.root, result)
+            self.functions[computation] = ir.Function(
+                computation.name, parameters, self.b.root, result, computation.root.origin
+            )
             self.b = outer
         return self.functions[computation]
 

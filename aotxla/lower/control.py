@@ -144,7 +144,7 @@ def tiled(e: Elemental, step: Step, outputs: Sequence[Memory | None], run: Run) 
             base = array.base + start * math.prod(node.dims[cut + 1 :])
             window = Window(array.buffer, base, dims=body.computation.results[n].dims, outer_dims=node.dims)
             parts.append(window if body.interface.results[n] == "window" else Memory(array.buffer, base))
-        run(body, [*arguments, Registers([b.integer(start, S64)])], parts)
+        run(body, [Registers([b.integer(start, S64)]), *arguments], parts)
 
     if grid.is_vectorised and all(inner.kind == "unrolled" for inner in body.steps):
         for_each_element(b, [grid.extent], run_tile, label)

@@ -14,12 +14,12 @@ from aotxla import cost
 from aotxla.hlo import index, types, views
 from aotxla.hlo.graph import Node
 from aotxla.hlo.index import Index
+from aotxla.hlo.patterns import is_fixed
 from aotxla.lower.elemental import Elemental
 from aotxla.lower.ir import Pointer, Value
 from aotxla.lower.nest import Pace, strips
 from aotxla.lower.places import Memory
 from aotxla.lower.probe import probe
-from aotxla.passes.patterns import is_fixed
 from aotxla.plan.steps import Step
 
 Epilogue = Callable[[Index, Value], None]
@@ -65,7 +65,8 @@ class MatrixMultiply:
         lanes = max(1, b.target.vector_bytes // trace.narrowest) if trace.is_straight else 1
         pace = Pace(lanes, not self.step.in_place, trace.cost <= cost.CHEAP_BODY)
         # The operand that the inner loop runs over is read again and again, so it should stay in cache.
-        panels_inside = self.depth * self.columns * self.node.type.bytes <= b.target.l2_bytes // 4
+        panel_bytes = self.depth * self.columns * self.node.type.bytes
+        panels_inside = panel_bytes <= b.target.l2_bytes * cost.PANELS_SHARE_OF_L2
         has_cold_panels = not panels_inside and self.batch == 1 and is_fixed(self.node.operands[1])
         if has_cold_panels and self.node["packed"] and self.panels > 2 and tiles > 1:
             self.prefetched = self.panel // tiles
@@ -162,7 +163,7 @@ class MatrixMultiply:
 
     def _vectors(self, width: int) -> tuple[Columns, ...]:
         """Whole vectors, then the narrowest that covers the rest, overlapping the one before."""
-        lanes = min(self.lanes, 1 << width.bit_length() - 1)
+        lanes = cost.vector_width(width, self.lanes)
         vectors = [Columns(first, lanes) for first in range(0, width - lanes + 1, lanes)]
         if rest := width % lanes:
             narrow = 1 << (rest - 1).bit_length()

@@ -13,12 +13,12 @@ from aotxla.hlo import index, views
 from aotxla.hlo.graph import Computation, Node
 from aotxla.hlo.index import Index
 from aotxla.hlo.internal import ELEMENTWISE
+from aotxla.hlo.patterns import is_arg_extreme, monoid
 from aotxla.hlo.shapes import other_dims
 from aotxla.hlo.types import S32, S64, TOKEN
 from aotxla.lower.ir import Buffer, Value
 from aotxla.lower.places import Memory, Place, Registers
 from aotxla.lower.scalars import Scalars
-from aotxla.passes.patterns import is_arg_extreme, monoid
 
 NestedCall = Callable[[Computation, Sequence[Value]], list[Value]]
 
@@ -30,9 +30,8 @@ class Elemental:
         self.b = b
         self.call = call  # runs a computation on scalars
         self.places: dict[Node, Place] = {}
-        self.finished: dict[
-            Node, Value
-        ] = {}  # the element of a reduce or a product that its loops have reached
+        # The element of a reduce or a product that its loops have reached.
+        self.finished: dict[Node, Value] = {}
         self._constant = constant
         self._generated: dict[tuple[Node, Index], Value] = {}
 

@@ -8,6 +8,7 @@ from typing import Any, Literal, NamedTuple
 
 from aotxla.hlo.index import Index, Sum, Variable, variables
 from aotxla.hlo.internal import Action
+from aotxla.hlo.origin import Origin
 from aotxla.hlo.shapes import Shape
 from aotxla.hlo.types import ElementType
 from aotxla.plan.steps import Step
@@ -163,6 +164,7 @@ class Function:
     parameters: tuple[Value, ...]
     body: Block
     result: Value
+    origin: Origin | None
 
 
 Statement = Value | Bind | Store | For | While | If | Call | Effect | Kernel | Part | Restore

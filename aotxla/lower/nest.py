@@ -53,7 +53,7 @@ def strips(
     b: Scalars, start: int, limit: int, pace: Pace, share: tuple[Index, Index] | None = None
 ) -> Iterator[Strip]:
     """Covers [start, limit). `share` is this call's part of the `whole_strips`; the last takes the rest."""
-    width = _width(limit - start, pace)
+    width = cost.vector_width(limit - start, pace.lanes)
     count, rest = divmod(limit - start, width)
     if rest and pace.may_repeat and not pace.is_cheap and pace.group == 1 and not share:
         for i in b.loop(0, count + 1):
@@ -73,12 +73,8 @@ def strips(
             yield Strip((Vector(limit - rest),), rest)
 
 
-def _width(extent: int, pace: Pace) -> int:
-    return min(pace.lanes, 1 << extent.bit_length() - 1)
-
-
 def whole_strips(extent: int, pace: Pace) -> int:
-    return extent // _width(extent, pace) // pace.group
+    return extent // cost.vector_width(extent, pace.lanes) // pace.group
 
 
 @dataclass(frozen=True)

@@ -29,9 +29,8 @@ class Trace:
     axes: list[Variable]
     accesses: list[Access] = field(default_factory=list)
     indices: list[Index] = field(default_factory=list)  # the accesses' offsets, and all others
-    tests: list[tuple[Index, bool]] = field(
-        default_factory=list
-    )  # for being nonnegative; whether it is a seam
+    # The indices that are tested for being nonnegative, and whether each test is a seam.
+    tests: list[tuple[Index, bool]] = field(default_factory=list)
     cost: int = 1
     narrowest: int = 8  # bytes
     widest: int = 1

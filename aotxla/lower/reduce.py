@@ -15,11 +15,11 @@ from aotxla import cost
 from aotxla.hlo import build, types
 from aotxla.hlo.graph import Computation
 from aotxla.hlo.index import Index
+from aotxla.hlo.patterns import is_arg_extreme, monoids
 from aotxla.lower.axes import Axis, Point, choose_loops
 from aotxla.lower.elemental import Elemental
 from aotxla.lower.ir import Buffer, Value
 from aotxla.lower.nest import Cursor, Lane, Nest
-from aotxla.passes.patterns import is_arg_extreme, monoids
 
 Values = Sequence[Value]
 
@@ -43,8 +43,7 @@ class Reduction:
         may_reorder = not in_order and (bool(self.opcodes) or is_arg_extreme(self.combiner))
         loops = choose_loops(self.b, dims, reduced, self._sample, may_reorder)
         along_rows = loops.vector is not None and loops.vector.is_reduced
-        chains = max(1, min(cost.ACCUMULATOR_VECTORS, 4 * cost.CHEAP_BODY // loops.trace.cost))
-        chains = min(chains, math.ceil(cost.FMA_CHAINS / loops.copies)) if loops.vector else 1
+        chains = cost.accumulators(loops.trace.cost, loops.copies) if loops.vector else 1
         nest = Nest(self.b, loops, may_repeat or along_rows, chains)
         inner = [axis for axis in loops.axes if axis.is_reduced]
         for kernel in nest.kernels("reduce", label):
@@ -90,7 +89,7 @@ class Reduction:
         nest = cursor.nest
         assert nest.loops.vector is not None
         extent = nest.loops.vector.extent
-        width = min(nest.pace.lanes, 1 << extent.bit_length() - 1)
+        width = cost.vector_width(extent, nest.pace.lanes)
         identities = [
             self.b.constant(build.identity(op, x.type), x.type) for op, x in zip(self.opcodes, self.initial)
         ]

@@ -9,6 +9,7 @@ from aotxla import cost
 from aotxla.hlo import index
 from aotxla.hlo.graph import Node
 from aotxla.hlo.index import Index
+from aotxla.hlo.patterns import monoid
 from aotxla.hlo.shapes import other_dims
 from aotxla.hlo.types import F32, F64, S64
 from aotxla.lower.elemental import Elemental, index_vector_offset
@@ -17,7 +18,6 @@ from aotxla.lower.nest import for_each_element
 from aotxla.lower.places import Memory, Place, Registers
 from aotxla.lower.reduce import Reduction, Values
 from aotxla.lower.scalars import Scalars
-from aotxla.passes.patterns import monoid
 
 
 def write(e: Elemental, source: Node, place: Place, where: Callable[[Index], Index], label: str) -> None:
@@ -123,7 +123,7 @@ def cumulative(e: Elemental, node: Node, places: Sequence[Place], label: str) ->
     xs, dims = node.operands[:count], node.operands[0].dims
     initial = [e.value(init) for init in node.operands[count:]]
     # A running sum's error grows with its length, where XLA's, made as a tree, hardly does.
-    is_long_sum = monoid(node["to_apply"]) == "add" and dims[along] > cost.COLUMN_REDUCE_CHUNK
+    is_long_sum = monoid(node["to_apply"]) == "add" and dims[along] > cost.LONG_RUNNING_SUM
     if xs[0].type.kind == "float" and monoid(node["to_apply"]):
         initial = [b.convert(initial[0], F64 if is_long_sum and xs[0].type is F32 else xs[0].type.compute)]
 
@@ -133,7 +133,7 @@ def cumulative(e: Elemental, node: Node, places: Sequence[Place], label: str) ->
                 dims[along + 1 :]
             )
         elements = [b.convert(e.value(x, offset), total.type) for x, total in zip(xs, totals)]
-        new = e.combine(node["to_apply"], totals, elements)
+        new = e.combine(node["to_apply"], *((elements, totals) if node["reverse"] else (totals, elements)))
         for place, x, total in zip(places, xs, new):
             place.write(b, offset, b.convert(total, x.type))
         return new

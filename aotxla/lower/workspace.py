@@ -43,7 +43,8 @@ def _lives(root: Block) -> tuple[dict[Buffer, tuple[int, int]], dict[ir.Kernel, 
     clock = itertools.count()
     running: dict[Block | None, _Span] = {}
     in_kernels: set[Block] = set()
-    mentions: dict[Buffer, list[_Span]] = {}
+    first: dict[Buffer, _Span] = {}
+    last: dict[Buffer, _Span] = {}
     kernels: dict[ir.Kernel, tuple[int, int]] = {}
 
     def visit(block: Block, owner: Block, is_in_kernel: bool) -> None:
@@ -56,9 +57,8 @@ def _lives(root: Block) -> tuple[dict[Buffer, tuple[int, int]], dict[ir.Kernel, 
             span = running[owner] = _Span(next(clock))
             for part in ir.parts(statement):
                 if type(part) is Pointer and part.buffer.storage == "workspace":
-                    mentions.setdefault(part.buffer, [running[part.buffer.block]])[1:] = [
-                        running[part.buffer.block]
-                    ]
+                    first.setdefault(part.buffer, running[part.buffer.block])
+                    last[part.buffer] = running[part.buffer.block]
             for inner in () if type(statement) is ir.Value else ir.blocks(statement):
                 visit(inner, inner, is_in_kernel or isinstance(statement, ir.Kernel))
             span.end = next(clock)
@@ -66,10 +66,10 @@ def _lives(root: Block) -> tuple[dict[Buffer, tuple[int, int]], dict[ir.Kernel, 
                 kernels[statement] = span.begin, span.end
 
     visit(root, root, False)
-    for buffer in mentions:
+    for buffer in first:
         if buffer.block in in_kernels:
             buffer.storage = "scratch"
-    return {buffer: (first.begin, last.end) for buffer, (first, last) in mentions.items()}, kernels
+    return {buffer: (first[buffer].begin, last[buffer].end) for buffer in first}, kernels
 
 
 def _pack(lives: dict[Buffer, tuple[int, int]]) -> int:

@@ -10,9 +10,9 @@ import numpy as np
 from aotxla.hlo import build
 from aotxla.hlo.graph import Node
 from aotxla.hlo.internal import ELEMENTWISE
+from aotxla.hlo.patterns import is_literal, is_splat, splat
 from aotxla.hlo.shapes import Shape
 from aotxla.hlo.types import F32, F64, PRED, unsigned
-from aotxla.passes.patterns import is_literal, is_splat, splat
 from aotxla.passes.rewrite import Rules
 
 RULES = Rules()

@@ -1,4 +1,4 @@
-"""Ops that are compositions of simpler ones, and collectives, which on one device move nothing."""
+"""Ops that are compositions of simpler ones."""
 
 from __future__ import annotations
 
@@ -13,13 +13,10 @@ from aotxla.hlo.graph import Node
 from aotxla.hlo.origin import describe
 from aotxla.hlo.shapes import other_dims
 from aotxla.hlo.types import PRED, S32, S64, U8, ElementType
-from aotxla.passes import collectives, select_and_scatter
-from aotxla.passes.collectives import refusal
+from aotxla.passes import select_and_scatter
 from aotxla.passes.rewrite import Rules, inline
 
-__all__ = ["RULES", "refusal"]
-
-RULES = Rules(collectives.RULES, select_and_scatter.RULES)
+RULES = Rules(select_and_scatter.RULES)
 
 
 # Batch norm. Narrow floats are widened throughout, so that the statistics keep their precision.

@@ -7,9 +7,9 @@ from collections.abc import Sequence
 from aotxla import cost
 from aotxla.hlo import build, internal
 from aotxla.hlo.graph import Computation, Node, postorder
+from aotxla.hlo.patterns import is_literal, is_splat, splat
 from aotxla.hlo.types import PRED, TOKEN
 from aotxla.hlo.views import VIEWS
-from aotxla.passes.patterns import is_literal, is_splat, splat
 from aotxla.passes.rewrite import Rules, inline, substitute
 
 RULES = Rules()

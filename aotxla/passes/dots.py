@@ -13,11 +13,11 @@ from dataclasses import dataclass
 from aotxla import cost
 from aotxla.hlo import build
 from aotxla.hlo.graph import Node
+from aotxla.hlo.patterns import is_fixed
 from aotxla.hlo.shapes import Shape, other_dims
 from aotxla.hlo.types import F32, F64, S32, U32
 from aotxla.hlo.views import stored_stride
 from aotxla.passes import products
-from aotxla.passes.patterns import is_fixed
 from aotxla.passes.rewrite import Rules
 from aotxla.target import Target
 
@@ -65,9 +65,7 @@ class _Side:
 
     @property
     def runs_along_depth(self) -> bool:
-        return (
-            stored_stride(self.as_rows(), -1) == 1 and self.array.dims[self.depth[-1]] >= cost.VECTORISED_ROWS
-        )
+        return stored_stride(self.as_rows(), -1) == 1 and self.array.dims[self.depth[-1]] >= cost.VECTOR_DEPTH
 
     @property
     def loads_as_vectors(self) -> bool:

@@ -10,9 +10,9 @@ import numpy as np
 
 from aotxla.hlo import build
 from aotxla.hlo.graph import Node
+from aotxla.hlo.patterns import is_splat, splat
 from aotxla.hlo.types import F32, F64, PRED
 from aotxla.options import Options
-from aotxla.passes.patterns import is_splat, splat
 from aotxla.passes.rewrite import Rules
 
 _INEXACT = Rules()

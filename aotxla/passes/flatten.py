@@ -21,13 +21,11 @@ from aotxla.passes import custom_calls, random
 
 Nested = Node | tuple["Nested", ...] | None  # None is a token
 
-MAX_INLINED_INSTRUCTIONS = 1_000_000
 _IDENTITIES = ("add-dependency", "copy", "domain", "opt-barrier")
 
 
 def flatten(entry: Computation, bindings: custom_calls.Bindings) -> Computation:
     """The entry takes each array leaf of the arguments, and returns a token and each leaf of the result."""
-    _check_inlined_size(entry)
     flattener = _Flattener(bindings)
     parameters = _parameters(p.shape for p in entry.parameters)
     supply = iter(parameters)
@@ -218,18 +216,3 @@ def _bitcast(x: Node, source: Shape, result: Shape) -> Node:
         stored = Node("bitcast-convert", (stored,), Shape(result.type, dims))
     order = major_to_minor(result)
     return build.transpose(build.reshape(stored, [result.dims[d] for d in order]), build.inverse(order))
-
-
-def _check_inlined_size(entry: Computation) -> None:
-    sizes: dict[Computation, int] = {}
-
-    def size(computation: Computation) -> int:
-        if computation not in sizes:
-            callees = (callee for node in computation.nodes for callee in node.callees())
-            sizes[computation] = len(computation.nodes) + sum(map(size, callees))
-        return sizes[computation]
-
-    if size(entry) > MAX_INLINED_INSTRUCTIONS:
-        problem = f"%{entry.name} has {size(entry):,} instructions once its calls are inlined"
-        remedy = f"the limit is {MAX_INLINED_INSTRUCTIONS:,}; write repeated steps as a loop (jax.lax.scan)"
-        raise Error(describe(entry.root.origin, problem, remedy))

@@ -12,9 +12,9 @@ from aotxla.hlo import build
 from aotxla.hlo.evaluator import Unevaluable, evaluate_node
 from aotxla.hlo.graph import Node
 from aotxla.hlo.internal import ELEMENTWISE
+from aotxla.hlo.patterns import is_literal
 from aotxla.hlo.views import VIEWS
 from aotxla.hlo.weight import as_weight, is_weight
-from aotxla.passes.patterns import is_literal
 from aotxla.passes.rewrite import ANY, Rules
 
 RULES = Rules()

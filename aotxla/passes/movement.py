@@ -6,9 +6,9 @@ from aotxla import cost
 from aotxla.hlo import build
 from aotxla.hlo.graph import Node
 from aotxla.hlo.internal import ELEMENTWISE
+from aotxla.hlo.patterns import splat
 from aotxla.hlo.shapes import Shape
 from aotxla.hlo.views import VIEWS
-from aotxla.passes.patterns import splat
 from aotxla.passes.rewrite import Rules
 
 RULES = Rules()

@@ -8,6 +8,7 @@ from aotxla.hlo.graph import Computation, Module
 from aotxla.options import Options
 from aotxla.passes import (
     algebra,
+    collectives,
     composite,
     control,
     dots,
@@ -26,9 +27,12 @@ from aotxla.passes.bounded import remove_bounded_sizes
 from aotxla.passes.flatten import flatten
 from aotxla.passes.refusals import refuse_uncompilable
 from aotxla.passes.rewrite import Rules, rewrite
+from aotxla.passes.siblings import merge_siblings
 from aotxla.passes.tiling import tile
 
-_EXPAND = Rules(composite.RULES, fft.RULES, linalg.RULES, random.RULES, sort.RULES, windows.RULES)
+_EXPAND = Rules(
+    collectives.RULES, composite.RULES, fft.RULES, linalg.RULES, random.RULES, sort.RULES, windows.RULES
+)
 _SIMPLIFY = Rules(folding.RULES, algebra.RULES, movement.RULES, control.RULES)
 
 
@@ -48,4 +52,4 @@ def optimise(
         entry,
         Rules(tables.rules(entry), _SIMPLIFY, dots.rules(options.target), reductions.rules(options.target)),
     )
-    return tile(entry, options.target)
+    return merge_siblings(tile(entry, options.target), options.target)

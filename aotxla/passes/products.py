@@ -8,13 +8,13 @@ from aotxla import cost
 from aotxla.hlo import build
 from aotxla.hlo.graph import Node
 from aotxla.hlo.shapes import Shape
-from aotxla.hlo.types import BF16, F32, F64, S8, S16, S32, U8, U32
+from aotxla.hlo.types import BF16, F16, F32, F64, S8, S16, S32, U8, U32
 from aotxla.passes.rewrite import Rules
 
 RULES = Rules()
 
 # The stored types that a register tile widens as it loads them.
-_LOADED_AS = {BF16: (F32,), S8: (F32, S32), U8: (F32, S32), S16: (F32, S32)}
+_LOADED_AS = {BF16: (F32,), F16: (F32,), S8: (F32, S32), U8: (F32, S32), S16: (F32, S32)}
 
 
 @RULES("dot")

@@ -1,4 +1,4 @@
-"""Gives long reductions a shape that is accurate, and that threads can share."""
+"""Gives reductions a type and a shape that are quick and accurate, and that threads can share."""
 
 from __future__ import annotations
 
@@ -10,10 +10,10 @@ import numpy as np
 from aotxla import cost
 from aotxla.hlo import build
 from aotxla.hlo.graph import Node
+from aotxla.hlo.patterns import monoid
 from aotxla.hlo.shapes import other_dims
 from aotxla.hlo.types import F32, F64, signed
 from aotxla.hlo.views import stored_stride
-from aotxla.passes.patterns import monoid
 from aotxla.passes.rewrite import Rules
 from aotxla.target import Target
 

@@ -6,7 +6,7 @@ from aotxla.errors import Error
 from aotxla.hlo.graph import Computation, Module, Node
 from aotxla.hlo.limits import MAX_COMBINER_DEPTH
 from aotxla.hlo.origin import describe
-from aotxla.passes import composite, custom_calls, linalg
+from aotxla.passes import collectives, custom_calls, linalg
 
 _LISTED = 20
 _CONTROL_FLOW = ("call", "conditional", "fusion", "scan", "while")
@@ -44,7 +44,7 @@ def _nested_combiners(module: Module) -> list[str]:
 
 def _refusal(node: Node, bindings: custom_calls.Bindings) -> str | None:
     if node.opcode != "custom-call":
-        return composite.refusal(node)
+        return collectives.refusal(node)
     target = node["custom_call_target"]
     if custom_calls.is_identity(node) or custom_calls.action(node, bindings):
         return None

@@ -10,8 +10,8 @@ from collections.abc import Callable, Hashable, Iterable, Mapping
 from typing import Any
 
 from aotxla.hlo.graph import Computation, Node
+from aotxla.hlo.patterns import monoid
 from aotxla.hlo.weight import is_weight
-from aotxla.passes.patterns import monoid
 
 Rule = Callable[[Node], Node | None]
 ANY = "*"  # in place of an opcode: the rule sees every node, before the others do
@@ -47,6 +47,22 @@ class Rules:
 def rewrite(computation: Computation, rules: Rules) -> Computation:
     """Rewrites a computation without effects, and all that it calls."""
     return _Rewriter(rules).computation(computation)
+
+
+def map_bodies(computation: Computation, change: Callable[[Computation], Computation]) -> Computation:
+    """Changes the bodies and branches that a computation's own instructions run."""
+    new: dict[Node, Node] = {}
+    for node in computation.nodes:
+        callees: dict[str, Any] = {}
+        if node.opcode in ("loop", "tiled"):
+            callees["body"] = change(node["body"])
+        elif node.opcode == "switch":
+            callees["branch_computations"] = tuple(map(change, node["branch_computations"]))
+        if callees or any(x in new for x in node.operands):
+            new[node] = node.with_operands((new.get(x, x) for x in node.operands), **callees)
+    return (
+        Computation(computation.name, computation.parameters, new[computation.root]) if new else computation
+    )
 
 
 def substitute(nodes: Iterable[Node], replacements: dict[Node, Node]) -> None:

@@ -9,9 +9,8 @@ from aotxla.hlo.graph import Node
 from aotxla.hlo.internal import ELEMENTWISE
 from aotxla.hlo.shapes import Shape, other_dims, tuple_shape
 
-Cuts = Sequence[
-    int | None
-]  # for each operand, the dimension with the same rows, or None if all of it is read
+# For each operand, the dimension with the same rows, or None if all of it is read.
+Cuts = Sequence[int | None]
 
 
 def dims_of(node: Node) -> tuple[int, ...]:

@@ -8,12 +8,14 @@ from collections.abc import Hashable, Sequence
 from aotxla.hlo import build
 from aotxla.hlo.graph import Computation, Node
 from aotxla.hlo.internal import ELEMENTWISE
+from aotxla.hlo.patterns import monoid
 from aotxla.hlo.shapes import Shape
-from aotxla.passes.patterns import monoid
+from aotxla.passes.rewrite import map_bodies
 from aotxla.target import Target
 
 
 def merge_siblings(computation: Computation, target: Target) -> Computation:
+    computation = map_bodies(computation, lambda body: merge_siblings(body, target))
     # A node's level counts the long reductions that lead to it, so those of one level are independent.
     levels: dict[Node, int] = {}
     families: dict[Hashable, list[Node]] = defaultdict(list)

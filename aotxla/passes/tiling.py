@@ -12,7 +12,6 @@ import heapq
 import math
 from collections.abc import Iterator
 from dataclasses import dataclass
-from typing import Any
 
 from aotxla import cost
 from aotxla.hlo import build, internal, views
@@ -21,8 +20,8 @@ from aotxla.hlo.internal import ELEMENTWISE
 from aotxla.hlo.shapes import Shape, tuple_shape
 from aotxla.hlo.types import S64
 from aotxla.hlo.views import VIEWS
+from aotxla.passes.rewrite import map_bodies
 from aotxla.passes.rows import dims_of, on_rows, operand_cuts, resized
-from aotxla.passes.siblings import merge_siblings
 from aotxla.target import Target
 
 
@@ -36,24 +35,16 @@ class _Group:
 
 def tile(computation: Computation, target: Target, is_nested: bool = False) -> Computation:
     """Tiles a computation, and the bodies and branches inside it."""
+    computation = map_bodies(computation, lambda body: tile(body, target))
     finder = _Finder(computation, target, is_nested)
     groups = dict(finder.groups())
     new: dict[Node, Node] = {}
     for node in computation.nodes:
-        callees: dict[str, Any] = {}
-        if node.opcode == "loop":
-            callees["body"] = tile(node["body"], target)
-        elif node.opcode == "switch":
-            callees["branch_computations"] = tuple(
-                tile(branch, target) for branch in node["branch_computations"]
-            )
         operands = tuple([new[x] for x in node.operands])
-        new[node] = node.with_operands(operands, **callees) if callees or operands != node.operands else node
+        new[node] = node if operands == node.operands else node.with_operands(operands)
         if node in groups:
             new |= _outline(groups[node], finder, new)
-    return merge_siblings(
-        Computation(computation.name, computation.parameters, new[computation.root]), target
-    )
+    return Computation(computation.name, computation.parameters, new[computation.root])
 
 
 class _Finder:
@@ -115,7 +106,10 @@ class _Finder:
             if node.opcode in ("dynamic-update-slice", "scatter") and not in_registers:
                 continue  # it happens in place, where a tile would be a copy
             if node.opcode == "matmul" and cuts[1] is None:  # every tile reads all of the other operand
-                if weight_bytes + node.operands[1].shape.bytes > self.target.l2_bytes // 2:
+                if (
+                    weight_bytes + node.operands[1].shape.bytes
+                    > self.target.l2_bytes * cost.WEIGHTS_SHARE_OF_L2
+                ):
                     continue
                 weight_bytes += node.operands[1].shape.bytes
             group.cuts[node] = cut
@@ -153,7 +147,7 @@ class _Finder:
             n.operands[0] for n in group.cuts if n.opcode == "reduce" and n.operands[0].opcode != "windows"
         ]
         row_bytes = max(n.shape.bytes for n in stored + read) // group.extent
-        wanted = self.target.l1_bytes // 4 // row_bytes
+        wanted = int(self.target.l1_bytes * cost.TILE_SHARE_OF_L1) // row_bytes
         for node, d in group.cuts.items():
             if node.opcode == "matmul" and d >= node["batch_rank"]:
                 product_rows = math.prod(node.dims[node["batch_rank"] : -1]) // group.extent
@@ -198,7 +192,7 @@ def _mixes_within_rows(group: _Group) -> bool:
 
 def _outline(group: _Group, finder: _Finder, new: dict[Node, Node]) -> dict[Node, Node]:
     """The results of a `tiled` op that stands for the group, by the members that they replace."""
-    start = Node("parameter", (), Shape(S64), name="start")
+    start = build.parameter(0, Shape(S64), "start")
     parameters: dict[Node, Node] = {}
     whole: dict[Node, Node] = {}
     parts: dict[tuple[Node, int | None], Node] = {}
@@ -211,7 +205,7 @@ def _outline(group: _Group, finder: _Finder, new: dict[Node, Node]) -> dict[Node
             whole[source] = source
             if source.opcode not in ("constant", "iota"):
                 whole[source] = parameters[source] = build.parameter(
-                    len(parameters), source.shape, source.name
+                    1 + len(parameters), source.shape, source.name
                 )
         for view in reversed(taken):
             if view not in whole:
@@ -235,9 +229,8 @@ def _outline(group: _Group, finder: _Finder, new: dict[Node, Node]) -> dict[Node
 
     users = finder.users
     outputs = [x for x in group.cuts if not users[x] or any(user not in group.cuts for user in users[x])]
-    start.attributes = {"number": len(parameters)}
     body = Computation(
-        "tile", (*parameters.values(), start), build.tuple_of(parts[x, group.cuts[x]] for x in outputs)
+        "tile", (start, *parameters.values()), build.tuple_of(parts[x, group.cuts[x]] for x in outputs)
     )
     attributes = {
         "body": tile(body, finder.target, is_nested=True),

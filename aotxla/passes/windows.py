@@ -2,14 +2,15 @@
 
 from __future__ import annotations
 
+import math
 from collections.abc import Sequence
 
 from aotxla import cost
 from aotxla.hlo import build, internal
 from aotxla.hlo.graph import Computation, Node, WindowDimension
+from aotxla.hlo.patterns import is_arg_extreme, monoid
 from aotxla.hlo.shapes import Shape, tuple_shape
 from aotxla.hlo.types import F32, PRED
-from aotxla.passes.patterns import is_arg_extreme, monoid
 from aotxla.passes.rewrite import Rules, inline
 
 RULES = Rules()
@@ -70,6 +71,35 @@ def pool_before_transpose(node: Node) -> Node | None:
 
 
 @RULES("convolution")
+def skip_holes(node: Node) -> Node | None:
+    """Of a dilated image, as in a strided convolution's gradient, each output sees only every n-th tap.
+
+    The outputs that see the same taps are a plain convolution, and those are interleaved.
+    """
+    lhs, rhs = node.operands
+    for axis, w in enumerate(node["window"]):
+        phases = w.lhs_dilate
+        if not 1 < phases <= cost.DILATED_PHASES or w.stride * w.rhs_dilate > 1 or lhs.size * rhs.size == 0:
+            continue
+        source, taps, result = (labels[2 + axis] for labels in node["dim_labels"])
+        kernel, extent = build.reverse(rhs, [taps] * w.rhs_reversal), node.dims[result]
+        count, parts = math.ceil(extent / phases), []
+        shape = Shape(node.type, (*node.dims[:result], count, *node.dims[result + 1 :]))
+        for phase in range(phases):
+            first = (w.low - phase) % phases
+            size, low = len(range(first, w.size, phases)), (w.low - phase - first) // phases
+            plain = WindowDimension(size, low=low, high=count + size - 1 - lhs.dims[source] - low)
+            window = (*node["window"][:axis], plain, *node["window"][axis + 1 :])
+            operands = lhs, build.slice_along(kernel, taps, min(first, w.size), w.size, phases)
+            parts.append(node.with_operands(operands, shape, window=window))
+        interleaved = (*node.dims[:result], count * phases, *node.dims[result + 1 :])
+        return build.slice_along(
+            build.reshape(build.stack(parts, result + 1), interleaved), result, 0, extent
+        )
+    return None
+
+
+@RULES("convolution")
 def expand_convolution(node: Node) -> Node:
     """result[g, b, s.., o] = the sum of windows[g, b, s.., k.., i] * kernel[g, k.., i, o]"""
     if 0 in node.operands[0].dims + node.operands[1].dims:
@@ -126,8 +156,6 @@ def recognise_cumulative(node: Node) -> Node | None:
     [(dimension, window)] = moving
     count, size = len(node.operands) // 2, node.operands[0].dims[dimension]
     backwards = window == WindowDimension(size, high=size - 1)
-    if backwards and not monoid(node["to_apply"]):
-        return None
     if not backwards and window != WindowDimension(size, low=size - 1):
         return None
     attributes = {"dimension": dimension, "reverse": backwards, "to_apply": node["to_apply"]}

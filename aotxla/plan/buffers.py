@@ -79,16 +79,14 @@ class _Assigner:
                 only_written and step.kind == "fusion" and not any(node in s.needs for s in self.steps[:-1])
             )
         elif (parameter := {**self.interface.shared, **self.interface.aliased}.get(number)) is not None:
-            is_free = self.makes_way(
-                computation.parameters[parameter], first, number in self.interface.shared
-            )
+            is_free = self.evict(computation.parameters[parameter], first, number in self.interface.shared)
         else:
             is_free = delivery == "memory"
         if is_free:
             home.result = number
 
-    def makes_way(self, parameter: Node, successor: Node, is_same_memory: bool) -> bool:
-        """Whether the parameter, and all that was made of it in place, is dead when `successor` is born."""
+    def evict(self, parameter: Node, successor: Node, is_same_memory: bool) -> bool:
+        """Lets `successor` have a parameter's memory, if all that lived there is dead when it is born."""
         if parameter not in self.homes:
             return True
         last, time = self.tenants[self.homes[parameter]][-1], self.births[successor]

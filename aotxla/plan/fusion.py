@@ -32,6 +32,14 @@ class _Use(NamedTuple):
     copies: int = 1  # of the code that computes an element
     depth: int = 0
 
+    def merged(self, other: _Use) -> _Use:
+        """Two reads along one path are one, since an element is generated only once."""
+        return _Use(
+            max(self.evaluations, other.evaluations),
+            max(self.copies, other.copies),
+            max(self.depth, other.depth),
+        )
+
 
 def fuse(computation: Computation, interface: Interface) -> tuple[list[Step], set[Node]]:
     """The steps, of which the last stands for the results, and the values that are C locals."""
@@ -187,8 +195,7 @@ class _Fuser:
         uses = self.uses.setdefault(unreshaped(node), {})
         if views.merges_dimensions(node):
             use = use._replace(depth=use.depth + cost.MERGING_RESHAPE_DEPTH)
-        known = uses.get((step, path))
-        uses[step, path] = use if known is None else _Use(*map(max, known, use))  # type: ignore[arg-type]
+        uses[step, path] = use.merged(uses.get((step, path), use))
 
     def read_whole(self, node: Node, step: Step) -> None:
         self.stored.add(unreshaped(node))

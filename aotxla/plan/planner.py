@@ -73,7 +73,7 @@ def _plan_callees(plan: Plan, step: Step) -> list[Plan]:
             return [_plan(branch, interface) for branch in node["branch_computations"]]
         case "tiled":
             body = node["body"]
-            locals_ = _numbers([*carried_in_registers(node), True])
+            locals_ = _numbers([True, *carried_in_registers(node)])
             grid = node["grid"]
             results = tuple(
                 "memory" if math.prod(x.dims[:cut]) == 1 else "window"

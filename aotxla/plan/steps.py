@@ -29,13 +29,11 @@ class Interface:
 
     register_parameters: frozenset[int]
     results: tuple[Delivery, ...]
-    shared: Mapping[int, int] = field(
-        default_factory=dict
-    )  # result -> the parameter that starts in its memory
+    # For a result, the parameter that starts in its memory.
+    shared: Mapping[int, int] = field(default_factory=dict)
     is_in_vector_loop: bool = False  # then it should be scalar code itself
-    aliased: Mapping[int, int] = field(
-        default_factory=dict
-    )  # result -> a parameter that may, and is read-only
+    # For a result, a read-only parameter that may have its address.
+    aliased: Mapping[int, int] = field(default_factory=dict)
 
 
 @dataclass(eq=False)
@@ -51,9 +49,8 @@ class Step:
     reads: dict[Node, bool] = field(default_factory=dict)
     seeds: dict[Node, Node] = field(default_factory=dict)  # output -> the value that it holds to begin with
     seed_reads: set[Node] = field(default_factory=set)  # read only to fill those outputs
-    bases: dict[Node, Node] = field(
-        default_factory=dict
-    )  # operand -> the array that it is read from in place
+    # For an operand of a matmul, the array that it is read from in place.
+    bases: dict[Node, Node] = field(default_factory=dict)
     repeats: bool = False  # it may run a second time, so it cannot overwrite what it reads
     in_place: bool = False  # a fusion that overwrites something that it reads
     callees: list[Plan] = field(default_factory=list)
