@@ -128,7 +128,8 @@ class Scope:
         if self.depth == 0 and self.chance(0.8):
             self.values.append(self.parameter(Shape(type, tuple(dims))))
             return self.values[-1]
-        if math.prod(dims) <= self.random.choice([1500, 1500, 6000]) and self.chance(0.6):
+        written = math.prod(filter(None, dims))  # an empty literal still has its braces
+        if written <= self.random.choice([1500, 1500, 6000]) and self.chance(0.6):
             rng = np.random.default_rng(self.random.getrandbits(32))
             return build.constant(random_array(rng, Shape(type, tuple(dims))), type)
         if dims and self.chance(0.7):
