@@ -288,3 +288,22 @@ def test_a_transposed_convolution_stores_no_holes(size, stride, padding):
 def test_a_backward_cumulative_op_takes_linear_work():
     compute = checked(lambda x: lax.cumlogsumexp(x, reverse=True), normal(2000))
     assert sum(kernel.work for kernel in compute.kernels) < 2000**2
+
+
+def test_products_are_written_into_their_concatenation():
+    u, v = normal(50, 40), normal(50, 23)
+    compute = checked(
+        lambda x: jnp.concatenate([jnp.tanh(x @ u), x, x @ v, x.sum(1, keepdims=True)], 1), normal(31, 50)
+    )
+    assert compute.shared_bytes == 0
+
+
+def test_a_convolution_is_written_into_the_padding_of_the_next():
+    first, second, numbers = normal(1, 1, 8, 64), normal(3, 3, 64, 64), ("NHWC", "HWIO", "NHWC")
+
+    def fn(x):
+        for kernel in (first, second):
+            x = jax.nn.relu(lax.conv_general_dilated(x, kernel, (1, 1), "SAME", dimension_numbers=numbers))
+        return x
+
+    assert checked(fn, normal(1, 10, 10, 8)).shared_bytes == 12 * 12 * 64 * 4

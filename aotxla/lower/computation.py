@@ -117,6 +117,8 @@ class _Emitter:
         return self.deliver_results()
 
     def memory(self, node: Node) -> Memory | None:
+        if (whole := self.plan.wholes.get(node)) and (memory := self.memory(whole)):
+            return updates.window_for(node, whole, memory)
         home = self.plan.homes.get(node)
         if home is None:
             return None

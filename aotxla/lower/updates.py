@@ -1,21 +1,22 @@
-"""The ops that write part of an array at a time: dynamic-update-slice, scatter, concatenate, cumulative."""
+"""The ops that write part of an array at a time: dynamic-update-slice, scatter, concatenate, pad, cumulative."""
 
 from __future__ import annotations
 
 import math
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Iterator, Sequence
 
 from aotxla import cost
-from aotxla.hlo import index
+from aotxla.hlo import build, index
 from aotxla.hlo.graph import Node
 from aotxla.hlo.index import Index
 from aotxla.hlo.patterns import monoid
 from aotxla.hlo.shapes import other_dims
 from aotxla.hlo.types import F32, F64, S64
+from aotxla.hlo.views import unreshaped
 from aotxla.lower.elemental import Elemental, index_vector_offset
 from aotxla.lower.ir import Value
 from aotxla.lower.nest import for_each_element
-from aotxla.lower.places import Memory, Place, Registers
+from aotxla.lower.places import Memory, Place, Registers, Window
 from aotxla.lower.reduce import Reduction, Values
 from aotxla.lower.scalars import Scalars
 
@@ -51,11 +52,48 @@ def dynamic_update_slice(e: Elemental, node: Node, places: Sequence[Place], labe
     write(e, update, places[0], _box(update, corner, node), label)
 
 
+def _corners(whole: Node) -> Iterator[tuple[Node, list[int]]]:
+    """Where a concatenate or a pad puts each array."""
+    if whole.opcode == "pad":
+        yield whole.operands[0], [low for low, _, _ in whole["padding"]]
+        return
+    [along], start = whole["dimensions"], 0
+    for part in whole.operands:
+        yield part, [start * (d == along) for d in range(whole.rank)]
+        start += part.dims[along]
+
+
+def window_for(part: Node, whole: Node, memory: Memory) -> Window:
+    operand, corner = next(pair for pair in _corners(whole) if unreshaped(pair[0]) is part)
+    return Window(
+        memory.buffer,
+        memory.address(index.flatten(corner, whole.dims)),
+        dims=operand.dims,
+        outer_dims=whole.dims,
+    )
+
+
 def concatenate(e: Elemental, node: Node, places: Sequence[Place], label: str) -> None:
-    [along], corner = node["dimensions"], [0] * node.rank
-    for part in node.operands:
-        write(e, part, places[0], _box(part, tuple(corner), node), label)
-        corner[along] += part.dims[along]
+    for part, corner in _corners(node):
+        if not isinstance(e.place(part), Window):
+            write(e, part, places[0], _box(part, corner, node), label)
+
+
+def pad(e: Elemental, node: Node, places: Sequence[Place], label: str) -> None:
+    """Fills the margins, those of each dimension within the array's own stretch of the ones before."""
+    concatenate(e, node, places, label)
+    x, filler = node.operands
+    lows = [low for low, _, _ in node["padding"]]
+    for d, (low, high, _) in enumerate(node["padding"]):
+        for start, size in ((0, low), (low + x.dims[d], high)):
+            margin = build.broadcast(filler, (*x.dims[:d], size, *node.dims[d + 1 :]), ())
+            write(
+                e,
+                margin,
+                places[0],
+                _box(margin, [*lows[:d], start, *[0] * (node.rank - d - 1)], node),
+                label,
+            )
 
 
 def scatter(e: Elemental, node: Node, places: Sequence[Place], label: str) -> None:
@@ -152,5 +190,6 @@ EMITTERS = {
     "concatenate": concatenate,
     "cumulative": cumulative,
     "dynamic-update-slice": dynamic_update_slice,
+    "pad": pad,
     "scatter": scatter,
 }

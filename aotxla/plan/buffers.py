@@ -16,14 +16,15 @@ def assign_homes(
     computation: Computation, interface: Interface, steps: list[Step], registers: set[Node]
 ) -> dict[Node, Home]:
     assigner = _Assigner(interface, steps)
+    parts = {part for step in steps for part in step.parts}
     results = {parameter: result for result, parameter in interface.shared.items()}
     for number, parameter in enumerate(computation.parameters):
         if parameter not in registers:
             assigner.settle(parameter, Home(parameter.shape, parameter.name, number, results.get(number)))
     for time, step in enumerate(steps):
         for output in (*step.outputs, *step.side_outputs):
-            if output not in registers and not _is_unchanged(step, output):
-                assigner.births[output] = time
+            assigner.births[output] = min([time, *(assigner.births[part] for part in step.parts)])
+            if output not in registers and output not in parts and not _is_unchanged(step, output):
                 home = assigner.inherited_home(step, time, output)
                 assigner.settle(output, home or Home(output.shape, output.name))
     for number, result in enumerate(computation.results):
@@ -76,7 +77,10 @@ class _Assigner:
         if delivery == "window":
             only_written = self.last_reads[node] == len(self.steps) - 1 and first is node
             is_free = (
-                only_written and step.kind == "fusion" and not any(node in s.needs for s in self.steps[:-1])
+                only_written
+                and node in step.outputs
+                and step.kind == "fusion"
+                and not any(node in s.needs for s in self.steps[:-1])
             )
         elif (parameter := {**self.interface.shared, **self.interface.aliased}.get(number)) is not None:
             is_free = self.evict(computation.parameters[parameter], first, number in self.interface.shared)
@@ -105,8 +109,8 @@ class _Assigner:
 
     def reuse_operands(self, step: Step, time: int) -> None:
         for output in step.outputs if step.kind == "fusion" else ():
-            home = self.homes[output]
-            if home.result is not None or output.shape.bytes < cost.REUSED_BYTES:
+            home = self.homes.get(output)
+            if home is None or home.result is not None or output.shape.bytes < cost.REUSED_BYTES:
                 continue
             for x in step.reads:
                 if (

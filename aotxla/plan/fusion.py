@@ -71,6 +71,9 @@ class _Fuser:
                     self.uses.setdefault(node.operands[0], {})
             elif node in self.uses:
                 self.place(node)
+        fused = {x for step in self.steps if step.kind == "fusion" for x in step.outputs}
+        for step in self.steps:
+            step.parts = [part for part in step.parts if part in fused]
         return self.steps[::-1]
 
     def step(self, kind: Kind, node: Node, outputs: list[Node]) -> Step:
@@ -94,6 +97,9 @@ class _Fuser:
         elif node.opcode in _SPECIAL and not (node in self.estimates.fusible and self.host(node)):
             self.settle(node)
             _SPECIAL[node.opcode](self, self.step("special", node, self.results(node)))
+        elif self.surrounds_hero(node):
+            self.settle(node)
+            self.assemble(self.step("special", node, [node]))
         else:
             self.store(node)
 
@@ -120,6 +126,22 @@ class _Fuser:
             return False
         small = node.size <= cost.SHARED_REGISTER_ELEMENTS and node not in self.estimates.vectors
         return small and all(step.kind == "unrolled" for step, _ in self.uses[node])
+
+    def ends_hero(self, node: Node) -> bool:
+        """Whether the node is a product or a long reduce, or the epilogue of one, with a single reader."""
+        while len(self.users[node]) == 1 and node not in self.registers:
+            if node.opcode in ("matmul", "reduce"):
+                return node not in self.estimates.fusible
+            if node.opcode not in ELEMENTWISE and node.opcode != "reshape":
+                return False
+            node = node.operands[0]
+        return False
+
+    def surrounds_hero(self, node: Node) -> bool:
+        only_adds = node.opcode == "pad" and all(
+            min(edges) >= 0 and not gap for *edges, gap in node["padding"]
+        )
+        return only_adds and self.ends_hero(node.operands[0])
 
     def host(self, node: Node) -> tuple[Step, int] | None:
         """The first step to read the node, if that reads each element once and so could store them too."""
@@ -279,6 +301,15 @@ class _Fuser:
         for number, x in enumerate(step.node.operands):
             self.read(x, step, self.path(number), _Use(x.size))
 
+    def assemble(self, step: Step) -> None:
+        """An operand that has loops of its own is written where it belongs; the others are generated there."""
+        for number, x in enumerate(step.node.operands):
+            if self.ends_hero(x) and step.node.operands.count(x) == 1 and x.rank:
+                self.read_whole(x, step)
+                step.parts.append(unreshaped(x))
+            else:
+                self.read(x, step, self.path(number), _Use(x.size))
+
     def update(self, step: Step) -> None:
         count = len(step.outputs)
         for output, x in zip(step.outputs, step.node.operands):
@@ -309,7 +340,7 @@ class _Fuser:
 
 
 _SPECIAL: dict[str, Callable[[_Fuser, Step], None]] = {
-    "concatenate": _Fuser.read_elements,
+    "concatenate": _Fuser.assemble,
     "cumulative": _Fuser.read_elements,
     "dynamic-update-slice": _Fuser.update,
     "effect": _Fuser.pass_operands,

@@ -8,6 +8,7 @@ from __future__ import annotations
 
 from collections.abc import Mapping
 from dataclasses import dataclass, field
+from functools import cached_property
 from typing import Literal
 
 from aotxla.hlo.graph import Computation, Node
@@ -48,6 +49,8 @@ class Step:
     # What it reads that is stored or in locals, and whether only ever at the offset that it is writing.
     reads: dict[Node, bool] = field(default_factory=dict)
     seeds: dict[Node, Node] = field(default_factory=dict)  # output -> the value that it holds to begin with
+    # Operands of a concatenate or a pad that their own steps write straight into its result.
+    parts: list[Node] = field(default_factory=list)
     seed_reads: set[Node] = field(default_factory=set)  # read only to fill those outputs
     # For an operand of a matmul, the array that it is read from in place.
     bases: dict[Node, Node] = field(default_factory=dict)
@@ -77,3 +80,8 @@ class Plan:
     steps: list[Step]
     registers: set[Node]
     homes: dict[Node, Home]
+
+    @cached_property
+    def wholes(self) -> dict[Node, Node]:
+        """The concatenate or pad of each value that is written as a part of one."""
+        return {part: step.node for step in self.steps for part in step.parts}

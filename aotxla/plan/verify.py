@@ -37,11 +37,14 @@ def verify(plan: Plan) -> None:
             ):
                 raise PlanError(f"{step.node} reads {x}, which is not there")
         available.update(step.outputs, step.side_outputs)
-        written = [x for x in (*step.outputs, *step.side_outputs) if x in plan.homes]
+        stored = dict.fromkeys(plan.wholes.get(x, x) for x in (*step.outputs, *step.side_outputs))
+        written = [x for x in stored if x in plan.homes]
         if len(set(map(memory, written))) < len(written):
             raise PlanError(f"{step.node} writes two values to one place")
         for output in written:
             home, old = plan.homes[output], contents.get(memory(output))
+            if step.parts and old is not output:
+                raise PlanError(f"a part of {output} has been overwritten")
             if home.parameter is not None and home.result is None:
                 raise PlanError(f"{output} overwrites a read-only parameter")
             if old is not None and old in step.needs and not _may_overwrite(step, output, old):
