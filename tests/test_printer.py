@@ -96,3 +96,9 @@ def test_internal_ops_are_readable():
     )
     main = build.function("main", shapes, lambda x: internal.loop([x], condition, body))
     assert "ROOT %loop = (pred[]) loop(%parameter), condition=%f.1, body=%f" in to_text(Module("m", main))
+
+
+def test_xla_reads_a_printed_fusion():
+    jaxlib = pytest.importorskip("jaxlib._hlo")
+    module = parse(module_text("f32[3]", "r = f32[3] fusion(a), kind=kInput, calls=twice"))
+    assert "fusion" in jaxlib.hlo_module_from_text(to_text(module)).to_string()

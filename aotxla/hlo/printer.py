@@ -75,6 +75,8 @@ class _Printer:
             operands = ", ".join([names[x] for x in node.operands])
         if node.opcode == "conditional" and node.operands[0].type is types.PRED:
             attributes = dict(zip(("true_computation", "false_computation"), node["branch_computations"]))
+        if node.opcode == "fusion":
+            attributes["kind"] = "kLoop"  # it changes no value, but XLA's parser requires one
         defaults = OPS[node.opcode].attributes if node.opcode in OPS else {}
         parts = [f"{names[node]} = {_shape(node.shape)} {node.opcode}({operands})"]
         for key, value in attributes.items():
