@@ -12,9 +12,8 @@ from aotxla.hlo.shapes import Shape
 from aotxla.plan.steps import Step
 
 Arrays = Mapping[int, np.ndarray[Any, Any]]  # by offset, which is a multiple of 64
-Span = tuple[
-    int, int
-]  # the first and last moment, on a clock that counts statements in the order of the text
+# The first and last moment, on a clock that counts statements in the order of the text.
+Span = tuple[int, int]
 
 
 @dataclass(frozen=True)

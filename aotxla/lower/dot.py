@@ -57,8 +57,8 @@ class MatrixMultiply:
     def emit(self, label: str, destination: Memory | None) -> None:
         """With a `destination`, the product has no epilogue and is stored there as it is."""
         b, tiles = self.b, math.ceil(self.rows / self.tile_rows)
-        for operand in self.node.operands:
-            self.elemental.stored(self.step.bases[operand])
+        for base in self.step.bases.values():
+            self.elemental.stored(base)  # C locals are stored now, outside the kernel
         trace = probe(
             b, [self.node.size], lambda at: self.epilogue(at[0], b.load(b.local(self.node.type, 1, "")))
         )
@@ -72,26 +72,23 @@ class MatrixMultiply:
             self.prefetched = self.panel // tiles
         counts = [self.batch, *([tiles, self.panels] if panels_inside else [self.panels, tiles])]
         work, items = cost.work(self.node) + self.node.size * trace.cost, math.prod(counts)
+        if self.rows % self.tile_rows:
+            destination = None  # the last two tiles overlap, and threads would both store what they share
         with b.shared_kernel("matmul", label, work, items) as share:
             for batch, outer, inner in self._positions(counts, share):
                 tile, panel = (outer, inner) if panels_inside else (inner, outer)
                 for number, width in self._widths(panel):
-                    self._tile(
-                        batch, tile, number, width, pace, None if self.rows % self.tile_rows else destination
-                    )
+                    self._tile(batch, tile, number, width, pace, destination)
 
     def _positions(self, counts: list[int], share: tuple[Index, Index]) -> Iterator[list[Index]]:
         b = self.b
-        if share != (0, math.prod(counts)):
+        if share == (0, math.prod(counts)):
+            for batch in b.loop(0, counts[0]):
+                for outer in b.loop(0, counts[1]):
+                    yield from ([batch, outer, inner] for inner in b.loop(0, counts[2]))
+        else:
             for item in b.loop(*share):
                 yield [b.name(i, 0, count - 1) for i, count in zip(index.unflatten(item, counts), counts)]
-        else:
-            yield from (
-                [i, j, k]
-                for i in b.loop(0, counts[0])
-                for j in b.loop(0, counts[1])
-                for k in b.loop(0, counts[2])
-            )
 
     def _widths(self, panel: Index) -> Iterator[tuple[Index, int]]:
         """The last panel may be narrower, and then has code of its own."""
@@ -115,8 +112,7 @@ class MatrixMultiply:
         row_offsets = tuple(pointer.offset - rows[0].offset for pointer in rows)
         is_strided = all(isinstance(offset, int) for offset in row_offsets)
         rhs = self.node.operands[1 if width == self.panel else -1]
-        within = panel * self.depth * width * (width == self.panel) if self.node["packed"] else column
-        columns, loops = self._pointer(rhs, batch * (rhs.size // self.batch) + within), self._depth_loops(rhs)
+        columns, loops = self._columns(rhs, batch, panel, width), self._depth_loops(rhs)
         prefetches = self.prefetched > 0 and width == self.panel
         products = destination or Memory(b.local(type, max(2, self.tile_rows * width), "tile"))
         b.call(
@@ -138,28 +134,36 @@ class MatrixMultiply:
             chains=self._chains(width, loops),
             prefetch_bytes=self.prefetched * rhs.type.bytes if prefetches else 0,
         )
-        if destination:
-            return
-        shared_rows = b.name(tile * self.tile_rows - first_row, 0, -self.rows % self.tile_rows)
-        for r in b.loop(shared_rows, self.tile_rows):
-            for strip in strips(b, 0, width, pace):
-                for lane in b.loop(0, strip.width, is_vector=True):
-                    for c in (vector.first + lane for vector in strip.vectors):
-                        self.epilogue(
-                            (row + r) * self.columns + column + c, products.current(b, r * width + c)
-                        )
+        if destination is None:
+            shared = b.name(tile * self.tile_rows - first_row, 0, -self.rows % self.tile_rows)
+            for r in b.loop(shared, self.tile_rows):
+                self._finish_row(products, r * width, (row + r) * self.columns + column, width, pace)
+
+    def _finish_row(self, products: Memory, source: Index, offset: Index, width: int, pace: Pace) -> None:
+        for strip in strips(self.b, 0, width, pace):
+            for lane in self.b.loop(0, strip.width, is_vector=True):
+                for column in (vector.first + lane for vector in strip.vectors):
+                    self.epilogue(offset + column, products.current(self.b, source + column))
+
+    def _columns(self, rhs: Node, batch: Index, panel: Index, width: int) -> Pointer:
+        matrix = batch * (rhs.size // self.batch)
+        if not self.node["packed"]:
+            return self._pointer(rhs, matrix + panel * self.panel)
+        return self._pointer(rhs, matrix + (panel * self.depth * width if width == self.panel else 0))
 
     def _ahead(self, weights: Node, panel: Index, tile: Index) -> Pointer:
         """Each tile fetches its share of the next panel, or that panel's first tile would wait for memory."""
         following = self.b.clamp(panel + 1, 0, self.columns // self.panel - 1)
         return self._pointer(weights, (following * self.panel + tile * self.prefetched) * self.depth)
 
+    def _address(self, operand: Node, offset: Index, start: views.Starts) -> Index:
+        """In the array that the plan has chosen to read the operand from."""
+        addresses = views.addresses(operand, offset, start)
+        return next(address for array, address in addresses if array is self.step.bases[operand])
+
     def _pointer(self, operand: Node, offset: Index) -> Pointer:
-        base = self.step.bases[operand]
-        address = next(
-            at for array, at in views.addresses(operand, offset, self.elemental.start) if array is base
-        )
-        return self.elemental.stored(base).pointer(address)
+        memory = self.elemental.stored(self.step.bases[operand])
+        return memory.pointer(self._address(operand, offset, self.elemental.start))
 
     def _vectors(self, width: int) -> tuple[Columns, ...]:
         """Whole vectors, then the narrowest that covers the rest, overlapping the one before."""
@@ -172,9 +176,7 @@ class MatrixMultiply:
 
     def _strides(self, operand: Node, first: int) -> list[int]:
         axes, offset = views.any_element(operand.dims)
-        address = next(
-            at for array, at in views.addresses(operand, offset) if array is self.step.bases[operand]
-        )
+        address = self._address(operand, offset, views.unknown_start)
         return [index.stride(address, axis) or 0 for axis in axes[first : first + len(self.depth_dims)]]
 
     def _depth_loops(self, rhs: Node) -> tuple[DepthLoop, ...]:

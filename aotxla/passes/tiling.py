@@ -157,14 +157,13 @@ class _Finder:
 
 def _cuts_columns(group: _Group) -> bool:
     """Whether a tile would take a little of each row of a matrix, which suits no vector or cache."""
-    for node, d in group.cuts.items():
-        for x, cut in zip(node.operands, operand_cuts(node, d) or ()) if node.opcode not in VIEWS else ():
-            if (
-                cut is not None
-                and math.prod(dims_of(x)[cut:]) == group.extent < x.size // cost.UNROLLED_INNER_EXTENT
-            ):
-                return True
-    return False
+
+    def is_matrix_by_columns(x: Node, d: int | None) -> bool:
+        is_last = d is not None and math.prod(dims_of(x)[d:]) == group.extent
+        return is_last and x.size // cost.UNROLLED_INNER_EXTENT > group.extent
+
+    readers = ((node, d) for node, d in group.cuts.items() if node.opcode not in VIEWS)
+    return any(any(map(is_matrix_by_columns, n.operands, operand_cuts(n, d) or ())) for n, d in readers)
 
 
 def _is_pass(node: Node) -> bool:
@@ -185,9 +184,8 @@ def _has_several_passes(group: _Group) -> bool:
 def _mixes_within_rows(group: _Group) -> bool:
     """Whether loops over whole arrays would do badly, each with a short inner loop or a pass of its own."""
     mixers = ("concatenate", "dynamic-update-slice", "gather", "scatter")
-    return sum(
-        n.opcode in mixers or (n.opcode == "reduce" and not _is_pass(n)) for n in group.cuts
-    ) > 1 and not _cuts_columns(group)
+    mixing = [n for n in group.cuts if n.opcode in mixers or (n.opcode == "reduce" and not _is_pass(n))]
+    return len(mixing) > 1 and not _cuts_columns(group)
 
 
 def _outline(group: _Group, finder: _Finder, new: dict[Node, Node]) -> dict[Node, Node]:

@@ -84,6 +84,16 @@ class Estimates:
                 return code <= cost.UNROLLED_CODE and cost.is_expression(node)
         return node.opcode in _GENERATED and node.opcode != "copy" and not self.outlives_source(node)
 
+    def ends_hero(self, node: Node) -> bool:
+        """Whether the node is a product or a long reduce, or the epilogue of one, with a single reader."""
+        while len(self.users[node]) == 1 and node not in self.registers:
+            if node.opcode in ("matmul", "reduce"):
+                return node not in self.fusible
+            if node.opcode not in ELEMENTWISE and node.opcode != "reshape":
+                return False
+            node = node.operands[0]
+        return False
+
     def outlives_source(self, node: Node) -> bool:
         """A part of an array that is updated in place is read at once, or the whole would need a copy."""
         if node.opcode not in ("dynamic-slice", "gather", "slice"):

@@ -1,0 +1,89 @@
+"""How the ops with emitters of their own read their operands."""
+
+from __future__ import annotations
+
+from collections.abc import Callable
+
+from aotxla.hlo import index, internal
+from aotxla.hlo.graph import Node
+from aotxla.hlo.index import Index, Variable
+from aotxla.hlo.views import unreshaped
+from aotxla.plan.steps import Step
+from aotxla.plan.uses import ELSEWHERE, Use, Uses
+from aotxla.plan.vectors import carried_in_registers
+
+
+def multiply(uses: Uses, step: Step, node: Node) -> None:
+    depth = node["depth_rank"]
+
+    def is_rows(address: Index, axes: list[Variable]) -> bool:
+        return all(index.stride(address, axis) is not None for axis in axes[-depth:])
+
+    def is_columns(address: Index, axes: list[Variable]) -> bool:
+        return is_rows(address, axes[:-1]) and (axes[-1].high == 0 or index.stride(address, axes[-1]) == 1)
+
+    rows, *columns = node.operands
+    for x in columns:
+        uses.read_in_place(x, step, is_columns)
+    if rows not in columns:
+        uses.read_in_place(rows, step, is_rows)
+
+
+def read_elements(uses: Uses, step: Step) -> None:
+    for number, x in enumerate(step.node.operands):
+        uses.read(x, step, uses.path(number), Use(x.size))
+
+
+def assemble(uses: Uses, step: Step) -> None:
+    """An operand that has loops of its own is written where it belongs; the others are generated there."""
+    for number, x in enumerate(step.node.operands):
+        if uses.estimates.ends_hero(x) and step.node.operands.count(x) == 1 and x.rank:
+            uses.read_whole(x, step)
+            step.parts.append(unreshaped(x))
+        else:
+            uses.read(x, step, uses.path(number), Use(x.size))
+
+
+def update(uses: Uses, step: Step) -> None:
+    count = len(step.outputs)
+    for output, x in zip(step.outputs, step.node.operands):
+        uses.seed(step, output, x)
+    for x in step.node.operands[count:]:
+        uses.read(x, step, ELSEWHERE, Use(x.size))
+
+
+def call_routine(uses: Uses, step: Step) -> None:
+    routine: internal.Routine = step.node["routine"]
+    for result, operand in routine.updates:
+        uses.seed(step, step.outputs[result], step.node.operands[operand])
+    for number, x in enumerate(step.node.operands):
+        if all(number != operand for _, operand in routine.updates):
+            uses.read_whole(x, step)
+
+
+def run_loop(uses: Uses, step: Step) -> None:
+    loop = step.node
+    state = zip(loop.operands, carried_in_registers(loop), loop["body"].parameters, step.outputs)
+    for x, in_registers, parameter, output in state:
+        if in_registers or "invariant" in parameter.attributes:
+            uses.read_value(x, step, in_registers)
+        else:
+            uses.seed(step, output, x)
+
+
+def pass_operands(uses: Uses, step: Step) -> None:
+    for x, in_registers in zip(step.node.operands, carried_in_registers(step.node)):
+        uses.read_value(x, step, in_registers and step.node.opcode != "effect")
+
+
+SPECIAL: dict[str, Callable[[Uses, Step], None]] = {
+    "concatenate": assemble,
+    "cumulative": read_elements,
+    "dynamic-update-slice": update,
+    "effect": pass_operands,
+    "loop": run_loop,
+    "routine": call_routine,
+    "scatter": update,
+    "switch": pass_operands,
+    "tiled": pass_operands,
+}
