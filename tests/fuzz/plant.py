@@ -22,9 +22,9 @@ class Plant(NamedTuple):
     faulty: object  # takes the real function, then its arguments
 
 
-def _forget_offsets(settle, fuser, node):
-    is_read = settle(fuser, node)
-    for step, _ in fuser.uses.get(node, ()):
+def _forget_offsets(settle, uses, node):
+    is_read = settle(uses, node)
+    for step, _ in uses.places.get(node, ()):
         if node in step.reads:
             step.reads[node] = True
     return is_read
@@ -55,7 +55,7 @@ PLANTS = [
     Plant(
         "fusion",
         "a fusion overwrites an operand that it reads at other offsets",
-        "aotxla.plan.fusion:_Fuser.settle",
+        "aotxla.plan.uses:Uses.settle",
         _forget_offsets,
     ),
     Plant(
