@@ -1,10 +1,9 @@
 """Prints the worst error of each real function, in units in the last place.
 
-    python benchmarks/accuracy.py                 # every f32 argument of the unary functions: about an hour
-    python benchmarks/accuracy.py --stride 1009   # every 1009th
-    CC="cc -mno-avx" python benchmarks/accuracy.py --stride 1009   # without FMA
+    python -m benchmarks.accuracy --stride 1009                     # with every 1009th f32
+    CC="cc -mno-avx" python -m benchmarks.accuracy --stride 1009    # without FMA
 
-f64, and functions of two arguments, are sampled. The reference is NumPy in the next wider type, or mpmath.
+Arguments are sampled. The reference is NumPy in the next wider type, or mpmath. `every_float` is exhaustive.
 """
 
 from __future__ import annotations
@@ -155,7 +154,7 @@ def worst_errors(
 
 def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__, formatter_class=argparse.RawTextHelpFormatter)
-    parser.add_argument("--stride", type=int, default=1, help="take every so many f32 values")
+    parser.add_argument("--stride", type=int, default=1009, help="take every so many f32 values")
     parser.add_argument("--blocks", type=int, default=32, help=f"how many blocks of {BLOCK} samples")
     options = parser.parse_args()
     columns = []
