@@ -9,6 +9,7 @@ import tempfile
 import time
 from collections.abc import Callable
 from concurrent.futures import ThreadPoolExecutor
+from functools import partial
 from pathlib import Path
 from typing import NamedTuple
 
@@ -20,11 +21,13 @@ _STREAMED_BYTES = 8 << 20  # each way, as much as the kernels move; a last-level
 
 
 class Limits(NamedTuple):
-    flops: float  # each second, in f32
-    bytes: float
+    """Each runs for a moment on every core, and returns how much it did in a second."""
+
+    flops: Callable[[], float]  # in f32
+    bytes: Callable[[], float]
 
 
-def measure(target_name: str = "native") -> Limits:
+def build(target_name: str = "native") -> Limits:
     target, cores = find_target(target_name), len(os.sched_getaffinity(0))
     with tempfile.TemporaryDirectory() as folder:
         flags = [*c_flags(target), "-O3", f"-DVECTOR_BYTES={target.vector_bytes}", "-shared", "-fPIC"]
@@ -36,18 +39,19 @@ def measure(target_name: str = "native") -> Limits:
     arrays = np.ones((cores, 2, _STREAMED_BYTES // 4 // cores), np.float32)
 
     def multiply_add(core: int) -> float:
-        return library.multiply_add(ctypes.c_long(4_000_000), ctypes.c_float(0.5), arrays[core].ctypes)
+        return library.multiply_add(ctypes.c_long(10_000_000), ctypes.c_float(0.5), arrays[core].ctypes)
 
     def stream(core: int) -> float:
         source, destination = arrays[core]
         return library.stream(
-            ctypes.c_long(50), ctypes.c_size_t(source.size), source.ctypes, destination.ctypes
+            ctypes.c_long(200), ctypes.c_size_t(source.size), source.ctypes, destination.ctypes
         )
 
-    with ThreadPoolExecutor(cores) as pool:
+    free = sorted(os.sched_getaffinity(0))  # a thread for each, or two that wake together may share one
+    pool = ThreadPoolExecutor(cores, initializer=lambda: os.sched_setaffinity(0, {free.pop()}))
 
-        def rate(loop: Callable[[int], float]) -> float:
-            start = time.perf_counter()
-            return sum(pool.map(loop, range(cores))) / (time.perf_counter() - start)
+    def rate(loop: Callable[[int], float]) -> float:
+        start = time.perf_counter()
+        return sum(pool.map(loop, range(cores))) / (time.perf_counter() - start)
 
-        return Limits(*(max(rate(loop) for _ in range(20)) for loop in (multiply_add, stream)))
+    return Limits(partial(rate, multiply_add), partial(rate, stream))

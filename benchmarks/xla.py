@@ -12,14 +12,14 @@ import os
 import tempfile
 from functools import partial
 from pathlib import Path
-from statistics import geometric_mean
+from statistics import geometric_mean, median
 
 import jax
 import numpy as np
 
 import aotxla
 from benchmarks import chart, limits
-from benchmarks.timing import Call, check_agreement, race, timed
+from benchmarks.timing import Call, check_agreement, race, seconds_per_call, timed
 from benchmarks.workloads import GROUPS, ODD_SIZES, Workload
 
 jax.config.update("jax_cpu_enable_async_dispatch", False)  # spares XLA a thread hop for each call
@@ -35,12 +35,14 @@ def _xla_calls(work: Workload) -> list[Call]:
     return [lambda f=f: jax.block_until_ready(f()) for f in jitted]
 
 
-def _share(work: Workload, result: object, seconds: float, hardware: limits.Limits) -> str:
+def _share(work: Workload, call: Call, hardware: limits.Limits) -> str:
+    """The limit is measured in turn with the kernel, since on a shared host it changes by the second."""
     if work.flops:
-        peak = hardware.flops * 4 / work.args[0].itemsize
-        return f"{work.flops / seconds / peak:.0%} of peak"
-    moved = sum(np.asarray(leaf).nbytes for leaf in jax.tree.leaves((work.args, result)))
-    return f"{moved / seconds / hardware.bytes:.0%} of bandwidth"
+        amount, limit, unit = work.flops * work.args[0].itemsize / 4, hardware.flops, "peak"
+    else:
+        amount = sum(np.asarray(leaf).nbytes for leaf in jax.tree.leaves((work.args, call())))
+        limit, unit = hardware.bytes, "bandwidth"
+    return f"{median(amount / seconds_per_call(call) / limit() for _ in range(9)):.0%} of {unit}"
 
 
 def _row(name: str, work: Workload, hardware: limits.Limits | None, target: str) -> float:
@@ -48,11 +50,11 @@ def _row(name: str, work: Workload, hardware: limits.Limits | None, target: str)
     compiled, our_seconds = timed(
         partial(aotxla.compile, partial(work.fn, work.weights), *work.args, target=target)
     )
-    check_agreement(result := compiled(*work.args), theirs[0]())
+    check_agreement(compiled(*work.args), theirs[0]())
     times = race(partial(compiled, *work.args), theirs)
     cells = [name, f"{times.ours * 1e6:,.1f}", f"{times.theirs * 1e6:,.1f}", f"{times.ratio:.2f}"]
     cells += [f"{our_seconds:.1f}", f"{their_seconds:.1f}"]
-    cells += [_share(work, result, times.ours, hardware)] if hardware else []
+    cells += [_share(work, partial(compiled, *work.args), hardware)] if hardware else []
     print(f"| {' | '.join(cells)} |", flush=True)
     return times.ratio
 
@@ -75,10 +77,11 @@ def main() -> None:
         names = [name for name in builders if not options.only or {group, name} & set(options.only)]
         if not names:
             continue
-        hardware = limits.measure(options.target) if group == "kernel" else None
+        hardware = limits.build(options.target) if group == "kernel" else None
         columns = [group, "aotxla, µs", f"XLA {jax.__version__}, µs", "Ratio", "Compile, s", "XLA's, s"]
         if hardware:
-            print(f"\nPeak {hardware.flops / 1e9:.0f} GFLOP/s in f32, and {hardware.bytes / 1e9:.0f} GB/s.")
+            flops, bandwidth = (median(limit() for _ in range(9)) / 1e9 for limit in hardware)
+            print(f"\nPeak {flops:.0f} GFLOP/s in f32, and {bandwidth:.0f} GB/s.")
             columns.append("Share")
         print(f"\n| {' | '.join(columns)} |\n| --- |{' --: |' * (len(columns) - 1)}")
         works = ((name, builders[name](**(ODD_SIZES[name] if options.odd else {}))) for name in names)
