@@ -1,4 +1,4 @@
-"""The ops that write part of an array at a time: dynamic-update-slice, scatter, concatenate, pad, cumulative."""
+"""The ops that write part of an array at a time: updates, scatter, concatenate, pad and cumulative."""
 
 from __future__ import annotations
 
