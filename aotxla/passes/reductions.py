@@ -11,7 +11,7 @@ from aotxla import cost
 from aotxla.hlo import build
 from aotxla.hlo.graph import Node
 from aotxla.hlo.patterns import monoid
-from aotxla.hlo.shapes import other_dims
+from aotxla.hlo.shapes import Shape, other_dims
 from aotxla.hlo.types import F32, F64, signed
 from aotxla.hlo.views import stored_stride
 from aotxla.passes.rewrite import Rules
@@ -26,10 +26,9 @@ def accumulate_in_f32(node: Node) -> Node | None:
     opcode = monoid(node["to_apply"])
     if not opcode or node.type.kind != "float" or node.type.compute is node.type:
         return None
-    x, init = (build.convert(operand, F32) for operand in node.operands)
-    return build.convert(
-        build.reduce([x], [init], node["dimensions"], build.combiner(opcode, F32)), node.type
-    )
+    operands = (build.convert(x, F32) for x in node.operands)
+    wide = node.with_operands(operands, Shape(F32, node.dims), to_apply=build.combiner(opcode, F32))
+    return build.convert(wide, node.type)
 
 
 @RULES("reduce")

@@ -10,7 +10,8 @@ from aotxla.hlo import build, internal
 from aotxla.hlo.graph import Computation, Node, WindowDimension
 from aotxla.hlo.patterns import is_arg_extreme, monoid
 from aotxla.hlo.shapes import Shape, tuple_shape
-from aotxla.hlo.types import F32, PRED
+from aotxla.hlo.types import PRED
+from aotxla.passes.reductions import accumulate_in_f32
 from aotxla.passes.rewrite import Rules, inline
 
 RULES = Rules()
@@ -43,15 +44,8 @@ def relabel_transposed(node: Node) -> Node | None:
     return node.with_operands([lhs.operands[0], rhs], dim_labels=relabelled)
 
 
-@RULES("reduce-window")
-def pool_in_f32(node: Node) -> Node | None:
-    """Some narrow floats have no infinity or no zero to pad with, and sums are better rounded once."""
-    opcode = monoid(node["to_apply"])
-    if not opcode or node.type.kind != "float" or node.type.compute is node.type:
-        return None
-    operands = (build.convert(x, F32) for x in node.operands)
-    wide = node.with_operands(operands, Shape(F32, node.dims), to_apply=build.combiner(opcode, F32))
-    return build.convert(wide, node.type)
+# Ahead of the padding, since some narrow floats have no infinity or no zero to pad with.
+RULES("reduce-window")(accumulate_in_f32)
 
 
 @RULES("reduce-window")
