@@ -9,10 +9,10 @@ from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
 from aotxla.calls import fast_path
+from aotxla.calls.executable import Executable
 from aotxla.calls.library import Library, open_cached, open_copy
+from aotxla.calls.signature import Signature
 from aotxla.errors import Error
-from aotxla.executable import Executable
-from aotxla.signature import Signature
 
 if TYPE_CHECKING:
     from aotxla.frontends.model import Model
@@ -139,7 +139,7 @@ def _build(
     link: PathName | Sequence[PathName],
     chosen: dict[str, Any],
 ) -> Library:
-    from aotxla import compiler, settings, toolchain
+    from aotxla import pipeline, settings, toolchain
     from aotxla.toolchain import build, output
 
     by_entry = models if isinstance(models, Mapping) else {"": models}
@@ -154,7 +154,7 @@ def _build(
     programs = (
         {e: m.program() for e, m in models.items()} if isinstance(models, Mapping) else models.program()
     )
-    sources = compiler.generate(programs, options)
+    sources = pipeline.generate(programs, options)
     files = [link] if isinstance(link, str | os.PathLike) else link
     library = open_cached(build.cached_library(sources, options.target, files))
     fast_path.build(toolchain.Toolchain.find(options.target).compiler)

@@ -12,13 +12,14 @@ from dataclasses import replace
 from pathlib import Path
 from typing import Any, NoReturn
 
-from aotxla import compiler, frontends, resources, settings
-from aotxla.emit import names
-from aotxla.emit.sources import Sources
+from aotxla import frontends, pipeline, resources, settings
+from aotxla.codegen import names
 from aotxla.errors import Error
+from aotxla.frontends.program import Program
+from aotxla.library.sources import Sources
 from aotxla.options import Options
-from aotxla.program import Program
-from aotxla.toolchain import build, output, targets
+from aotxla.targets import flags as targets
+from aotxla.toolchain import build, output
 from aotxla.tools import commands as tools
 
 _INTERRUPTED = 128 + signal.SIGINT
@@ -49,7 +50,7 @@ def main(argv: Sequence[str] | None = None) -> int:
 
 def _compile(arguments: argparse.Namespace) -> None:
     programs, options = _load_library(arguments)
-    sources = compiler.generate(programs, options, arguments.portable)
+    sources = pipeline.generate(programs, options, arguments.portable)
     with output.staged(arguments.output, replacing=sources.name if options.debug_info else None) as folder:
         _write_extras(arguments, programs, sources, folder)
         if options.debug_info:
@@ -60,7 +61,7 @@ def _compile(arguments: argparse.Namespace) -> None:
 
 def _generate(arguments: argparse.Namespace) -> None:
     programs, options = _load_library(arguments)
-    sources = compiler.generate(programs, options, arguments.portable)
+    sources = pipeline.generate(programs, options, arguments.portable)
     with output.staged(arguments.output, replacing=sources.name) as folder:
         _write_extras(arguments, programs, sources, folder)
         sources.write(folder)
@@ -77,7 +78,7 @@ def _write_extras(arguments: argparse.Namespace, programs: Programs, sources: So
 
 def _weights(arguments: argparse.Namespace) -> None:
     programs, options = _load_library(arguments)
-    sources = compiler.generate(programs, replace(options, separate_weights=True))
+    sources = pipeline.generate(programs, replace(options, separate_weights=True))
     assert sources.weights
     with output.staged_file(arguments.output, "model.weights") as file:
         sources.weights.write(file)

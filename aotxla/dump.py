@@ -7,11 +7,11 @@ import itertools
 from collections.abc import Iterator
 from pathlib import Path
 
-from aotxla.emit.compute import Compute
-from aotxla.emit.sources import Sources
+from aotxla.codegen.compute import Compute
 from aotxla.errors import Error
 from aotxla.hlo import printer
 from aotxla.hlo.graph import Computation, Module
+from aotxla.library.sources import Sources
 from aotxla.options import Options
 
 

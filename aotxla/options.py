@@ -6,7 +6,7 @@ from collections.abc import Mapping
 from dataclasses import dataclass, field
 from pathlib import Path
 
-from aotxla.target import Target
+from aotxla.targets.processors import Target
 
 
 @dataclass(frozen=True)

@@ -8,10 +8,10 @@ from collections.abc import Mapping
 from pathlib import Path
 from typing import Any
 
-from aotxla.emit.names import library_name
+from aotxla.codegen.names import library_name
 from aotxla.errors import Error
 from aotxla.options import Options
-from aotxla.toolchain import targets
+from aotxla.targets import flags as targets
 
 SWITCHES = {
     "fast_math": "reassociate constants, divide by reciprocals and ignore the sign of zero",

@@ -15,7 +15,7 @@ from typing import NamedTuple
 
 import numpy as np
 
-from aotxla.toolchain.targets import c_flags, find_target
+from aotxla.targets.flags import c_flags, find_target
 
 _STREAMED_BYTES = 8 << 20  # each way, as much as the kernels move; a last-level cache may hold it
 

@@ -10,9 +10,9 @@ import jax
 
 import aotxla
 from aotxla import frontends
-from aotxla.backend import compile_module
-from aotxla.emit.compute import Compute
+from aotxla.codegen.compute import Compute
 from aotxla.options import Options
+from aotxla.pipeline import compile_module
 from aotxla.toolchain import host_target
 from benchmarks.timing import timed
 from benchmarks.workloads import GROUPS, Workload, models, others

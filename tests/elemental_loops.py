@@ -5,8 +5,8 @@ import subprocess
 
 import numpy as np
 
-from aotxla.emit.support import Support, environment, macros
-from aotxla.target import PLAIN
+from aotxla.codegen.support import Support, environment, macros
+from aotxla.targets.processors import PLAIN
 
 WARNINGS = ["-std=c99", "-pedantic", "-Wall", "-Wextra", "-Werror"]
 TUNED = ["-O2", "-march=native", "-fopenmp-simd", "-DAOTXLA_OPENMP_SIMD", "-ffp-contract=fast"]
@@ -14,8 +14,8 @@ TUNED += ["-fno-math-errno", "-fno-trapping-math"]
 CHECKED = ["-O0", "-DAOTXLA_PLAIN_C", "-fsanitize=undefined,float-cast-overflow", "-fno-sanitize-recover"]
 
 LOOP = """\
-{% from "types.c.j2" import ctype %}
-{% from "elemental.c.j2" import local_type %}
+{% from "elemental/types.c.j2" import ctype %}
+{% from "elemental/ops.c.j2" import local_type %}
 void loop{{ number }}(long n, {{ ctype(result) }} *restrict out
     {%- for type in operands %}, const {{ ctype(type) }} *restrict in{{ loop.index0 }}{% endfor %}) {
   XLA_SIMD for (long i = 0; i < n; i++) {
@@ -40,7 +40,7 @@ class Loops:
 
     def spell(self, macro, *arguments, **keywords):
         with self.support:
-            return getattr(macros("elemental.c.j2"), macro)(*arguments, **keywords)
+            return getattr(macros("elemental/ops.c.j2"), macro)(*arguments, **keywords)
 
     def add(self, expression, operands, result):
         """The expression names its operands a, b and c."""
@@ -54,7 +54,7 @@ class Loops:
 
     def build(self, folder, flags, compiler="cc"):
         """Returns what the compiler said."""
-        prelude = environment().get_template("prelude.c.j2").render()
+        prelude = environment().get_template("function/prelude.c.j2").render()
         self.source, library = folder / "loops.c", folder / "loops.so"
         self.source.write_text("\n\n".join([prelude, *self.support.definitions, *self.texts]))
         command = [compiler, *WARNINGS, *flags, "-shared", "-fPIC", self.source, "-o", library, "-lm"]

@@ -8,11 +8,11 @@ import pytest
 from test_parser import mutants
 
 import aotxla
-from aotxla.backend import compile_module
 from aotxla.hlo import limits
 from aotxla.hlo.parser import parse
 from aotxla.options import Options
-from aotxla.target import AVX2
+from aotxla.pipeline import compile_module
+from aotxla.targets.processors import AVX2
 
 DEPTH = limits.MAX_CALL_DEPTH - 2
 SUM = "sum { a = f32[] parameter(0)  b = f32[] parameter(1)  ROOT c = add(a, b) }\n"
@@ -120,7 +120,9 @@ HOSTILE = {
 # The caps are far above what these need, and far below what an exponential takes.
 CAPPED = """
 import resource, sys
-from aotxla import backend, options, target
+from aotxla import backend
+from aotxla import options
+from aotxla.targets import processors as target
 from aotxla.hlo.parser import parse
 resource.setrlimit(resource.RLIMIT_DATA, (1 << 30, 1 << 30))
 resource.setrlimit(resource.RLIMIT_CPU, (10, 10))

@@ -13,11 +13,11 @@ from typing import Any
 import numpy as np
 
 from aotxla.calls import log, pool
+from aotxla.calls.leaves import Array, Leaf, aligned_array
 from aotxla.calls.library import Library, shared_ffi
+from aotxla.calls.signature import Kind, Signature
 from aotxla.errors import Error
 from aotxla.hlo.types import TYPES
-from aotxla.leaves import Array, Leaf, aligned_array
-from aotxla.signature import Kind, Signature
 
 _LARGE_BYTES = 4096  # a smaller result is not worth aligning
 

@@ -15,8 +15,8 @@ from typing import Any
 import cffi
 
 from aotxla import resources
+from aotxla.calls.leaves import Array, aligned_array
 from aotxla.errors import Error
-from aotxla.leaves import Array, aligned_array
 from aotxla.toolchain.description import read_description
 
 

@@ -9,9 +9,9 @@ from typing import Any
 
 import numpy as np
 
+from aotxla.calls.leaves import Array
 from aotxla.calls.library import shared_ffi
 from aotxla.hlo.types import TYPES
-from aotxla.leaves import Array
 
 
 @cache

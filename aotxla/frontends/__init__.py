@@ -13,9 +13,9 @@ from aotxla.frontends import files, script
 from aotxla.frontends.constants import Constants, fix_constants, fix_shared_constants
 from aotxla.frontends.model import Examples, Model
 from aotxla.frontends.optional import is_instance, require
+from aotxla.frontends.program import Program
 from aotxla.frontends.tensorflow import from_tensorflow, is_tensorflow
 from aotxla.frontends.text import export_text
-from aotxla.program import Program
 
 __all__ = ["Constants", "Examples", "export_text", "load_model", "load_models", "load_program"]
 

@@ -13,10 +13,10 @@ from typing import Any
 import ml_dtypes  # noqa: F401  (teaches NumPy the name bfloat16, which safetensors asks it for)
 import numpy as np
 
+from aotxla.calls.leaves import Array, Leaf
+from aotxla.calls.signature import Kind, Signature, Tree, container, static
 from aotxla.errors import Error
 from aotxla.frontends.model import Model, array_leaves, rewire
-from aotxla.leaves import Array, Leaf
-from aotxla.signature import Kind, Signature, Tree, container, static
 
 Constants = Mapping[Any, Any] | str | os.PathLike[str]
 

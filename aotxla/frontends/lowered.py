@@ -9,6 +9,8 @@ from typing import Any
 import jax
 import numpy as np
 
+from aotxla.calls.leaves import Array, to_numpy
+from aotxla.calls.signature import Kind, Signature, container
 from aotxla.errors import Error
 from aotxla.frontends import xla_formats
 from aotxla.frontends.callbacks import make_portable
@@ -17,8 +19,6 @@ from aotxla.frontends.model import Model, rewire
 from aotxla.frontends.pytrees import placeholder, tree_of
 from aotxla.hlo import parser, types
 from aotxla.hlo.shapes import Shape
-from aotxla.leaves import Array, to_numpy
-from aotxla.signature import Kind, Signature, container
 
 
 def from_lowered(lowered: Any, signature: Signature | None = None, constants: Sequence[Any] = ()) -> Model:

@@ -9,13 +9,13 @@ from collections.abc import Callable, Iterator, Mapping, Sequence
 from dataclasses import dataclass, field
 from typing import Any
 
+from aotxla.calls.leaves import Array
+from aotxla.calls.signature import Signature
 from aotxla.errors import Error
+from aotxla.frontends.program import Program
 from aotxla.hlo import build
 from aotxla.hlo.graph import Computation, Module, Node
 from aotxla.hlo.shapes import Shape
-from aotxla.leaves import Array
-from aotxla.program import Program
-from aotxla.signature import Signature
 
 
 @dataclass(frozen=True)

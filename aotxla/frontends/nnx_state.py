@@ -8,10 +8,10 @@ from typing import Any
 
 import jax
 
+from aotxla.calls.signature import Kind, Tree, container
 from aotxla.errors import Error
 from aotxla.frontends.optional import is_instance
 from aotxla.frontends.pytrees import tree_of
-from aotxla.signature import Kind, Tree, container
 
 REMEDY = (
     "A compiled function keeps no state. Make it explicit: take `graph, state = nnx.split(module)`, "

@@ -8,8 +8,8 @@ from typing import Any
 import jax
 import numpy as np
 
+from aotxla.calls.signature import Kind, Tree, container, static
 from aotxla.frontends.optional import is_instance
-from aotxla.signature import Kind, Tree, container, static
 
 _PLAIN: dict[type, Kind] = {tuple: Kind.TUPLE, list: Kind.LIST, dict: Kind.DICT}
 _ARRAYS = (np.ndarray, np.generic, jax.Array, jax.ShapeDtypeStruct, jax.core.ShapedArray, jax.stages.ArgInfo)

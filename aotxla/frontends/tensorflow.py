@@ -10,13 +10,13 @@ from typing import Any
 
 import numpy as np
 
+from aotxla.calls.leaves import Array
+from aotxla.calls.signature import ARRAY, Kind, Signature, Tree, container, static
 from aotxla.errors import Error
 from aotxla.frontends import isolated
 from aotxla.frontends.model import Examples, Model, array_leaves, function_name, rewire
 from aotxla.frontends.optional import is_instance
 from aotxla.hlo import parser
-from aotxla.leaves import Array
-from aotxla.signature import ARRAY, Kind, Signature, Tree, container, static
 
 
 def is_tensorflow(source: Any) -> bool:

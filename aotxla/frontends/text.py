@@ -6,13 +6,13 @@ import json
 import re
 from collections.abc import Sequence
 
+from aotxla.calls.signature import ARRAY, Kind, Signature, Tree, container, static
 from aotxla.errors import Error
 from aotxla.frontends.model import Model, array_leaves
+from aotxla.frontends.program import Program
 from aotxla.hlo import parser, printer
 from aotxla.hlo.graph import Module, Node
 from aotxla.hlo.shapes import Shape
-from aotxla.program import Program
-from aotxla.signature import ARRAY, Kind, Signature, Tree, container, static
 
 _EXPORT_VERSION = 1
 _EXPORT_HEADER = re.compile(r"// aotxla export (\d+): (.*)")

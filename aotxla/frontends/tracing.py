@@ -14,13 +14,13 @@ import jax
 import numpy as np
 from jax.extend import source_info_util
 
+from aotxla.calls.signature import Kind, Signature, Tree, container, static
 from aotxla.errors import Error
 from aotxla.frontends import nnx_state
 from aotxla.frontends.lowered import from_lowered
 from aotxla.frontends.model import Examples, Model, function_name
 from aotxla.frontends.optional import is_instance
 from aotxla.frontends.pytrees import NUMBERS, tree_of
-from aotxla.signature import Kind, Signature, Tree, container, static
 
 _INERT = (type(None), str, bytes, enum.Enum, np.dtype, *NUMBERS)
 _REGISTER = "register its class with jax.tree_util.register_dataclass."

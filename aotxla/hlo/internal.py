@@ -36,13 +36,13 @@ ELEMENTWISE = ops.ELEMENTWISE | {"bitcast-convert"}
 
 @dataclass(frozen=True)
 class Routine:
-    """A function of `templates/kernels/`, at one type and size.
+    """A function of `templates/routines/`, at one type and size.
 
     It returns nothing and takes `restrict` pointers to one batch item: the operands that are not updated,
     then the results, then the scratch arrays, whose contents it may not rely on.
     """
 
-    macro: str  # "lu.getrf" is the macro getrf of templates/kernels/lu.c.j2
+    macro: str  # "sort.merge" is the macro merge of templates/routines/sort.c.j2
     arguments: tuple[tuple[str, Hashable], ...]  # passed to the macro by keyword
     work: int  # about how many arithmetic operations one call makes
     updates: tuple[tuple[int, int], ...] = ()  # (result, operand): the result starts as a copy of the operand

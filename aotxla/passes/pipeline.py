@@ -6,29 +6,15 @@ from collections.abc import Callable
 
 from aotxla.hlo.graph import Computation, Module
 from aotxla.options import Options
-from aotxla.passes import (
-    algebra,
-    collectives,
-    composite,
-    control,
-    dots,
-    fast_math,
-    fft,
-    folding,
-    linalg,
-    movement,
-    random,
-    reductions,
-    sort,
-    tables,
-    windows,
-)
-from aotxla.passes.bounded import remove_bounded_sizes
-from aotxla.passes.flatten import flatten
-from aotxla.passes.refusals import refuse_uncompilable
+from aotxla.passes.expand import collectives, composite, fft, linalg, random, sort, windows
+from aotxla.passes.prepare.bounded import remove_bounded_sizes
+from aotxla.passes.prepare.flatten import flatten
+from aotxla.passes.prepare.refusals import refuse_uncompilable
 from aotxla.passes.rewrite import Rules, rewrite
-from aotxla.passes.siblings import merge_siblings
-from aotxla.passes.tiling import tile
+from aotxla.passes.schedule import dots, reductions, tables
+from aotxla.passes.schedule.siblings import merge_siblings
+from aotxla.passes.schedule.tiling import tile
+from aotxla.passes.simplify import algebra, control, fast_math, folding, movement
 
 _EXPAND = Rules(
     collectives.RULES, composite.RULES, fft.RULES, linalg.RULES, random.RULES, sort.RULES, windows.RULES

@@ -6,10 +6,10 @@ result's own memory, provided that whatever lived there has died by then; otherw
 
 from __future__ import annotations
 
-from aotxla import cost
 from aotxla.hlo.graph import Computation, Node
 from aotxla.hlo.views import unreshaped
 from aotxla.plan.steps import Home, Interface, Step
+from aotxla.targets import cost
 
 
 def assign_homes(

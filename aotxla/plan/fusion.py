@@ -6,7 +6,6 @@ if that repeats little work, or else stored, by a step that reads it anyway if t
 
 from __future__ import annotations
 
-from aotxla import cost
 from aotxla.hlo import build
 from aotxla.hlo.graph import Computation, Node, users_of
 from aotxla.hlo.internal import ELEMENTWISE
@@ -15,6 +14,7 @@ from aotxla.plan import operands
 from aotxla.plan.registers import Estimates
 from aotxla.plan.steps import Interface, Kind, Step
 from aotxla.plan.uses import ELSEWHERE, INNER, SAME, SEED, Use, Uses
+from aotxla.targets import cost
 
 
 def fuse(computation: Computation, interface: Interface) -> tuple[list[Step], set[Node]]:

@@ -6,16 +6,16 @@ import math
 from collections.abc import Iterable
 from dataclasses import replace
 
-from aotxla import cost
 from aotxla.hlo.graph import Computation
 from aotxla.hlo.types import TOKEN
 from aotxla.hlo.views import unreshaped
 from aotxla.plan.buffers import assign_homes
 from aotxla.plan.fusion import fuse
-from aotxla.plan.schedule import schedule
+from aotxla.plan.order import schedule
 from aotxla.plan.steps import Delivery, Interface, Plan, Step
 from aotxla.plan.vectors import carried_in_registers
 from aotxla.plan.verify import verify
+from aotxla.targets import cost
 
 
 def plan_entry(entry: Computation, aliases: Iterable[tuple[int, int]]) -> Plan:

@@ -2,13 +2,13 @@
 
 from __future__ import annotations
 
-from aotxla import cost
 from aotxla.hlo.graph import Computation, Node
 from aotxla.hlo.internal import ELEMENTWISE
 from aotxla.hlo.types import TOKEN
 from aotxla.hlo.views import VIEWS, unreshaped
 from aotxla.plan.steps import Interface
 from aotxla.plan.vectors import carried_in_registers, vectorised
+from aotxla.targets import cost
 
 _GENERATED = ELEMENTWISE | VIEWS | {"gather", "iota", "map", "pad"}
 _UPDATERS = {"dynamic-update-slice", "loop", "scatter", "switch"}

@@ -5,7 +5,6 @@ from __future__ import annotations
 from collections.abc import Callable, Hashable
 from typing import NamedTuple
 
-from aotxla import cost
 from aotxla.hlo import views
 from aotxla.hlo.graph import Node
 from aotxla.hlo.index import Index, Variable
@@ -13,6 +12,7 @@ from aotxla.hlo.internal import ELEMENTWISE
 from aotxla.hlo.views import VIEWS, unreshaped
 from aotxla.plan.registers import Estimates
 from aotxla.plan.steps import Step
+from aotxla.targets import cost
 
 # Paths, of which the rest are numbered as they are met.
 SAME = 0  # the offset that the step is writing

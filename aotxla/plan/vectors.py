@@ -7,10 +7,10 @@ from __future__ import annotations
 
 from weakref import WeakKeyDictionary
 
-from aotxla import cost
 from aotxla.hlo.graph import Computation, Node, users_of
 from aotxla.hlo.internal import ELEMENTWISE
 from aotxla.hlo.views import VIEWS, unreshaped
+from aotxla.targets import cost
 
 _known: WeakKeyDictionary[Computation, set[Node]] = WeakKeyDictionary()
 

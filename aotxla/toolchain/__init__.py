@@ -1,6 +1,6 @@
 """From C files to a library."""
 
+from aotxla.targets.flags import find_target, host_target
 from aotxla.toolchain.cc import Toolchain
-from aotxla.toolchain.targets import find_target, host_target
 
 __all__ = ["Toolchain", "find_target", "host_target"]

@@ -10,10 +10,10 @@ from collections.abc import Iterator, Mapping, Sequence
 from pathlib import Path
 
 from aotxla import resources
-from aotxla.emit.library import runtime_files
-from aotxla.emit.sources import Sources
 from aotxla.errors import Error
-from aotxla.target import Target
+from aotxla.library.assemble import runtime_files
+from aotxla.library.sources import Sources
+from aotxla.targets.processors import Target
 from aotxla.toolchain import cache
 from aotxla.toolchain.cc import Toolchain
 from aotxla.toolchain.jobs import Command, Jobs

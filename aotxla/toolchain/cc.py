@@ -11,10 +11,10 @@ from functools import cache
 from pathlib import Path
 
 from aotxla.errors import Error
-from aotxla.target import Target
+from aotxla.targets.flags import c_flags
+from aotxla.targets.processors import Target
 from aotxla.toolchain import zig
 from aotxla.toolchain.jobs import Command, output_of
-from aotxla.toolchain.targets import c_flags
 
 
 @dataclass(frozen=True)

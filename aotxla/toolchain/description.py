@@ -7,8 +7,8 @@ import mmap
 import os
 from typing import Any
 
-from aotxla.emit.sources import DESCRIPTION_MARKER, DESCRIPTION_VERSION
 from aotxla.errors import Error
+from aotxla.library.sources import DESCRIPTION_MARKER, DESCRIPTION_VERSION
 
 _REMEDY = "name a shared library that holds one model, as `aotxla compile` writes it"
 

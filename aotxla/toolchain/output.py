@@ -8,8 +8,8 @@ import tempfile
 from collections.abc import Iterator
 from pathlib import Path
 
-from aotxla.emit.sources import model_of
 from aotxla.errors import Error
+from aotxla.library.sources import model_of
 
 
 @contextlib.contextmanager

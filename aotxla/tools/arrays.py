@@ -8,11 +8,11 @@ from pathlib import Path
 
 import numpy as np
 
+from aotxla.calls.leaves import Array, Leaf, to_numpy
 from aotxla.errors import Error
 from aotxla.frontends.model import array_leaves
+from aotxla.frontends.program import Program
 from aotxla.hlo.shapes import Shape
-from aotxla.leaves import Array, Leaf, to_numpy
-from aotxla.program import Program
 from aotxla.toolchain import output
 
 _RANDOM_INTEGERS = 4  # they are often indices or counts, so they are small

@@ -12,9 +12,9 @@ from dataclasses import dataclass
 from functools import cache
 from typing import NamedTuple
 
+from aotxla.calls.leaves import Array
 from aotxla.frontends.model import array_leaves
 from aotxla.hlo.graph import Computation, Module, Node
-from aotxla.leaves import Array
 from aotxla.tools import compare
 from aotxla.tools.excerpts import excerpt
 from aotxla.tools.references import Reference

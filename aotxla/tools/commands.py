@@ -12,12 +12,12 @@ from pathlib import Path
 import numpy as np
 
 from aotxla.api import MAX_THREADS
+from aotxla.calls.leaves import Array
 from aotxla.calls.pool import usable_cores
 from aotxla.errors import Error
+from aotxla.frontends.program import Program
 from aotxla.hlo.origin import describe
-from aotxla.leaves import Array
 from aotxla.options import Options
-from aotxla.program import Program
 from aotxla.toolchain import output
 from aotxla.tools import arrays, bench, compare, page, references, report, self_test, text, xla
 from aotxla.tools.check import Search

@@ -6,8 +6,8 @@ import math
 
 import numpy as np
 
+from aotxla.calls.leaves import Array
 from aotxla.hlo.types import ElementType, from_dtype
-from aotxla.leaves import Array
 
 
 def relative_tolerance(type: ElementType, chosen: float | None) -> float:

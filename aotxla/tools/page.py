@@ -8,7 +8,7 @@ from typing import NamedTuple
 import jinja2
 
 from aotxla import resources
-from aotxla.emit.compute import Compute, Temporary
+from aotxla.codegen.compute import Compute, Temporary
 from aotxla.tools import kernels, text
 from aotxla.tools.report import Report
 

@@ -5,10 +5,10 @@ from __future__ import annotations
 from collections.abc import Callable, Sequence
 from typing import NamedTuple
 
+from aotxla.calls.leaves import Array
 from aotxla.errors import Error
 from aotxla.hlo.evaluator import Unevaluable, evaluate
 from aotxla.hlo.graph import Computation, Module
-from aotxla.leaves import Array
 from aotxla.tools import xla
 from aotxla.tools.excerpts import excerpt
 

@@ -9,11 +9,11 @@ from dataclasses import dataclass, replace
 from functools import cached_property, partial
 
 from aotxla import resources
-from aotxla.backend import compile_module
-from aotxla.emit.compute import Compute, KernelCall
+from aotxla.calls.leaves import Array
+from aotxla.codegen.compute import Compute, KernelCall
 from aotxla.hlo.graph import Computation
-from aotxla.leaves import Array
 from aotxla.passes.pipeline import optimise
+from aotxla.pipeline import compile_module
 from aotxla.tools import arrays, bench, flops, kernels, text
 from aotxla.tools.subject import Subject
 

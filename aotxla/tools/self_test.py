@@ -7,11 +7,11 @@ from dataclasses import dataclass
 
 import numpy as np
 
-from aotxla.emit.sources import stamped
-from aotxla.emit.support import environment
+from aotxla.calls.leaves import Array
+from aotxla.codegen.support import environment
+from aotxla.frontends.program import Program
 from aotxla.hlo.types import ElementType, from_dtype
-from aotxla.leaves import Array
-from aotxla.program import Program
+from aotxla.library.sources import stamped
 from aotxla.tools import compare
 
 

@@ -7,16 +7,16 @@ from dataclasses import dataclass, replace
 from functools import cached_property
 from pathlib import Path
 
-from aotxla import compiler, toolchain
+from aotxla import pipeline, toolchain
 from aotxla.calls import fast_path
+from aotxla.calls.executable import Executable
+from aotxla.calls.leaves import Array
 from aotxla.calls.library import open_cached
-from aotxla.executable import Executable
+from aotxla.calls.signature import ARRAY, Kind, Signature, container
 from aotxla.frontends.model import Model
+from aotxla.frontends.program import Program
 from aotxla.hlo.graph import Module
-from aotxla.leaves import Array
 from aotxla.options import Options
-from aotxla.program import Program
-from aotxla.signature import ARRAY, Kind, Signature, container
 from aotxla.toolchain.build import cached_library
 
 
@@ -29,7 +29,7 @@ class Subject:
 
     @cached_property
     def library(self) -> Path:
-        return cached_library(compiler.generate(self.program, self.options), self.options.target, self.link)
+        return cached_library(pipeline.generate(self.program, self.options), self.options.target, self.link)
 
     def build(self) -> Executable:
         library = open_cached(self.library)

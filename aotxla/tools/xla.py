@@ -12,12 +12,12 @@ from typing import Any, TypeVar
 
 import numpy as np
 
+from aotxla.calls.leaves import Array
 from aotxla.errors import Error
 from aotxla.frontends.optional import require
 from aotxla.hlo import printer
 from aotxla.hlo.graph import Module
 from aotxla.hlo.shapes import Shape
-from aotxla.leaves import Array
 from aotxla.tools import bench
 
 T = TypeVar("T")

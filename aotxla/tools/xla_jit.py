@@ -13,9 +13,9 @@ from jax.interpreters import mlir
 from jaxlib import _hlo, _jax  # type: ignore[attr-defined]
 from jaxlib.cpu import _lapack
 
+from aotxla.calls.leaves import Array
 from aotxla.errors import Error
 from aotxla.hlo.shapes import Shape
-from aotxla.leaves import Array
 
 _QUOTED_CHARACTERS = 600
 

@@ -13,12 +13,12 @@ from unittest import mock
 
 import numpy as np
 
-from aotxla import cost
 from aotxla.hlo.evaluator import evaluate
 from aotxla.hlo.parser import parse
 from aotxla.hlo.printer import to_text
-from aotxla.target import TARGETS
-from aotxla.toolchain.targets import c_flags, host_target
+from aotxla.targets import cost
+from aotxla.targets.flags import c_flags, host_target
+from aotxla.targets.processors import TARGETS
 
 from . import native, programs
 from .values import random_array

@@ -10,14 +10,14 @@ from unittest import mock
 import numpy as np
 
 from aotxla import resources
-from aotxla.backend import compile_module
-from aotxla.emit import library
-from aotxla.emit.compute import Compute
-from aotxla.emit.sources import Sources
+from aotxla.codegen.compute import Compute
+from aotxla.frontends.program import Program
 from aotxla.hlo.graph import Module
-from aotxla.lower import workspace
+from aotxla.library import assemble as library
+from aotxla.library.sources import Sources
+from aotxla.loops import workspace
 from aotxla.options import Options
-from aotxla.program import Program
+from aotxla.pipeline import compile_module
 
 WAYS = ("on one thread", "in pieces, last first, with donation", "on threads, with donation")
 ADDRESS_SANITIZER = (

@@ -49,7 +49,7 @@ PLANTS = [
     Plant(
         "simplification",
         "an unrolled loop loses its last trip",
-        "aotxla.passes.control:trip_count",
+        "aotxla.passes.simplify.control:trip_count",
         lambda real, loop: real(loop) and real(loop) - 1,
     ),
     Plant(
@@ -61,7 +61,7 @@ PLANTS = [
     Plant(
         "fusion",
         "a row's last vector adds again what the one before has added",
-        "aotxla.lower.reduce:Reduction._unless_repeated",
+        "aotxla.emitters.reduce:Reduction._unless_repeated",
         lambda real, reduction, lane, new, old: new,
     ),
     Plant(
@@ -75,31 +75,31 @@ PLANTS = [
     Plant(
         "index algebra",
         "a start index is clamped one too low",
-        "aotxla.lower.elemental:Elemental.start",
+        "aotxla.emitters.elemental:Elemental.start",
         lambda real, elemental, node, limit, *rest: real(elemental, node, max(0, limit - 1), *rest),
     ),
     Plant(
         "buffer reuse",
         "a buffer is given away as its last reader starts",
-        "aotxla.lower.workspace:_Span",
+        "aotxla.loops.workspace:_Span",
         _EarlySpan,
     ),
     Plant(
         "buffer reuse",
         "swapped carries are moved one after the other",
-        "aotxla.lower.computation:_Emitter.is_own_alias",
+        "aotxla.emitters.function:_Emitter.is_own_alias",
         lambda real, emitter, number: True,
     ),
     Plant(
         "partitioning",
         "threads are given one item too few",
-        "aotxla.lower.nest:Nest._items",
+        "aotxla.emitters.nest:Nest._items",
         lambda real, nest, axis: real(nest, axis) - 1,
     ),
     Plant(
         "partitioning",
         "every tile of columns is written where the first is",
-        "aotxla.lower.control:Window",
+        "aotxla.emitters.control:Window",
         lambda real, buffer, base, **shapes: real(buffer, 0, **shapes),
     ),
 ]

@@ -7,13 +7,7 @@ from collections.abc import Callable, Sequence
 
 import numpy as np
 
-from aotxla.hlo.evaluator.conversion import (
-    convert,
-    in_double,
-    narrowed,
-    type_of,
-    widened,
-)
+from aotxla.hlo.evaluator.conversion import convert, in_double, narrowed, type_of, widened
 from aotxla.hlo.evaluator.interpreter import rule
 from aotxla.hlo.evaluator.values import Array, Value
 from aotxla.hlo.evaluator.windows import taps

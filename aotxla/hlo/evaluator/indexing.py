@@ -6,9 +6,7 @@ from collections.abc import Sequence
 
 import numpy as np
 
-from aotxla.hlo.evaluator.conversion import (
-    widened,
-)
+from aotxla.hlo.evaluator.conversion import widened
 from aotxla.hlo.evaluator.interpreter import apply, rule
 from aotxla.hlo.evaluator.values import Array, Value, give_up, pack
 from aotxla.hlo.graph import Node

@@ -4,10 +4,7 @@ from __future__ import annotations
 
 import numpy as np
 
-from aotxla.hlo.evaluator.conversion import (
-    convert,
-    reinterpret,
-)
+from aotxla.hlo.evaluator.conversion import convert, reinterpret
 from aotxla.hlo.evaluator.interpreter import rule
 from aotxla.hlo.evaluator.values import Array, Value
 from aotxla.hlo.graph import Node

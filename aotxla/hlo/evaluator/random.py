@@ -6,9 +6,7 @@ import math
 
 import numpy as np
 
-from aotxla.hlo.evaluator.conversion import (
-    from_bits,
-)
+from aotxla.hlo.evaluator.conversion import from_bits
 from aotxla.hlo.evaluator.interpreter import rule
 from aotxla.hlo.evaluator.values import Array, Value
 from aotxla.hlo.graph import Node

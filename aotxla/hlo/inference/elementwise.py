@@ -6,14 +6,7 @@ from collections.abc import Callable
 
 from aotxla.hlo import types
 from aotxla.hlo.graph import Node
-from aotxla.hlo.inference.checks import (
-    has_shape,
-    in_range,
-    refuse,
-    same_dims,
-    same_type,
-    show,
-)
+from aotxla.hlo.inference.checks import has_shape, in_range, refuse, same_dims, same_type, show
 from aotxla.hlo.ops import ELEMENTWISE
 from aotxla.hlo.shapes import Shape, tuple_shape
 from aotxla.hlo.table import OpcodeTable

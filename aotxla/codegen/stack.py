@@ -1,0 +1,66 @@
+"""Bounds the stack that generated functions need, as an optimising C compiler builds them.
+
+The bound assumes the worst of the compiler: that it keeps nothing in a register, that no two values share
+a slot, and that it turns every value in a loop into a whole vector.
+"""
+
+from __future__ import annotations
+
+from collections.abc import Iterable
+
+from aotxla.loops import ir
+from aotxla.loops.ir import Block, Buffer
+from aotxla.loops.workspace import ALIGNMENT, round_up
+from aotxla.targets.processors import Target
+
+_WORD = 8
+_NARROWEST_VECTOR = 16  # the C compiler may vectorise sources that were not tuned for it
+_FRAME = 160  # the return address, saved registers and realignment
+_FORK_JOIN = 3072  # the runtime's record of shares, and the frames of its pool
+_LIBC = 1024  # libm and memcpy, which are leaves
+_LAZY_BINDING = 3072  # the dynamic linker saves every vector register at a function's first call
+
+
+def frame_bytes(body: Block, buffers: Iterable[Buffer], target: Target) -> int:
+    """Of the function that has this body and names these buffers, without those that it calls."""
+    total = _FRAME
+    pending = [(body, False)]
+    while pending:
+        block, is_in_loop = pending.pop()
+        for statement in block.statements:
+            if isinstance(statement, ir.Kernel | ir.Part):
+                continue
+            if isinstance(statement, ir.Effect):
+                total += 4 * _WORD * len(statement.operands)  # an aotxla_array for each
+            for name in ir.defined(statement):
+                size = max(name.type.bytes, _WORD) if isinstance(name, ir.Value) else 2 * _WORD
+                total += max(size, _vector(target)) if is_in_loop else size
+            pending += [(inner, is_in_loop or type(statement) is ir.For) for inner in ir.blocks(statement)]
+    return total + sum(map(_buffer_bytes, buffers))
+
+
+def call_bytes(arguments: int) -> int:
+    """The caller holds each argument, and passes a copy; a fork puts another in its closure."""
+    return 3 * _WORD * arguments
+
+
+def routine_bytes(source: str, target: Target) -> int:
+    """A routine of the templates has no large array, and at most a vector for each statement."""
+    return _FRAME + source.count(";") * _vector(target)
+
+
+def run_bytes(compute: int, leaves: int, forks: bool, target: Target) -> int:
+    """With the interface above the compute function, and the runtime and libc below it."""
+    interface = 3 * _FRAME + call_bytes(leaves)
+    system = _LIBC + (_LAZY_BINDING if target.vector_bytes else 0)
+    return round_up(interface + compute + (_FORK_JOIN if forks else 0) + system)
+
+
+def _vector(target: Target) -> int:
+    return max(target.vector_bytes, _NARROWEST_VECTOR)
+
+
+def _buffer_bytes(buffer: Buffer) -> int:
+    if buffer.storage == "local":
+        return round_up(buffer.bytes) + ALIGNMENT
+    return max(buffer.bytes, _WORD) if buffer.storage == "variable" else _WORD

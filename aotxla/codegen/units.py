@@ -1,0 +1,148 @@
+"""Shares the functions among C files of about equal length, so that several compile at once."""
+
+from __future__ import annotations
+
+from collections.abc import Iterator, Sequence
+
+from aotxla.codegen import stack
+from aotxla.codegen.compute import Compute, KernelCall, Temporary
+from aotxla.codegen.functions import CFunction, Functions, Scope, instructions
+from aotxla.codegen.support import Support, macros
+from aotxla.library.sources import STAMP_LINES
+from aotxla.loops import ir
+from aotxla.loops.workspace import Layout
+from aotxla.targets import cost
+
+Unit = dict[CFunction, None]  # an ordered set, callees first
+
+
+def emit(root: ir.Block, layout: Layout, leaves: int, scope: Scope) -> Compute:
+    with Support(scope.options.target) as support:
+        functions = Functions(scope, support, scratch_offset=layout.shared)
+        entry = functions.compute(root)
+        units = _distribute(functions.functions, support)
+        writer = _Writer(scope, support, functions, layout, leaves, _exported(units) | {entry})
+        files = {f"{scope.prefix}_kernels_{number}.c": unit for number, unit in enumerate(units)}
+        texts = {file: writer.unit(file, unit) for file, unit in files.items()}
+    forks = any(f.kernel and f.kernel.items for f in functions.functions)
+    depth = _stack_depths(functions.functions, support)[entry]
+    return Compute(
+        symbol=entry.name,
+        units=texts,
+        shared_bytes=layout.shared,
+        worker_bytes=layout.worker,
+        stack_bytes=stack.run_bytes(depth, leaves, forks, scope.options.target),
+        forks=forks,
+        constants=functions.constants,
+        weights=functions.weights,
+        failures=functions.failures,
+        externals=tuple(functions.externals.values()),
+        kernels=tuple(writer.describe(*call) for call in functions.top_level_calls),
+        temporaries=tuple(_temporaries(layout)),
+    )
+
+
+def _distribute(functions: Sequence[CFunction], support: Support) -> list[Unit]:
+    """The longest goes first, each to the shortest file, together with the callees that it may inline."""
+    bundles: dict[CFunction, set[CFunction]] = {}
+    for function in functions:
+        inlined = (bundles[callee] for callee in function.callees if callee.may_inline)
+        bundles[function] = {function}.union(*inlined)
+    lengths = {
+        function: sum(f.length + support.lines(f.support) for f in bundles[function])
+        for function in functions
+        if not function.may_inline
+    }
+    count = max(1, min(cost.UNITS, len(lengths), sum(lengths.values()) // cost.UNIT_STATEMENTS))
+    members: list[set[CFunction]] = [set() for _ in range(count)]
+    totals = [0] * count
+    for function in sorted(lengths, key=lambda function: -lengths[function]):
+        shortest = totals.index(min(totals))
+        members[shortest] |= bundles[function]
+        totals[shortest] += lengths[function]
+    return [{function: None for function in functions if function in unit} for unit in members]
+
+
+def _exported(units: Sequence[Unit]) -> set[CFunction]:
+    """The functions that another file calls."""
+    return {callee for unit in units for caller in unit for callee in caller.callees if callee not in unit}
+
+
+def _stack_depths(functions: Sequence[CFunction], support: Support) -> dict[CFunction, int]:
+    """What may be inlined adds to its caller's frame. Of the other callees, one runs at a time."""
+    depths: dict[CFunction, int] = {}
+    for function in functions:
+        routines = support.definitions_of(function.support)
+        depths[function] = (
+            function.frame_bytes
+            + sum(stack.routine_bytes(routine, support.target) for routine in routines)
+            + sum(depths[callee] for callee in function.callees if callee.may_inline)
+            + max((depths[callee] for callee in function.callees if not callee.may_inline), default=0)
+        )
+    return depths
+
+
+def _temporaries(layout: Layout) -> Iterator[Temporary]:
+    for buffer, span in layout.spans.items():
+        if isinstance(buffer, ir.Buffer):
+            assert buffer.storage == "workspace" or buffer.storage == "scratch"
+            yield Temporary(buffer.name, buffer.storage, buffer.place, buffer.bytes, span)
+
+
+class _Writer:
+    def __init__(
+        self,
+        scope: Scope,
+        support: Support,
+        functions: Functions,
+        layout: Layout,
+        workspace_slot: int,
+        exported: set[CFunction],
+    ) -> None:
+        self.scope, self.support, self.layout, self.exported = scope, support, layout, exported
+        self.externals = list(functions.externals.values())
+        self.spell = macros("function/function.c.j2")
+        self.definitions = {f: self._definition(f, workspace_slot) for f in functions.functions}
+
+    def _definition(self, function: CFunction, workspace_slot: int) -> str:
+        linkage = self.spell.linkage(function in self.exported, function.may_inline)
+        if function.kernel is None:
+            return str(self.spell.compute(function, linkage, workspace_slot))
+        flushes = self.scope.options.flush_subnormals
+        return str(self.spell.kernel(function, linkage, self.layout.worker, flushes))
+
+    def unit(self, file: str, unit: Unit) -> str:
+        options = self.scope.options
+        mentioned = dict.fromkeys(f for caller in unit for f in (*caller.callees, caller))
+        routines = self.support.definitions_of({name for function in unit for name in function.support})
+        text: str = self.spell.unit(
+            library=options.name,
+            target=options.target,
+            is_variant=bool(options.variants),
+            types=sorted({type for function in mentioned for type in function.types}, key=str),
+            externals=self.externals,
+            exported=[function for function in mentioned if function in self.exported],
+            definitions=[*routines, *(self.definitions[function] for function in unit)],
+        )
+        return self._with_own_lines(file, text) if options.debug_info else text
+
+    def _with_own_lines(self, file: str, text: str) -> str:
+        """Only now is it known where the C goes on after a call that has the user's line."""
+        lines = text.split("\n")
+        placeholder = self.spell.resume_lines()
+        for number, line in enumerate(lines, STAMP_LINES + 1):
+            if line.strip() == placeholder:
+                lines[number - STAMP_LINES - 1] = self.spell.line_directive(file, number + 1)
+        return "\n".join(lines)
+
+    def describe(self, kernel: ir.Kernel, function: CFunction) -> KernelCall:
+        origin = self.scope.origin(kernel)
+        return KernelCall(
+            name=function.name,
+            instructions=instructions(kernel),
+            python_line=origin.python_line if origin else "",
+            source=self.definitions[function],
+            work=kernel.work,
+            span=self.layout.spans[kernel],
+            step=kernel.step,
+        )

@@ -1,1 +1,0 @@
-"""From the loop IR to C files, through the templates."""

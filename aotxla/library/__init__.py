@@ -1,0 +1,1 @@
+"""What surrounds the compute functions: the header, the interface, constants and weights."""

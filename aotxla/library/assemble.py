@@ -1,0 +1,117 @@
+"""What surrounds the compute functions: the public header, the interface, the constants and the runtime."""
+
+from __future__ import annotations
+
+import json
+from collections.abc import Iterator, Mapping, Sequence
+from functools import cache
+from typing import Any
+
+from aotxla import resources
+from aotxla.codegen.compute import Compute
+from aotxla.codegen.support import environment
+from aotxla.frontends.program import Program
+from aotxla.library import weights
+from aotxla.library.entries import Entry, check_macros
+from aotxla.library.sources import (
+    DESCRIPTION_MARKER,
+    DESCRIPTION_VERSION,
+    Constants,
+    Sources,
+    data_file,
+    stamped,
+)
+from aotxla.options import Options
+
+_BYTES_PER_LINE = 24
+
+
+def generate(program: Program, options: Options, compute: Compute, portable: bool = False) -> Sources:
+    """A library with one entry point and one variant."""
+    return assemble([Entry(options.name, "", program, (compute,))], options, portable)
+
+
+def assemble(entries: Sequence[Entry], options: Options, portable: bool = False) -> Sources:
+    """`portable` spells the constants as initialisers, for a toolchain without `.incbin`."""
+    check_macros(entries)
+    name = options.name
+    computes = [compute for entry in entries for compute in entry.computes]
+    units = _merged([compute.units for compute in computes])
+    constants = Constants(_merged([compute.constants for compute in computes]))
+    description = _describe(entries, options)
+    weights_file = None
+    if options.separate_weights:
+        arrays = _merged([compute.weights for compute in computes])
+        weights_file = weights.file_of(arrays, [*units.values(), constants.digest, _json(description)])
+        description["weights"] = {"bytes": weights_file.bytes, "header": weights_file.arrays[0].data.hex()}
+    runtime = {_rename(file, name): _rename(text, name) for file, text in runtime_files().items()}
+
+    def render(template: str, **context: Any) -> str:
+        return environment().get_template(template).render(name=name, options=options, **context)
+
+    model = {
+        f"{name}.h": render(
+            "library/header.h.j2",
+            entries=entries,
+            computes=computes,
+            externals=dict.fromkeys(function for compute in computes for function in compute.externals),
+            weights=weights_file,
+            shared_types=runtime[f"{name}_types.h"],
+        ),
+        f"{name}_interface.c": render(
+            "library/interface.c.j2",
+            entries=entries,
+            failures=_merged([compute.failures for compute in computes]),
+            weights=weights_file,
+            marker=DESCRIPTION_MARKER,
+            description=_json(description),
+        ),
+        **units,
+        **{file: text for file, text in runtime.items() if file.endswith(".h")},
+    }
+    data = {}
+    if constants.bytes and portable:
+        model[f"{name}_constants.c"] = render("library/constants_portable.c.j2", rows=_rows(constants))
+    elif constants.bytes:
+        data[file := data_file(name, constants)] = constants
+        model[f"{name}_constants.c"] = render("library/constants.c.j2", file=file)
+    return Sources(
+        name,
+        model={file: stamped(name, text) for file, text in model.items()},
+        runtime={file: stamped(name, text) for file, text in runtime.items() if file not in model},
+        data=data,
+        weights=weights_file,
+    )
+
+
+@cache
+def runtime_files() -> dict[str, str]:
+    """The runtime's files as they are kept: those of a model called NAME."""
+    return {path.name: path.read_text("utf-8") for path in sorted(resources.RUNTIME.glob("NAME_*.[ch]"))}
+
+
+def _rename(text: str, name: str) -> str:
+    return text.replace("NAME_", f"{name}_")
+
+
+def _merged(mappings: Sequence[Mapping[Any, Any]]) -> dict[Any, Any]:
+    return {key: value for mapping in mappings for key, value in mapping.items()}
+
+
+def _describe(entries: Sequence[Entry], options: Options) -> dict[str, Any]:
+    description: dict[str, Any] = {"version": DESCRIPTION_VERSION, "name": options.name}
+    if entries[0].name:
+        description["entries"] = {entry.name: entry.describe(options.profile) for entry in entries}
+    else:
+        description |= entries[0].describe(options.profile)
+    return description
+
+
+def _json(description: Mapping[str, Any]) -> str:
+    return json.dumps(description, separators=(",", ":"))
+
+
+def _rows(constants: Constants) -> Iterator[memoryview]:
+    for chunk in constants.chunks():
+        for start in range(0, len(chunk), _BYTES_PER_LINE):
+            yield chunk[start : start + _BYTES_PER_LINE]

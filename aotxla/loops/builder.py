@@ -1,0 +1,236 @@
+"""Builds the loop IR. A scalar is defined once, in the outermost block that has its operands.
+
+Loops are generators: `for i in builder.loop(n)` runs its Python body once, on a variable, or n times, on
+integers, if the loop is unrolled. So one emitter serves both.
+"""
+
+from __future__ import annotations
+
+import math
+from collections.abc import Callable, Hashable, Iterator
+from contextlib import contextmanager
+from typing import Any
+
+import numpy as np
+
+from aotxla.hlo.index import Index, Sum, Variable, bounds, variables
+from aotxla.hlo.types import PRED, ElementType
+from aotxla.loops import ir
+from aotxla.loops.ir import Block, Buffer, Pointer, Value
+from aotxla.plan.steps import Step
+from aotxla.targets import cost
+from aotxla.targets.processors import Target
+
+
+class Builder:
+    def __init__(self, target: Target) -> None:
+        self.target = target
+        self.root = Block()
+        self.open = [self.root]
+        self.floor = 0  # nothing moves out to a lower level: that of the innermost kernel or branch
+        self.load_floor = 0  # nor a load below this, where its memory may hold something else
+        self.kernel_depth = 0
+        self.step: Step | None = None  # the one being lowered
+        self.lane: Index | None = None  # inside a vector loop, its variable
+        self.huge_angles: Buffer | None = None  # if given, sines may assume that this stays zero
+        self.transposed_load: Callable[[Buffer, Index], Value | None] | None = None
+        self._known: dict[Hashable, Value] = {}
+        self._bound: dict[Hashable, Variable] = {}
+        self._blocks: dict[Variable, Block] = {}
+        self._from_data: set[Variable] = set()
+
+    @property
+    def block(self) -> Block:
+        return self.open[-1]
+
+    def add(self, statement: ir.Statement) -> None:
+        self.open[-1].statements.append(statement)
+
+    # Scalars
+
+    def constant(self, value: Any, type: ElementType) -> Value:
+        scalar = np.asarray(value, type.dtype)
+        key = (type, scalar.tobytes())
+        if key not in self._known:
+            self._known[key] = Value(type, "constant", (), scalar[()], self.root)
+        return self._known[key]
+
+    def define(self, type: ElementType, op: str, operands: tuple[Any, ...], detail: Hashable = ()) -> Value:
+        """A pure operation, as it stands."""
+        key = (type, op, operands, detail)
+        value = self._known.get(key)
+        if value is None or not value.block.is_open:
+            block = self.open[self.level_of(operands)]
+            value = self._known[key] = Value(type, op, operands, detail, block)
+            block.statements.append(value)
+        return value
+
+    def level_of(self, operands: tuple[Any, ...]) -> int:
+        level = self.floor
+        for operand in operands:
+            if type(operand) is Value:
+                level = max(level, operand.block.level)
+            else:
+                level = max([level, *(self._blocks[variable].level for variable in variables(operand))])
+        return level
+
+    # Indices
+
+    def variable(self, low: int, high: int, block: Block) -> Variable:
+        variable = Variable(low, high)
+        self._blocks[variable] = block
+        return variable
+
+    def counts_loop(self, index: Index) -> bool:
+        """Whether the index moves with a loop, as opposed to being computed from data."""
+        return any(variable not in self._from_data for variable in variables(index))
+
+    def varies_by_lane(self, value: Value) -> bool:
+        return self.lane is not None and value.block.level >= self.level_of((self.lane,))
+
+    def integer(self, index: Index, type: ElementType) -> Value:
+        if isinstance(index, int):
+            return self.constant(np.asarray(index).astype(type.dtype), type)
+        return self.define(type, "index", (index,))
+
+    def index_range(self, value: Value) -> tuple[int, int] | None:
+        """For a value that is an index, and holds it without wrapping."""
+        low, high = bounds(value.operands[0]) if value.op == "index" else (-1, -1)
+        return (low, high) if low >= 0 and high < 1 << value.type.bits - 1 else None
+
+    def is_nonnegative(self, index: Index, is_seam: bool = False) -> Value:
+        """A seam is where a loop had better be split, whichever loop it is."""
+        low, high = bounds(index)
+        if low >= 0 or high < 0:
+            return self.constant(low >= 0, PRED)
+        return self.define(PRED, "is_nonnegative", (index,), is_seam)
+
+    def is_zero(self, index: Index) -> Value:
+        low, high = bounds(index)
+        if low > 0 or high < 0 or low == high:
+            return self.constant(low == 0 == high, PRED)
+        assert isinstance(index, Sum)
+        common = math.gcd(index.constant, *(factor for _, factor in index.terms))
+        index //= common  # so that the elements of one row share a test
+        return self.define(PRED, "is_zero", (index,))
+
+    def clamp(self, source: Value | Index, low: int, high: int) -> Index:
+        """An index or an integer value as an index, moved into [low, high]."""
+        if isinstance(source, Value) and source.op == "constant":
+            source = int(source.detail)
+        elif isinstance(source, Value) and self.index_range(source):
+            source = source.operands[0]
+        if not isinstance(source, Value):
+            least, most = bounds(source)
+            if low <= least and most <= high:
+                return source
+            low, high = (min(max(end, low), high) for end in (least, most))
+        return low if low == high or isinstance(source, int) else self._bind(source, low, high, False)
+
+    def name(self, index: Index, low: int, high: int) -> Index:
+        """A variable for an index whose range is known better than its terms tell."""
+        if isinstance(index, int) or (low <= index.low and index.high <= high):
+            return index
+        return low if low == high else self._bind(index, low, high, True)
+
+    def _bind(self, source: Value | Sum, low: int, high: int, is_exact: bool) -> Index:
+        variable = self._bound.get((source, low, high))
+        if variable is None or not self._blocks[variable].is_open:
+            block = self.open[self.level_of((source,))]
+            variable = self._bound[source, low, high] = self.variable(low, high, block)
+            block.statements.append(ir.Bind(variable, source, is_exact))
+            if isinstance(source, Value):
+                self._from_data.add(variable)
+        return variable.index
+
+    # Memory
+
+    def temporary(self, type: ElementType, size: int, name: str, block: Block | None = None) -> Buffer:
+        """Emission moves it to the worker's scratch if its block is inside a kernel."""
+        return Buffer(type, size, "workspace", name, block or self.block)
+
+    def local(self, type: ElementType, size: int, name: str) -> Buffer:
+        return Buffer(type, size, "local" if size > 1 else "variable", name, self.block)
+
+    def load(self, buffer: Buffer, offset: Index = 0) -> Value:
+        """Reads what the buffer holds at this point."""
+        value = Value(buffer.type, "load", (Pointer(buffer, offset),), (), self.block)
+        self.add(value)
+        return value
+
+    def load_unchanging(self, buffer: Buffer, offset: Index) -> Value:
+        """Reads an element that the current step does not change."""
+        block = self.open[max(self.load_floor, self.level_of((offset,)))]
+        value = Value(buffer.type, "load", (Pointer(buffer, offset),), (), block)
+        block.statements.append(value)
+        return value
+
+    def store(self, buffer: Buffer, offset: Index, value: Value) -> None:
+        self.add(ir.Store(Pointer(buffer, offset, True), value))
+
+    def call(self, macro: str, *operands: Pointer, **arguments: Hashable) -> None:
+        self.add(ir.Call(macro, arguments, operands))
+
+    # Blocks
+
+    @contextmanager
+    def nested(self, is_barrier: bool = False) -> Iterator[Block]:
+        """Nothing that is built inside a barrier moves out of it."""
+        block, outer = Block(len(self.open)), (self.floor, self.load_floor)
+        self.open.append(block)
+        if is_barrier:
+            self.floor = block.level
+        yield block
+        self.floor, self.load_floor = outer
+        self.open.pop().is_open = False
+
+    def loop(
+        self, start: Index, limit: Index, is_unrolled: bool = False, is_vector: bool = False
+    ) -> Iterator[Index]:
+        if isinstance(start, int) and isinstance(limit, int) and (is_unrolled or limit - start <= 1):
+            yield from range(start, limit)
+            return
+        outer_lane = self.lane
+        with self.nested() as body:
+            variable = self.variable(bounds(start)[0], bounds(limit)[1] - 1, body)
+            if is_vector:
+                self.lane = variable.index
+            yield variable.index
+        self.lane = outer_lane
+        self.add(ir.For(variable, start, limit, body, is_vector))
+
+    def only_if(self, condition: Value) -> Iterator[None]:
+        if condition.op == "constant":
+            yield from [None] * bool(condition.detail)
+            return
+        with self.nested(is_barrier=True) as then:
+            yield
+        self.add(ir.If(condition, then))
+
+    def branch(self, condition: Value, then: Callable[[], None], otherwise: Callable[[], None]) -> None:
+        with self.nested(is_barrier=True) as first:
+            then()
+        with self.nested(is_barrier=True) as second:
+            otherwise()
+        self.add(ir.If(condition, first, second))
+
+    def should_fork(self, work: int) -> bool:
+        return self.kernel_depth == 0 and work >= cost.FORK_WORK
+
+    @contextmanager
+    def kernel(self, kind: str, label: str, work: int, items: int = 0) -> Iterator[tuple[Index, Index]]:
+        """Gives the range of `items` that a call covers. A kernel that has some is shared among threads."""
+        self.kernel_depth += 1
+        with self.nested(is_barrier=True) as body:
+            ends = [self.variable(0, items - 1, body), self.variable(1, items, body)] if items else []
+            yield (ends[0].index, ends[1].index) if ends else (0, 0)
+        self.kernel_depth -= 1
+        partition = ir.Partition(ends[0], ends[1], items) if ends else None
+        self.add(ir.Kernel(kind, label, body, work, partition, self.step))
+
+    @contextmanager
+    def shared_kernel(self, kind: str, label: str, work: int, items: int) -> Iterator[tuple[Index, Index]]:
+        """A kernel that threads share if that pays. Either way it gives the range of items to cover."""
+        is_shared = items > 1 and self.should_fork(work)
+        with self.kernel(kind, label, work, items * is_shared) as share:
+            yield share if is_shared else (0, items)

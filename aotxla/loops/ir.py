@@ -1,0 +1,236 @@
+"""The loop IR: structured statements on scalars and flat buffers, which the emitter prints as they stand."""
+
+from __future__ import annotations
+
+from collections.abc import Hashable, Iterator, Mapping
+from dataclasses import dataclass, field
+from typing import Any, Literal, NamedTuple
+
+from aotxla.hlo.index import Index, Sum, Variable, variables
+from aotxla.hlo.internal import Action
+from aotxla.hlo.origin import Origin
+from aotxla.hlo.shapes import Shape
+from aotxla.hlo.types import ElementType
+from aotxla.plan.steps import Step
+
+Storage = Literal[
+    "argument",
+    "result",
+    "constant",
+    "workspace",
+    "scratch",  # the part of the workspace that belongs to one worker
+    "local",  # a C array
+    "variable",  # a C scalar
+]
+
+
+@dataclass(eq=False, slots=True)
+class Block:
+    level: int = 0  # how many blocks enclose it
+    statements: list[Statement] = field(default_factory=list)
+    is_open: bool = True  # the builder is still inside it
+
+
+@dataclass(eq=False, slots=True)
+class Buffer:
+    type: ElementType
+    size: int
+    storage: Storage
+    name: str
+    block: Block | None = None  # it holds nothing from one execution of this block to the next
+    place: int = 0  # its number in the buffer table, or its offset in bytes
+    data: Any = None  # a constant's array
+
+    @property
+    def bytes(self) -> int:
+        return self.size * self.type.bytes
+
+
+class Pointer(NamedTuple):
+    buffer: Buffer
+    offset: Index = 0
+    is_written: bool = False
+
+
+@dataclass(eq=False, slots=True)
+class Value:
+    """A scalar, and the statement that defines it.
+
+    `op` is an elementwise opcode, with its attributes as the detail; "constant", which needs no statement;
+    "load" from a pointer; "parameter" of a function; or "index", "is_nonnegative" or "is_zero" of an index.
+    """
+
+    type: ElementType
+    op: str
+    operands: tuple[Any, ...]
+    detail: Any
+    block: Block
+
+
+@dataclass(eq=False, slots=True)
+class Bind:
+    """Defines a variable as an index or an integer value, clamped to its range unless `is_exact`."""
+
+    variable: Variable
+    source: Value | Sum
+    is_exact: bool = False
+
+
+@dataclass(eq=False, slots=True)
+class Store:
+    pointer: Pointer
+    value: Value
+
+
+@dataclass(eq=False, slots=True)
+class For:
+    variable: Variable
+    start: Index
+    limit: Index
+    body: Block
+    is_vector: bool = False
+
+
+@dataclass(eq=False, slots=True)
+class While:
+    header: Block  # computes the condition, each time round
+    condition: Value
+    body: Block
+
+
+@dataclass(eq=False, slots=True)
+class If:
+    condition: Value
+    then: Block
+    otherwise: Block | None = None
+
+
+@dataclass(eq=False, slots=True)
+class Call:
+    """Calls the function that a macro of templates/ defines."""
+
+    macro: str
+    arguments: Mapping[str, Hashable]  # for the macro
+    operands: tuple[Pointer, ...]  # for the function
+
+
+@dataclass(eq=False, slots=True)
+class Effect:
+    action: Action
+    operands: tuple[Pointer, ...]
+    shapes: tuple[Shape, ...]
+
+
+class Partition(NamedTuple):
+    """A kernel that runs [start, limit) of `total` items, so that threads can share them."""
+
+    start: Variable
+    limit: Variable
+    total: int
+
+
+@dataclass(eq=False, slots=True)
+class Kernel:
+    """Statements that become a C function of their own, which takes whatever they use from outside."""
+
+    kind: str
+    label: str  # for the reader: the instructions that it computes
+    body: Block
+    work: int
+    partition: Partition | None = None
+    step: Step | None = None  # of the plan, for `aotxla inspect`; a kernel that only moves a result has none
+
+
+@dataclass(eq=False, slots=True)
+class Part:
+    """A stretch of a long compute function, made a function of its own with the same signature."""
+
+    body: Block
+
+
+@dataclass(eq=False, slots=True)
+class Restore:
+    """Defines a value again, in another function, from where it was saved."""
+
+    value: Value
+    pointer: Pointer
+
+
+@dataclass(eq=False)
+class Function:
+    """A function of scalars, as an argument of a macro."""
+
+    name: str
+    parameters: tuple[Value, ...]
+    body: Block
+    result: Value
+    origin: Origin | None
+
+
+Statement = Value | Bind | Store | For | While | If | Call | Effect | Kernel | Part | Restore
+Operand = Value | Variable | Pointer
+
+
+def blocks(statement: Statement) -> tuple[Block, ...]:
+    match statement:
+        case For() | Kernel() | Part():
+            return (statement.body,)
+        case While():
+            return (statement.header, statement.body)
+        case If():
+            return (statement.then, statement.otherwise) if statement.otherwise else (statement.then,)
+    return ()
+
+
+def walk(block: Block) -> Iterator[Statement]:
+    """Every statement of a block and of those inside it, in order."""
+    for statement in block.statements:
+        yield statement
+        if type(statement) is not Value:
+            for inner in blocks(statement):
+                yield from walk(inner)
+
+
+def defined(statement: Statement) -> tuple[Value | Variable, ...]:
+    match statement:
+        case Value():
+            return (statement,)
+        case Restore():
+            return (statement.value,)
+        case Bind() | For():
+            return (statement.variable,)
+        case Kernel(partition=Partition(start, limit)):
+            return (start, limit)
+    return ()
+
+
+def operands(statement: Statement) -> list[Operand]:
+    """What the statement itself uses, apart from constants and the statements inside it."""
+    used: list[Operand] = []
+    for part in parts(statement):
+        if type(part) is Value:
+            if part.op != "constant":
+                used.append(part)
+        elif type(part) is Pointer:
+            used += [part, *variables(part.offset)]
+        else:
+            used += variables(part)
+    return used
+
+
+def parts(statement: Statement) -> tuple[Any, ...]:
+    """The values, pointers and indices that are written in the statement."""
+    match statement:
+        case Value() | Call() | Effect():
+            return statement.operands
+        case Store():
+            return (statement.pointer, statement.value)
+        case Restore():
+            return (statement.pointer,)
+        case Bind():
+            return (statement.source,)
+        case For():
+            return (statement.start, statement.limit)
+        case While() | If():
+            return (statement.condition,)
+    return ()

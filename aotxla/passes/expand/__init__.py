@@ -1,0 +1,1 @@
+"""Writes composite ops in simpler ones, so that the emitters stay few."""

@@ -1,0 +1,1 @@
+"""Brings a module to flat form: no calls, no nested tuples, and effects in order."""

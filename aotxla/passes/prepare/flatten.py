@@ -1,0 +1,219 @@
+"""Inlines calls, takes tuples apart and puts effects in order, which gives the flat form.
+
+Tuple ops only move references: here a tuple is a Python tuple of nodes, and nothing of it is left at run
+time. The module's own tokens vanish too. Effects are chained by one token of ours instead, the first
+value of every computation that has any, so that no later pass can drop, merge, hoist or reorder them.
+"""
+
+from __future__ import annotations
+
+from collections.abc import Iterable, Iterator, Sequence
+from dataclasses import replace
+from typing import Any
+
+from aotxla.errors import Error
+from aotxla.hlo import build, internal
+from aotxla.hlo.graph import Computation, Node
+from aotxla.hlo.origin import describe
+from aotxla.hlo.shapes import Shape, tuple_shape
+from aotxla.hlo.types import TOKEN, U64
+from aotxla.passes.expand import random
+from aotxla.passes.prepare import custom_calls
+
+Nested = Node | tuple["Nested", ...] | None  # None is a token
+
+_IDENTITIES = ("add-dependency", "copy", "domain", "opt-barrier")
+
+
+def flatten(entry: Computation, bindings: custom_calls.Bindings) -> Computation:
+    """The entry takes each array leaf of the arguments, and returns a token and each leaf of the result."""
+    flattener = _Flattener(bindings)
+    parameters = _parameters(p.shape for p in entry.parameters)
+    supply = iter(parameters)
+    result = flattener.inline(entry, [_nest(p.shape, supply) for p in entry.parameters])
+    return Computation(entry.name, parameters, build.tuple_of([flattener.token, *_leaves(result)]))
+
+
+class _Flattener:
+    def __init__(self, bindings: custom_calls.Bindings) -> None:
+        self.bindings = bindings
+        self.token = Node("after-all", (), Shape(TOKEN))
+        self.flat: dict[Computation, Computation] = {}
+        self.python_line = ""  # JAX gives none inside its own jitted functions, so they take their caller's
+
+    def inline(self, computation: Computation, arguments: Sequence[Nested]) -> Nested:
+        values: dict[Node, Nested] = dict(zip(computation.parameters, arguments))
+        callers_line = self.python_line
+        for node in computation.nodes:
+            if node not in values:
+                self.python_line = (node.origin and node.origin.python_line) or callers_line
+                values[node] = self.instruction(node, [values[x] for x in node.operands])
+        self.python_line = callers_line
+        return values[computation.root]
+
+    def instruction(self, node: Node, operands: list[Any]) -> Nested:
+        match node.opcode:
+            case "tuple":
+                return tuple(operands)
+            case "get-tuple-element":
+                element: Nested = operands[0][node["index"]]
+                return element
+            case "select" if node.shape.is_tuple:
+                pairs = zip(_leaves(operands[1]), _leaves(operands[2]))
+                return _nest(node.shape, (build.select(operands[0], a, b) for a, b in pairs))
+            case "constant" if not node.shape.is_array:
+                return _literal(node.shape, node["value"])
+            case "after-all":
+                return None
+            case "call" | "fusion":
+                return self.inline(next(node.callees()), operands)
+            case "while":
+                return self.loop(node, operands[0])
+            case "conditional":
+                return self.switch(node, operands[0], operands[1:])
+            case "bitcast":
+                return _bitcast(operands[0], node.operands[0].shape, node.shape)
+            case "rng":
+                [state] = self.effect(node, internal.Draw(random.blocks_used(node)), [], [Shape(U64, (3,))])
+                return random.expand_rng(node, operands, state)
+            case "rng-get-and-update-state":
+                [state] = self.effect(node, internal.Draw(node["delta"]), [], [Shape(U64, (3,))])
+                return build.slice_along(state, 0, 1, 3)
+            case opcode if opcode in _IDENTITIES or custom_calls.is_identity(node):
+                same: Nested = operands[0]
+                return same
+            case "custom-call" if action := custom_calls.action(node, self.bindings):
+                results = self.effect(node, action, [*_leaves(tuple(operands))], [*_arrays([node.shape])])
+                return _nest(node.shape, iter(results))
+        callees = {k: self.scalar_callee(v) for k, v in node.attributes.items() if isinstance(v, Computation)}
+        shape = tuple_shape(_arrays([node.shape])) if node.shape.is_tuple else node.shape
+        flat = node.with_operands(_leaves(tuple(operands)), shape, **callees)
+        if flat.origin and flat.origin.python_line != self.python_line:
+            flat.origin = replace(flat.origin, python_line=self.python_line)
+        return _nest(node.shape, iter(build.elements(flat))) if shape.is_tuple else flat
+
+    def effect(
+        self, node: Node, action: internal.Action, operands: list[Node], shapes: list[Shape]
+    ) -> list[Node]:
+        effect = internal.effect(action, self.token, operands, shapes)
+        self.token, *results = self.results(effect, node)
+        return results
+
+    def results(self, flat: Node, original: Node) -> list[Node]:
+        flat.name, flat.origin = original.name, original.origin
+        return build.elements(flat)
+
+    def scalar_callee(self, callee: Computation) -> Computation:
+        """A combiner, a comparator or the like. It returns a tuple only if it has several results."""
+        if callee not in self.flat:
+            if callee.effects:
+                problem = f"%{callee.name} has a side effect, but is applied to elements in no fixed order"
+                raise Error(describe(callee.effects[0].origin, problem, "move it out of the computation"))
+            flat = self.callee(callee, [p.shape for p in callee.parameters], 0, ordered=False)
+            root = flat.root if len(flat.results) > 1 else flat.results[0]
+            self.flat[callee] = Computation(flat.name, flat.parameters, root)
+        return self.flat[callee]
+
+    def callee(self, callee: Computation, shapes: Sequence[Shape], first: int, ordered: bool) -> Computation:
+        """Takes the leaves of all `shapes`. The callee's own parameters are those from `first` on."""
+        parameters = _parameters(shapes, ordered)
+        supply = iter(parameters[ordered:])
+        arguments = [_nest(shape, supply) for shape in shapes]
+        outer_token = self.token
+        if ordered:
+            self.token = parameters[0]
+        result = self.inline(callee, arguments[first:])
+        root = build.tuple_of([self.token] * ordered + [*_leaves(result)])
+        self.token = outer_token
+        return Computation(callee.name, parameters, root)
+
+    def loop(self, node: Node, state: Nested) -> Nested:
+        condition, body = node["condition"], node["body"]
+        ordered = bool(condition.effects or body.effects)
+        if condition.effects:
+            return self.loop_with_effects_in_condition(node, state)
+        test = self.callee(condition, [node.shape], 0, ordered)
+        test = Computation(test.name, test.parameters, test.results[-1])
+        carried = [self.token] * ordered + [*_leaves(state)]
+        loop = internal.loop(carried, test, self.callee(body, [node.shape], 0, ordered))
+        return self.control_results(loop, node, ordered)
+
+    def loop_with_effects_in_condition(self, node: Node, state: Nested) -> Nested:
+        """Runs the condition before the loop and at the end of the body, and carries its answer."""
+
+        def with_answer(*callees: Computation) -> Computation:
+            values = [build.parameter(0, carried)]
+            values.append(build.element(values[0], 0))
+            for callee in callees:
+                values.append(Node("call", (values[-1],), callee.root.shape, {"to_apply": callee}))
+            return Computation(
+                node["body"].name, (values[0],), build.tuple_of(values[-2:]), tuple(values[2:])
+            )
+
+        carried = tuple_shape([node.shape, node["condition"].root.shape])
+        test = build.function("answer", [carried], lambda both: build.element(both, 1))
+        rotated = node.with_operands(
+            (), carried, condition=test, body=with_answer(node["body"], node["condition"])
+        )
+        result = self.loop(rotated, (state, self.inline(node["condition"], [state])))
+        assert isinstance(result, tuple)
+        return result[0]
+
+    def switch(self, node: Node, selector: Node, operands: list[Nested]) -> Nested:
+        branches = node["branch_computations"]
+        ordered = any(branch.effects for branch in branches)
+        shapes = [x.shape for x in node.operands[1:]]
+        flat = [self.callee(branch, shapes, number, ordered) for number, branch in enumerate(branches)]
+        switch = internal.switch(selector, [self.token] * ordered + [*_leaves(tuple(operands))], flat)
+        return self.control_results(switch, node, ordered)
+
+    def control_results(self, flat: Node, original: Node, ordered: bool) -> Nested:
+        results = iter(self.results(flat, original))
+        if ordered:
+            self.token = next(results)
+        return _nest(original.shape, results)
+
+
+def _arrays(shapes: Iterable[Shape]) -> Iterator[Shape]:
+    return (leaf for shape in shapes for leaf in shape.leaves() if leaf.is_array)
+
+
+def _parameters(shapes: Iterable[Shape], ordered: bool = False) -> tuple[Node, ...]:
+    leaves = [Shape(TOKEN)] * ordered + [*_arrays(shapes)]
+    return tuple(build.parameter(number, shape, "parameter") for number, shape in enumerate(leaves))
+
+
+def _leaves(value: Nested) -> Iterator[Node]:
+    if isinstance(value, tuple):
+        for element in value:
+            yield from _leaves(element)
+    elif value is not None:
+        yield value
+
+
+def _nest(shape: Shape, leaves: Iterator[Node]) -> Nested:
+    if shape.is_tuple:
+        return tuple([_nest(element, leaves) for element in shape.elements])
+    return next(leaves) if shape.is_array else None
+
+
+def _literal(shape: Shape, value: Any) -> Nested:
+    if shape.is_tuple:
+        return tuple(map(_literal, shape.elements, value))
+    return build.constant(value, shape.type) if shape.is_array else None
+
+
+def _bitcast(x: Node, source: Shape, result: Shape) -> Node:
+    """Puts the elements in the order of their bytes, and reads them back under the result's layout."""
+
+    def major_to_minor(shape: Shape) -> tuple[int, ...]:
+        return tuple(range(len(shape.dims))) if shape.layout is None else shape.layout[::-1]
+
+    stored = build.transpose(x, major_to_minor(source))
+    if source.type is not result.type:
+        joined, parts = result.type.bits // source.type.bits, source.type.bits // result.type.bits
+        stored = build.reshape(stored, (result.size, joined) if joined > 1 else (source.size,))
+        dims = (source.size, parts) if parts > 1 else (result.size,)
+        stored = Node("bitcast-convert", (stored,), Shape(result.type, dims))
+    order = major_to_minor(result)
+    return build.transpose(build.reshape(stored, [result.dims[d] for d in order]), build.inverse(order))

@@ -1,0 +1,59 @@
+"""Finds everything in a module that cannot be compiled, so that one message lists it all."""
+
+from __future__ import annotations
+
+from aotxla.errors import Error
+from aotxla.hlo.graph import Computation, Module, Node
+from aotxla.hlo.limits import MAX_COMBINER_DEPTH
+from aotxla.hlo.origin import describe
+from aotxla.passes.expand import collectives, linalg
+from aotxla.passes.prepare import custom_calls
+
+_LISTED = 20
+_CONTROL_FLOW = ("call", "conditional", "fusion", "scan", "while")
+_ACCELERATOR_TARGETS = ("AllocateBuffer", "LuDecomposition", "__cu", "__gpu", "cu", "hip", "tpu_", "triton_")
+
+
+def refuse_uncompilable(module: Module, bindings: custom_calls.Bindings) -> None:
+    messages = [
+        describe(node.origin, *refusal.split("\n", 1))
+        for computation in module.computations()
+        for node in computation.nodes
+        if (refusal := _refusal(node, bindings))
+    ]
+    messages += _nested_combiners(module)
+    if len(messages) > _LISTED:
+        messages[_LISTED:] = [f"and {len(messages) - _LISTED} more"]
+    if messages:
+        raise Error("\n".join(messages))
+
+
+def _nested_combiners(module: Module) -> list[str]:
+    depths: dict[Computation, int] = {}
+    for computation in module.computations():
+        depths[computation] = 0
+        for node in computation.nodes:
+            for callee in node.callees():
+                depth = depths[callee] + (node.opcode not in _CONTROL_FLOW)
+                if depth > MAX_COMBINER_DEPTH:
+                    cause = f"%{node.name} has combiners inside combiners"
+                    remedy = f"the limit is {MAX_COMBINER_DEPTH} levels; write the outer ones as loops"
+                    return [describe(node.origin, cause, remedy)]
+                depths[computation] = max(depths[computation], depth)
+    return []
+
+
+def _refusal(node: Node, bindings: custom_calls.Bindings) -> str | None:
+    if node.opcode != "custom-call":
+        return collectives.refusal(node)
+    target = node["custom_call_target"]
+    if custom_calls.is_identity(node) or custom_calls.action(node, bindings):
+        return None
+    if target == "TopK" or linalg.handles(target):
+        return None
+    if target == "shape_assertion" or target.startswith("stablehlo.dynamic_"):
+        return f"%{node.name} needs a size that is not known\npin each symbolic size, as in --dim batch=8"
+    remedy = f"bind it to a C function with custom_calls={{{target!r}: 'symbol'}} or --custom-call"
+    if target.startswith(_ACCELERATOR_TARGETS):
+        remedy = f"if the module was lowered for a GPU or TPU, lower it for the CPU; or else {remedy}"
+    return f"%{node.name} calls {target!r}, which has no C implementation\n{remedy}"

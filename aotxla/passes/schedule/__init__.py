@@ -1,0 +1,1 @@
+"""Choices for a target: layouts, the routes of products, chunks and tiles."""

@@ -1,0 +1,168 @@
+"""Chooses each dot's route, as XLA's dot emitter does: scalar product, loop nest or matrix multiply.
+
+The first two are a reduce of products, which fuses and vectorises like any other. The third is `matmul`.
+Its operands are views, so transposes fold in, and packing is ordinary HLO, so weights are packed by
+constant folding and a loop's invariant operand is packed ahead of the loop.
+"""
+
+from __future__ import annotations
+
+import math
+from dataclasses import dataclass
+
+from aotxla.hlo import build
+from aotxla.hlo.graph import Node
+from aotxla.hlo.patterns import is_fixed
+from aotxla.hlo.shapes import Shape, other_dims
+from aotxla.hlo.types import F32, F64, S32, U32
+from aotxla.hlo.views import stored_stride
+from aotxla.passes.rewrite import Rules
+from aotxla.passes.schedule import products
+from aotxla.targets import cost
+from aotxla.targets.processors import Target
+
+_VECTOR_TYPES = (F32, F64, S32, U32)
+
+
+@dataclass(frozen=True)
+class _Side:
+    """One operand of a dot, with its dimensions sorted by role."""
+
+    array: Node
+    batch: tuple[int, ...]
+    depth: tuple[int, ...]
+
+    @property
+    def free(self) -> tuple[int, ...]:
+        return other_dims(self.array.rank, self.batch, self.depth)
+
+    def sizes(self, dimensions: tuple[int, ...]) -> tuple[int, ...]:
+        return tuple(self.array.dims[d] for d in dimensions)
+
+    @property
+    def width(self) -> int:
+        return math.prod(self.sizes(self.free))
+
+    def as_columns(self) -> Node:
+        """[batch.., depth.., columns]"""
+        outer = self.batch + self.depth
+        return build.reshape(build.transpose(self.array, outer + self.free), (*self.sizes(outer), self.width))
+
+    def as_rows(self) -> Node:
+        """[batch.., rows.., depth..]"""
+        return build.transpose(self.array, self.batch + self.free + self.depth)
+
+    def with_depth_last(self) -> _Side:
+        if self.runs_along_depth:
+            return self
+        rank, stored = self.array.rank, build.elementwise("copy", self.as_rows())
+        return _Side(stored, tuple(range(len(self.batch))), tuple(range(rank - len(self.depth), rank)))
+
+    @property
+    def is_contiguous(self) -> bool:
+        """Whether neighbouring columns are neighbours in the array that this is a view of."""
+        return stored_stride(self.as_columns(), -1) == 1
+
+    @property
+    def runs_along_depth(self) -> bool:
+        return stored_stride(self.as_rows(), -1) == 1 and self.array.dims[self.depth[-1]] >= cost.VECTOR_DEPTH
+
+    @property
+    def loads_as_vectors(self) -> bool:
+        return self.width >= cost.MATMUL_COLUMNS and (is_fixed(self.array) or self.is_contiguous)
+
+
+def rules(target: Target) -> Rules:
+    table = Rules(products.RULES)
+
+    @table("dot")
+    def choose_route(node: Node) -> Node:
+        lhs = _Side(node.operands[0], node["lhs_batch_dims"], node["lhs_contracting_dims"])
+        rhs = _Side(node.operands[1], node["rhs_batch_dims"], node["rhs_contracting_dims"])
+        depth = math.prod(lhs.sizes(lhs.depth))
+        if (
+            depth == 1
+            or lhs.width * rhs.width * depth <= cost.UNROLLED_WORK
+            or node.type not in _VECTOR_TYPES
+        ):
+            return _loop_nest(node, lhs, rhs)
+        lanes = target.lanes(node.type)
+        few, many = sorted((lhs, rhs), key=lambda side: side.width)
+        if depth >= cost.LONG_DEPTH and _suits_inner_products(few, many, lanes):
+            return _loop_nest(node, *(side.with_depth_last() if side is few else side for side in (lhs, rhs)))
+        if lhs.loads_as_vectors and (rhs.width < min(lhs.width, lanes // 2 + 1) or _spares_packing(lhs, rhs)):
+            swapped = build.reshape(_matmul(target, rhs, lhs), _swapped_dims(lhs, rhs))
+            batch, middle = len(lhs.batch), len(lhs.batch) + len(rhs.free)
+            return build.transpose(swapped, [*range(batch), *range(middle, node.rank), *range(batch, middle)])
+        if rhs.loads_as_vectors or min(lhs.width, rhs.width) >= cost.MATMUL_COLUMNS:
+            return build.reshape(_matmul(target, lhs, rhs), node.dims)
+        return _loop_nest(node, lhs, rhs)
+
+    return table
+
+
+def _suits_inner_products(few: _Side, many: _Side, lanes: int) -> bool:
+    """Whether vectors had better run along the depth, as those across the columns would be part empty."""
+    if few.width > cost.JAMMED_RESULTS or is_fixed(many.array) or not many.runs_along_depth:
+        return False
+    return few.width < min(many.width, lanes) or not few.loads_as_vectors
+
+
+def _spares_packing(lhs: _Side, rhs: _Side) -> bool:
+    """A few rows of weights times a large transposed operand is better done the other way round."""
+    return lhs.width <= cost.UNPACKED_ROWS and not rhs.loads_as_vectors
+
+
+def _swapped_dims(lhs: _Side, rhs: _Side) -> tuple[int, ...]:
+    return rhs.sizes(rhs.batch + rhs.free) + lhs.sizes(lhs.free)
+
+
+def _loop_nest(node: Node, lhs: _Side, rhs: _Side) -> Node:
+    """The sum over the last dimensions of products at [batch.., lhs free.., rhs free.., depth..]."""
+    dims = node.dims + lhs.sizes(lhs.depth)
+    summed = range(node.rank, len(dims))
+
+    def spread(side: _Side, first_free: int) -> Node:
+        places = dict(zip(side.batch, range(node.rank))) | dict(zip(side.depth, summed))
+        places |= {d: first_free + n for n, d in enumerate(side.free)}
+        return build.broadcast(side.array, dims, [places[d] for d in range(side.array.rank)])
+
+    terms = build.multiply(spread(lhs, len(lhs.batch)), spread(rhs, len(lhs.batch) + len(lhs.free)))
+    start = build.constant(build.identity("add", node.type))
+    return build.reduce([terms], [start], summed, build.combiner("add", node.type))
+
+
+def _matmul(target: Target, rows: _Side, columns: _Side) -> Node:
+    type, width = rows.array.type, columns.width
+    a, b = rows.as_rows(), columns.as_columns()
+    panel = min(width, cost.register_tile(target, type, rows.width, width).vectors * target.lanes(type))
+    has_few_rows = rows.width <= cost.UNPACKED_ROWS
+    is_paired = target.multiplies_pairs and len(rows.depth) == 1 and not has_few_rows
+    if is_paired := is_paired and products.is_short_integer(a) and products.is_short_integer(b):
+        a, b = products.paired(a, -1), products.paired(b, -2)
+    elif has_few_rows or is_fixed(columns.array):
+        b = products.narrow(b)
+    one_matrix = b.shape.bytes // math.prod(columns.sizes(columns.batch))
+    stays_near = has_few_rows or one_matrix <= target.l1_bytes or panel == width
+    packed = is_fixed(columns.array) or not (columns.is_contiguous and stays_near)
+    operands = _pack(b, len(columns.batch), panel) if packed else [b]
+    attributes = {
+        "batch_rank": len(rows.batch),
+        "depth_rank": len(rows.depth),
+        "panel": panel,
+        "packed": packed,
+        "paired": is_paired,
+    }
+    return Node(
+        "matmul", (a, *operands), Shape(type, (*rows.sizes(rows.batch + rows.free), width)), attributes
+    )
+
+
+def _pack(b: Node, batch_rank: int, panel: int) -> list[Node]:
+    """The whole panels, each contiguous, and the columns that are left over if there are any."""
+    panels, rest = divmod(b.dims[-1], panel)
+    whole = build.reshape(build.slice_along(b, -1, 0, panels * panel), (*b.dims[:-1], panels, panel))
+    parts = [build.transpose(whole, [*range(batch_rank), b.rank - 1, *range(batch_rank, b.rank - 1), b.rank])]
+    if rest:
+        parts.append(build.slice_along(b, -1, panels * panel, b.dims[-1]))
+    return [build.elementwise("copy", part) for part in parts]

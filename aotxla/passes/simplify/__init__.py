@@ -1,0 +1,1 @@
+"""Identities, which hold on any target."""

@@ -1,0 +1,188 @@
+"""Simplifies loops and switches: short loops unroll, and what does not change is not carried or repeated."""
+
+from __future__ import annotations
+
+from collections.abc import Sequence
+
+from aotxla.hlo import build, internal
+from aotxla.hlo.graph import Computation, Node, postorder
+from aotxla.hlo.patterns import is_literal, is_splat, splat
+from aotxla.hlo.types import PRED, TOKEN
+from aotxla.hlo.views import VIEWS
+from aotxla.passes.rewrite import Rules, inline, substitute
+from aotxla.targets import cost
+
+RULES = Rules()
+
+
+def _with_parameters(
+    old: Computation, parameters: Sequence[Node], values: dict[Node, Node], root: Node
+) -> Computation:
+    """`old`, or another root in its graph, with `values` in place of some nodes."""
+    substitute([*old.nodes, root], values)
+    return Computation(old.name, tuple(parameters), values.get(root, root))
+
+
+def _parameters(operands: Sequence[Node], invariant: int = 0) -> list[Node]:
+    """Parameters for the operands. The last `invariant` are marked as the same in every iteration."""
+    first = len(operands) - invariant
+    return [
+        Node(
+            "parameter",
+            (),
+            x.shape,
+            {"number": number} | ({"invariant": True} if number >= first else {}),
+            x.name or "parameter",
+        )
+        for number, x in enumerate(operands)
+    ]
+
+
+def trip_count(loop: Node) -> int | None:
+    """For a loop that counts up by a constant from one constant to another."""
+    condition, body = loop["condition"], loop["body"]
+    match condition.root:
+        case Node("constant") as never if is_splat(never, 0):
+            return 0
+        case Node("compare", [Node("parameter") as counter, end]) as test if test["direction"] == "LT":
+            number = counter["number"]
+            match body.results[number]:
+                case Node("add", [same, step]) if same is body.parameters[number] and same.type.is_integer:
+                    known = [splat(x) for x in (loop.operands[number], end, step)]
+                    if all(n is not None for n in known) and int(known[2]) == 1:
+                        return max(0, int(known[1]) - int(known[0]))
+    return None
+
+
+@RULES("loop")
+def unroll(node: Node) -> Node | None:
+    trips, body = trip_count(node), node["body"]
+    if trips is None or trips > cost.UNROLLED_LOOP_TRIPS:
+        return None
+    nested = any(x.opcode in ("loop", "switch") for x in body.nodes)
+    if trips > 1 and (nested or trips * len(body.nodes) > cost.UNROLLED_LOOP_NODES):
+        return None
+    state = list(node.operands)
+    for _ in range(trips):
+        state = inline(body, state)
+    return build.tuple_of(state)
+
+
+@RULES("loop")
+def separate_invariants(node: Node) -> Node | None:
+    """Afterwards literals are inside the loop, and invariant work is ahead of it, carried last and once."""
+    condition, body = node["condition"], node["body"]
+    outside: dict[Node, Node] = {}  # the value ahead of the loop of each invariant node of the body
+    for parameter, result, initial in zip(body.parameters, body.results, node.operands):
+        if result is parameter or _same_scalar(result, initial):
+            outside[parameter] = initial
+    varying = [number for number, parameter in enumerate(body.parameters) if parameter not in outside]
+    outside |= {p: outside[twin] for p, twin in zip(condition.parameters, body.parameters) if twin in outside}
+
+    root = build.tuple_of(body.results[number] for number in varying)
+    needed = postorder([root, condition.root])
+    hoisted = _invariant_frontier(needed, outside)
+    carried = [*dict.fromkeys(outside[x] for x in hoisted if not is_literal(outside[x]))]
+    state = [*(node.operands[number] for number in varying), *carried]
+    if state == list(node.operands) and all(
+        "invariant" in p.attributes for p in body.parameters[len(varying) :]
+    ):
+        return None
+
+    def rebuilt(old: Computation, result: Node) -> Computation:
+        parameters = _parameters(state, len(carried))
+        inside = dict(zip(carried, parameters[len(varying) :]))
+        values = {x: inside.get(outside[x], outside[x]) for x in hoisted}
+        values |= {old.parameters[number]: parameter for number, parameter in zip(varying, parameters)}
+        new = _with_parameters(old, parameters, values, result)
+        if old is condition:
+            return new
+        return Computation(new.name, new.parameters, build.tuple_of([*new.results, *inside.values()]))
+
+    results = iter(
+        build.elements(internal.loop(state, rebuilt(condition, condition.root), rebuilt(body, root)))
+    )
+    return build.tuple_of(outside[p] if p in outside else next(results) for p in body.parameters)
+
+
+def _same_scalar(a: Node, b: Node) -> bool:
+    values = splat(a), splat(b)
+    return values[0] is not None and values[1] is not None and values[0].tobytes() == values[1].tobytes()
+
+
+def _invariant_frontier(nodes: Sequence[Node], outside: dict[Node, Node]) -> list[Node]:
+    """Extends `outside` to invariant work, and returns the part of it that the rest of the loop reads.
+
+    Views and literals cost nothing where they are, and would have to be stored if they were carried.
+    """
+    free: set[Node] = set()
+    for node in nodes:
+        movable = node.opcode not in ("parameter", "tuple") and node.type is not TOKEN
+        if movable and all(x in outside for x in node.operands) and _surely_ends(node):
+            outside[node] = node.with_operands(outside[x] for x in node.operands)
+            grows = node.size > max([cost.FOLDED_ELEMENTS, *(_source_size(x) for x in node.operands)])
+            if (
+                not node.operands
+                or node.opcode in VIEWS
+                or node.shape.is_tuple
+                or (grows and node.opcode != "copy")
+            ):
+                free.add(node)
+    frontier: dict[Node, None] = {}
+    staying = {node for node in nodes if node not in outside} | {nodes[-1]}
+    for node in reversed(nodes):
+        if node in staying:
+            if node in outside and node not in free:
+                frontier[node] = None
+            else:
+                staying.update(node.operands)
+    return sorted(frontier, key=lambda x: x["number"] if x.opcode == "parameter" else len(outside))
+
+
+def _surely_ends(node: Node) -> bool:
+    """Ahead of a loop it would run even if that loop makes no trips."""
+    if node.opcode == "loop" and trip_count(node) is None:
+        return False
+    return all(_surely_ends(inner) for callee in node.callees() for inner in callee.nodes)
+
+
+def _source_size(node: Node) -> int:
+    while node.opcode in ("broadcast", "reshape"):
+        node = node.operands[0]
+    return 0 if node.opcode == "iota" else node.size
+
+
+@RULES("switch")
+def take_known_branch(node: Node) -> Node | None:
+    selector, *operands = node.operands
+    branches = node["branch_computations"]
+    known = splat(selector)
+    if known is None and len(branches) > 1:
+        return None
+    number = int(not known) if selector.type is PRED else int(known or 0)
+    return build.tuple_of(inline(branches[number if 0 <= number < len(branches) else -1], operands))
+
+
+@RULES("switch")
+def pass_less(node: Node) -> Node | None:
+    """Each operand is passed once, if it is read and is no literal. What no branch changes goes round."""
+    selector, *operands = node.operands
+    branches: Sequence[Computation] = node["branch_computations"]
+    unchanged: dict[int, Node] = {}
+    for number, choices in enumerate(zip(*(branch.results for branch in branches))):
+        sources = {operands[x["number"]] if x.opcode == "parameter" else None for x in choices}
+        if len(sources) == 1 and (source := sources.pop()):
+            unchanged[number] = source
+    roots = [build.tuple_of(x for n, x in enumerate(b.results) if n not in unchanged) for b in branches]
+    read = {operands[x["number"]] for r in roots for x in postorder([r]) if x.opcode == "parameter"}
+    passed = [x for x in dict.fromkeys(operands) if x in read and not is_literal(x)]
+    if passed == operands and not unchanged:
+        return None
+
+    def rebuilt(branch: Computation, root: Node) -> Computation:
+        inside = dict(zip(passed, _parameters(passed)))
+        values = {parameter: inside.get(x, x) for parameter, x in zip(branch.parameters, operands)}
+        return _with_parameters(branch, list(inside.values()), values, root)
+
+    results = iter(build.elements(internal.switch(selector, passed, list(map(rebuilt, branches, roots)))))
+    return build.tuple_of(unchanged.get(n) or next(results) for n in range(len(node.shape.elements)))

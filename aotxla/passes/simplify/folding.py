@@ -1,0 +1,121 @@
+"""Evaluates what is known at compile time, and removes whatever has no elements."""
+
+from __future__ import annotations
+
+import math
+from typing import Any
+
+import numpy as np
+
+from aotxla.hlo import build
+from aotxla.hlo.evaluator import Unevaluable, evaluate_node
+from aotxla.hlo.graph import Node
+from aotxla.hlo.internal import ELEMENTWISE
+from aotxla.hlo.patterns import is_literal
+from aotxla.hlo.views import VIEWS
+from aotxla.hlo.weight import as_weight, is_weight
+from aotxla.passes.rewrite import ANY, Rules
+from aotxla.targets import cost
+
+RULES = Rules()
+
+_REARRANGEMENTS = (VIEWS - {"broadcast", "windows"}) | {"copy", "pad", "concatenate"}
+_FOLDED = ELEMENTWISE | _REARRANGEMENTS | {"dot", "dynamic-update-slice", "gather", "reduce"}
+
+
+@RULES(ANY)
+def remove_empty(node: Node) -> Node | None:
+    if node.shape.is_tuple:
+        pure = node.opcode not in ("effect", "loop", "switch", "tuple")
+        if pure and all(shape.size == 0 for shape in node.shape.elements):
+            return build.tuple_of(
+                build.constant(np.empty(s.dims, s.type.dtype), s.type) for s in node.shape.elements
+            )
+    elif 0 in node.dims and node.opcode != "constant":
+        return build.constant(np.empty(node.dims, node.type.dtype), node.type)
+    return None
+
+
+@RULES(*_FOLDED)
+def fold(node: Node) -> Node | None:
+    if node.shape.is_tuple or not all(map(is_literal, node.operands)):
+        return None
+    if any("is_table" in x.attributes for x in node.operands) and node.size > cost.FOLDED_ELEMENTS:
+        return None
+    stored = sum(x.size for x in node.operands if x.opcode == "constant")
+    limit = max(cost.FOLDED_ELEMENTS, stored)
+    if node.opcode == "convert" and node.type.bytes > node.operands[0].type.bytes:
+        limit = cost.FOLDED_ELEMENTS  # narrow weights stay narrow
+    elif node.opcode in ("dot", "reduce"):
+        limit = cost.FOLDED_ELEMENTS * cost.REGISTER_ELEMENTS
+    growth = _growth(node)
+    if max(x.size for x in (node, *node.operands)) > limit or growth > cost.FOLDED_GROWTH:
+        return None
+    try:
+        value = evaluate_node(node, [_value(x) for x in node.operands])
+    except Unevaluable:
+        return None
+    folded = build.constant(value, node.type)
+    if any(map(is_weight, node.operands)):
+        folded = as_weight(folded)
+    return folded.with_operands((), growth=growth) if growth > 1 else folded
+
+
+def _growth(node: Node) -> int:
+    """How many times larger than its sources folding makes it. A chain of concatenates keeps doubling."""
+    before: int = max(x.attributes.get("growth", 1) for x in node.operands)
+    return before * math.ceil(node.size / max(cost.FOLDED_ELEMENTS, *(x.size for x in node.operands)))
+
+
+def _value(literal: Node) -> Any:
+    return evaluate_node(literal, [_value(x) for x in literal.operands])
+
+
+@RULES("constant")
+def recognise_splat(node: Node) -> Node | None:
+    """A constant whose elements all have the same bits is a broadcast scalar."""
+    value = node["value"]
+    if node.size <= 1 or is_weight(node):
+        return None
+    first = np.array(value.flat[0], value.dtype)
+    for sample in (value.flat[-1:], value.flat[:64], value):  # most constants fail early, unread
+        if sample.tobytes() != first.tobytes() * sample.size:
+            return None
+    return build.broadcast(build.constant(first, node.type), node.dims, ())
+
+
+@RULES("get-tuple-element")
+def element_of_tuple(node: Node) -> Node | None:
+    [source] = node.operands
+    return source.operands[node["index"]] if source.opcode == "tuple" else None
+
+
+@RULES("reduce")
+def reduce_nothing(node: Node) -> Node | None:
+    count = len(node.operands) // 2
+    if node.operands[0].size:
+        return None
+    results = [
+        build.broadcast(init, s.dims, ()) for init, s in zip(node.operands[count:], node.shape.leaves())
+    ]
+    return build.tuple_of(results) if count > 1 else results[0]
+
+
+@RULES("dot", "gather")
+def read_nothing(node: Node) -> Node | None:
+    return None if node.operands[0].size else build.full(node.dims, 0, node.type)
+
+
+@RULES("pad")
+def pad_nothing(node: Node) -> Node | None:
+    x, filler = node.operands
+    return None if x.size else build.broadcast(filler, node.dims, ())
+
+
+@RULES("dynamic-update-slice", "scatter")
+def update_nothing(node: Node) -> Node | None:
+    if node.operands[1 if node.opcode == "dynamic-update-slice" else -1].size:
+        return None
+    return (
+        build.tuple_of(node.operands[: len(node.shape.elements)]) if node.shape.is_tuple else node.operands[0]
+    )

@@ -1,0 +1,98 @@
+"""Every stage, in order: from what a front end made to C files."""
+
+from __future__ import annotations
+
+from collections.abc import Mapping
+from dataclasses import replace
+
+from aotxla import dump
+from aotxla.codegen import names
+from aotxla.codegen.commons import Commons
+from aotxla.codegen.compute import Compute
+from aotxla.codegen.functions import Scope
+from aotxla.codegen.units import emit
+from aotxla.dump import Stages
+from aotxla.emitters.function import lower
+from aotxla.errors import Error
+from aotxla.frontends.program import Program
+from aotxla.hlo.graph import Computation, Module
+from aotxla.hlo.origin import Origin
+from aotxla.library import assemble as library
+from aotxla.library.entries import Entry
+from aotxla.library.sources import Sources
+from aotxla.loops.fast_min_max import relax_min_max
+from aotxla.loops.prune import prune
+from aotxla.loops.split import split
+from aotxla.loops.workspace import lay_out
+from aotxla.options import Options
+from aotxla.passes.pipeline import optimise
+from aotxla.passes.prepare.annotate import add_logs, check_logged_names, mark_weights
+from aotxla.plan.planner import plan_entry
+from aotxla.targets.flags import option_flags
+
+
+def generate(programs: Program | Mapping[str, Program], options: Options, portable: bool = False) -> Sources:
+    """A library of one function, or of several entry points by name."""
+    if isinstance(programs, Program):
+        programs = {"": programs}
+    else:
+        for name in programs:
+            names.check_entry_name(name)
+    _check(options)
+    check_logged_names([program.module for program in programs.values()], options.log)
+    commons = Commons()
+    entries = [_compile_entry(name, program, options, commons) for name, program in programs.items()]
+    sources = library.assemble(entries, options, portable)
+    sources = replace(
+        sources, flags=option_flags(options), kept_in=options.dump if options.debug_info else None
+    )
+    dump.write_sources(sources, options)
+    return sources
+
+
+def _check(options: Options) -> None:
+    names.check_library_name(options.name)
+    for symbol in options.custom_calls.values():
+        names.check_symbol(symbol)
+    if options.profile and options.variants:
+        raise Error("error: each variant has kernels of its own to count\n  profile one target at a time")
+    if options.dump_constants and options.dump is None:
+        raise Error("error: there is no dump to put the constants in\n  name its folder with --dump or dump=")
+
+
+def _compile_entry(name: str, program: Program, options: Options, commons: Commons) -> Entry:
+    module = add_logs(program.module, options.log)
+    if options.separate_weights:
+        module = mark_weights(module, program.fixed)
+    computes = [
+        compile_module(module, replace(options, target=target), name, commons)
+        for target in options.variants or [options.target]
+    ]
+    return Entry(options.name, name, program, tuple(computes))
+
+
+def compile_module(
+    module: Module, options: Options, name: str = "", commons: Commons | None = None
+) -> Compute:
+    """`name` is the entry point's, if the library has several. All its functions share `commons`."""
+    variant = options.target.name if options.variants else ""
+    prefix = "_".join(word for word in (options.name, name, variant) if word)
+    stages = Stages(prefix, options)
+    stages.hlo("input", module)
+    entry = optimise(module, options, stages.hlo)
+    stages.hlo("optimised", entry)
+    body = lower(plan_entry(entry, module.aliases), options.target)
+    prune(body)
+    if options.fast_min_max or options.no_nans:
+        relax_min_max(body)
+    split(body)
+    leaves = len(entry.parameters) + len(entry.results) - 1
+    scope = Scope(options, name, prefix, commons or Commons(), _origins(entry))
+    compute = emit(body, lay_out(body), leaves, scope)
+    stages.schedule(compute)
+    return compute
+
+
+def _origins(entry: Computation) -> dict[str, Origin]:
+    computations = Module(entry.name, entry).computations()
+    return {node.name: node.origin for c in computations for node in c.nodes if node.origin}

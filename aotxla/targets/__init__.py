@@ -1,0 +1,1 @@
+"""Processors, and what things cost on them."""

@@ -1,0 +1,222 @@
+"""The cost model: every decision about what is unrolled, fused, tiled or forked.
+
+Costs count simple operations on one element. The constants were tuned on the benchmarks.
+"""
+
+from __future__ import annotations
+
+import math
+from typing import NamedTuple
+
+from aotxla.hlo.graph import Node
+from aotxla.hlo.internal import ELEMENTWISE
+from aotxla.hlo.types import ElementType
+from aotxla.hlo.views import VIEWS
+from aotxla.targets.processors import Target
+
+# Unrolling
+REGISTER_ELEMENTS = 16  # an array this small is a set of C locals
+SHARED_REGISTER_ELEMENTS = 64  # and so is one this small, if only unrolled code reads it
+UNROLLED_WORK = 128  # the most steps in an unrolled reduce, scatter or dot
+UNROLLED_LOOP_TRIPS = 8
+UNROLLED_LOOP_NODES = 400  # trips times the instructions of the body
+UNROLLED_REDUCE_TERMS = 32  # a reduce this short is an expression, which fuses like any other
+UNROLLED_ROW_TERMS = 8  # the same along the last dimension, where a vector loop is the alternative
+UNROLLED_INNER_EXTENT = 4  # an inner loop this short is unrolled, and the next one vectorised
+VECTOR_ELEMENTS = 4  # a small array with this many may be a vector instead
+GATHER_COST = 6  # of an element that goes from a C local into a vector, which stalls the load
+SELECTED_CANDIDATES = 4  # a computed index into C locals selects among this many, or else they are stored
+TABLE_BYTES = 64 << 10  # a constant this large that is looked up is not packed as well
+FOLDED_ELEMENTS = 1024  # folding may make a constant this large from smaller ones
+FOLDED_GROWTH = 256  # and beyond that, this many times the largest that it came from
+
+# Fusion
+KERNEL_OVERHEAD = 64  # of a loop of its own
+MEMORY_COST = 2  # of storing an element, or loading it again
+UNROLLED_CODE = 256  # what fusing one value into several places may add to the source
+FUSION_DEPTH = 150  # bounds the emitter's recursion
+GENERATOR_DEPTH = 3  # what a pad, a gather or the like counts for
+MERGING_RESHAPE_DEPTH = 25  # what one counts for: each can multiply the length of an index
+MOST_SEAM_BOXES = 64  # the loop nests that the concatenates in one fusion may cut it into
+FUSED_CONCATENATE_OPERANDS = 4
+SIBLINGS = 12  # outputs of one loop
+SHORT_LOOP_ELEMENTS = 256  # such loops merge even if they share nothing, and keep masks as wide as their data
+REUSED_BYTES = 4096  # a result this large overwrites an operand that dies, to stay in cache
+
+# Reductions
+# Longer rows are summed chunk by chunk, which bounds the error and lets threads share them.
+REDUCE_CHUNK = 4096
+COLUMN_REDUCE_CHUNK = 256
+LONG_RUNNING_SUM = 256  # beyond this, a cumulative sum of f32 is carried in f64
+ACCUMULATOR_VECTORS = 4  # independent chains that hide the latency of a cheap combiner
+JAMMED_RESULTS = 8  # that share their loads
+PAGE_BYTES = 4096
+CHEAP_BODY = 12  # the cost of a loop body that may be written out several times
+SCALAR_TREE_LANES = 4  # the last lanes of a row's accumulator are combined as scalars
+
+# Loops and threads
+FORK_WORK = 250_000  # a few microseconds, which pays for moving the data between cores
+SCALAR_SLOWDOWN = 8  # of an operation outside a vector loop
+PARTITIONS = 64  # outer loops are shared out until they make this many
+FEW_PARTITIONS = 16  # with fewer, a longer inner loop is shared instead
+ROUTINE_SLOWDOWN = 4
+STREAMING_COST = 4  # of a weight that comes from beyond the nearest cache
+MATMUL_SPEEDUP = 2  # a register tile makes two multiply-adds in the time of one other operation
+
+# Tiling
+FEWEST_TILES = 4
+VECTORISED_ROWS = 16  # this many small rows make a vector loop
+TILED_MATMUL_ROWS = 48
+TILE_SHARE_OF_L1 = 1 / 4  # for the largest array of a tile
+WEIGHTS_SHARE_OF_L2 = 1 / 2  # for what every tile reads whole
+
+# Matrix multiply
+TILE_ROWS = 12
+FMA_CHAINS = 8  # accumulators that keep the multipliers busy
+PANELS_SHARE_OF_L2 = 1 / 4  # if all the panels fit in this, each tile of rows runs over them
+DILATED_PHASES = 4  # a convolution whose image is dilated this much at most skips the holes
+UNPACKED_ROWS = 16  # with no more rows than this, packing the other operand cannot pay
+MATMUL_COLUMNS = 4  # with fewer, a loop nest is quicker
+VECTOR_DEPTH = 16  # the shortest contiguous stretch of depth that vectors run along
+LONG_DEPTH = 128  # enough to pay for adding up the lanes of each result
+
+# Factorisations and triangular solves
+UNROLLED_SOLVE_WORK = 256  # LU up to 6 x 6 and Cholesky up to 8 x 8
+UNROLLED_BATCH_SOLVE_WORK = 64  # the vector loop over a batch takes far longer to compile
+LARGEST_UNBLOCKED = 128  # up to here, products save less than the copies round them cost
+FACTOR_BLOCK = 64  # the rows or columns that a routine gets of a larger matrix
+MOST_BLOCKS = 16  # beyond this, blocks grow instead, because each adds to the compile time
+NARROW_SIDES = 8  # fewer right-hand sides than this fill no vector, and gain nothing from products
+
+# C compile time
+FUNCTION_STATEMENTS = 1200
+UNIT_STATEMENTS = 1500  # a file for each this many, so that several build at once
+UNITS = 8
+CALL_STATEMENTS = 4
+LOOP_STATEMENTS = 25  # what compiling a vector loop costs, in statements
+INLINED_KERNEL_WORK = 4000  # a kernel this short, inside a loop, is left to the C compiler to inline
+
+_DIVISIONS = {"divide", "remainder", "rsqrt", "sqrt"}
+TRIGONOMETRIC = {"cosine", "sine", "tan"}
+TRANSCENDENTAL = TRIGONOMETRIC | {
+    "acos", "acosh", "asin", "asinh", "atan", "atan2", "atanh", "cbrt", "cosh", "erf", "exp2", "exponential",
+    "exponential-minus-one", "log", "log-plus-one", "log2", "logistic", "power", "sinh", "tanh",
+}  # fmt: skip
+
+
+def operation(opcode: str, type: ElementType) -> int:
+    """The cost of one element."""
+    if opcode in VIEWS:
+        return 0
+    cost = 24 if opcode in TRANSCENDENTAL else 8 if opcode in _DIVISIONS else 1
+    if opcode in ("maximum", "minimum") and type.kind == "float":
+        cost = 3
+    return cost * (4 if type.kind == "complex" or type.compute is not type else 1)
+
+
+def terms(reduce: Node) -> int:
+    """How many elements go into each result."""
+    return math.prod(reduce.operands[0].dims[d] for d in reduce["dimensions"])
+
+
+def is_short_reduce(reduce: Node) -> bool:
+    """Whether all its steps may be written out."""
+    combiner = sum(operation(x.opcode, x.type) for x in reduce["to_apply"].nodes if x.operands)
+    x = reduce.operands[0]
+    adds_vectors = x.rank > 0 and x.rank - 1 not in reduce["dimensions"] and x.dims[-1] >= 2 * VECTOR_ELEMENTS
+    return fits_registers(x) or (x.size * combiner <= UNROLLED_WORK and not adds_vectors)
+
+
+def is_expression(reduce: Node) -> bool:
+    """Whether the steps of one result may be written out, in a vector loop over the results."""
+    x = source = reduce.operands[0]
+    while source.operands and (source.opcode in ELEMENTWISE or source.opcode in VIEWS - {"windows"}):
+        source = source.operands[0]
+    last = max((d for d in range(x.rank) if x.dims[d] > 1), default=0)
+    along_rows = last in reduce["dimensions"] and source.opcode != "windows"
+    return terms(reduce) <= (UNROLLED_ROW_TERMS if along_rows else UNROLLED_REDUCE_TERMS)
+
+
+def work(node: Node) -> int:
+    """The cost of all of a node's elements."""
+    match node.opcode:
+        case "matmul":
+            products = node.size * math.prod(node.operands[0].dims[-node["depth_rank"] :])
+            streamed = sum(x.size for x in node.operands[1:]) * STREAMING_COST
+            return max(products // MATMUL_SPEEDUP, streamed) * node.type.bytes // 4
+        case "routine":
+            batch = math.prod(node.shape.elements[0].dims[: node["batch_rank"]])
+            return int(batch * node["routine"].work * ROUTINE_SLOWDOWN)
+        case "reduce" | "cumulative":
+            return node.operands[0].size * MEMORY_COST
+    return node.size * operation(node.opcode, node.type)
+
+
+def vector_access(stride: int | None, is_store: bool, width: int, interleaved: int) -> float:
+    """What one element of a vector costs to load or store, beyond a contiguous one."""
+    if stride is None:  # its address is computed
+        return 1.5
+    if abs(stride) <= 1:
+        return 0
+    is_shuffled = abs(stride) <= max(2, interleaved)
+    return (1 + is_store) * (2 / width if is_shuffled else 0.75)
+
+
+def vector_width(extent: int, lanes: int) -> int:
+    """The widest vector that an extent fills."""
+    return min(lanes, 1 << extent.bit_length() - 1)
+
+
+def accumulators(body: int, results: int) -> int:
+    """The chains for each of some results that are computed side by side by a body of that cost."""
+    affordable = ACCUMULATOR_VECTORS * CHEAP_BODY // body
+    return max(1, min(ACCUMULATOR_VECTORS, affordable, math.ceil(FMA_CHAINS / results)))
+
+
+def shares_evenly(items: int) -> bool:
+    return items >= FEW_PARTITIONS or items % 4 == 0
+
+
+def even_tile(extent: int, wanted: int) -> int:
+    """About `wanted` rows: a divisor if one is near, or else so many that the last tile overlaps little."""
+    divisors = (rows for rows in range(wanted, wanted * 2 // 3, -1) if extent % rows == 0)
+    return next(divisors, math.ceil(extent / math.ceil(extent / wanted)))
+
+
+def fits_registers(node: Node) -> bool:
+    return node.size <= REGISTER_ELEMENTS
+
+
+def worth_recomputing(cost: int, size: int, evaluations: float, copies: int) -> bool:
+    """Whether to fuse a value of that cost into users that read some elements more than once."""
+    stored = KERNEL_OVERHEAD + MEMORY_COST * (size + evaluations)
+    return cost * (copies - 1) <= UNROLLED_CODE and cost * (evaluations - size) <= stored
+
+
+class Tile(NamedTuple):
+    """The part of a product that stays in registers."""
+
+    rows: int
+    vectors: int
+
+
+def register_tile(
+    target: Target, type: ElementType, rows: int, columns: int, vectors: int | None = None
+) -> Tile:
+    """The tile that covers a product in the fewest cycles. `vectors` is given once panels are packed."""
+    across = math.ceil(columns / target.lanes(type))
+
+    def step_cycles(tile_rows: int, width: int) -> float:
+        # Loads overlap with arithmetic, but between equal tiles the one that loads less is better.
+        multiplies, loads = tile_rows * width, tile_rows + width
+        return max(multiplies, loads) + loads / 4 + 1 if width else 0
+
+    def cycles(tile: Tile) -> float:
+        panels, rest = divmod(across, tile.vectors)
+        row_of_tiles = panels * step_cycles(*tile) + step_cycles(tile.rows, rest)
+        return math.ceil(rows / tile.rows) * row_of_tiles
+
+    widths = [vectors] if vectors else range(1, min(across, FMA_CHAINS) + 1)
+    tiles = (Tile(r, v) for v in widths for r in range(1, min(rows, TILE_ROWS) + 1))
+    fitting = (t for t in tiles if t.rows == 1 or (t.rows + 1) * t.vectors + 2 <= target.vector_registers + 1)
+    return min((t for t in fitting if vectors or t.rows <= 3 or t.vectors <= 4), key=cycles)

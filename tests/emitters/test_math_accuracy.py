@@ -1,0 +1,58 @@
+"""The real functions keep their error bounds, through the whole compiler, with and without FMA."""
+
+import os
+import platform
+import runpy
+from pathlib import Path
+from types import SimpleNamespace
+
+import numpy as np
+import pytest
+
+accuracy = SimpleNamespace(**runpy.run_path(str(Path(__file__).parents[2] / "benchmarks" / "accuracy.py")))
+
+
+@pytest.fixture(params=["native", "unfused"])
+def processor(request, monkeypatch):
+    if request.param == "unfused":
+        if platform.machine() != "x86_64":
+            pytest.skip("only x86 has a switch for FMA")
+        monkeypatch.setenv("CC", os.environ.get("CC", "cc") + " -mno-avx")
+
+
+@pytest.mark.parametrize("type", accuracy.DTYPES)
+def test_errors_are_within_bounds(type, processor):
+    if np.finfo(accuracy.WIDER[type]).nmant <= np.finfo(accuracy.DTYPES[type]).nmant:
+        pytest.skip("long double is no wider than double")
+    worst = accuracy.worst_errors(type, list(accuracy.UNARY), accuracy.unary_samples(type, blocks=1))
+    worst |= accuracy.worst_errors(type, list(accuracy.BINARY), accuracy.binary_samples(type, blocks=2))
+    assert {opcode: found for opcode, found in worst.items() if found[0] >= 4} == {}
+    assert worst["power"][0] < 1
+
+
+@pytest.mark.parametrize("type", accuracy.DTYPES)
+def test_results_that_users_expect_to_be_exact_are(type):
+    def repeated(values):
+        return np.resize(np.array(values, accuracy.DTYPES[type]), accuracy.BLOCK)
+
+    whole = np.arange(1.0, 120)
+    tables = {
+        "exponential": ([0, -1e9, 1e9], [1, 0, np.inf]),
+        "exp2": (-whole, 0.5**whole),
+        "log": ([1], [0]),
+        "log2": (2**whole, whole),
+        "logistic": ([0, -1e9, 1e9], [0.5, 0, 1]),
+        "tanh": ([0, -30, 30], [0, -1, 1]),
+        "erf": ([0, -30, 30], [0, -1, 1]),
+        "cosine": ([0, np.pi], [1, -1]),
+        "sine": ([0, np.pi / 2], [0, 1]),
+        "cosh": ([0], [1]),
+        "cbrt": (whole**3, whole),
+    }
+    function = accuracy.compile_ops(type, list(tables))
+    for i, (opcode, (x, expected)) in enumerate(tables.items()):
+        np.testing.assert_array_equal(function(repeated(x))[i], repeated(expected), err_msg=opcode)
+
+    base, exponent = (grid.ravel() for grid in np.meshgrid(np.arange(-25, 26), np.arange(6)))
+    (powers,) = accuracy.compile_ops(type, ["power"])(repeated(base), repeated(exponent))
+    np.testing.assert_array_equal(powers, repeated(base**exponent))
