@@ -5,7 +5,7 @@ import subprocess
 
 import numpy as np
 
-from aotxla.codegen.support import Support, environment, macros
+from aotxla.codegen.support import Support
 from aotxla.targets.processors import PLAIN
 
 WARNINGS = ["-std=c99", "-pedantic", "-Wall", "-Wextra", "-Werror"]
@@ -35,12 +35,11 @@ class Loops:
 
     def __init__(self):
         self.support = Support(PLAIN)
-        self.template = environment().from_string(LOOP)
+        self.template = self.support.environment.from_string(LOOP)
         self.texts, self.results = [], []
 
     def spell(self, macro, *arguments, **keywords):
-        with self.support:
-            return getattr(macros("elemental/ops.c.j2"), macro)(*arguments, **keywords)
+        return getattr(self.support.macros("elemental/ops.c.j2"), macro)(*arguments, **keywords)
 
     def add(self, expression, operands, result):
         """The expression names its operands a, b and c."""
@@ -54,9 +53,11 @@ class Loops:
 
     def build(self, folder, flags, compiler="cc"):
         """Returns what the compiler said."""
-        prelude = environment().get_template("function/prelude.c.j2").render()
+        prelude = self.support.environment.get_template("function/prelude.c.j2").render()
         self.source, library = folder / "loops.c", folder / "loops.so"
-        self.source.write_text("\n\n".join([prelude, *self.support.definitions, *self.texts]))
+        self.source.write_text(
+            "\n\n".join([prelude, *(d.text for d in self.support.definitions.values()), *self.texts])
+        )
         command = [compiler, *WARNINGS, *flags, "-shared", "-fPIC", self.source, "-o", library, "-lm"]
         run = subprocess.run(command, capture_output=True, text=True)
         assert run.returncode == 0, run.stderr

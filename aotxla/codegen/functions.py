@@ -15,7 +15,7 @@ from aotxla.codegen.commons import Commons
 from aotxla.codegen.compute import ExternalFunction
 from aotxla.codegen.literals import can_initialise
 from aotxla.codegen.statements import Printer
-from aotxla.codegen.support import Support, macros
+from aotxla.codegen.support import Support
 from aotxla.errors import Error
 from aotxla.hlo import internal
 from aotxla.hlo.index import Variable
@@ -91,7 +91,7 @@ class Functions:
         self._scope, self._options = scope, scope.options
         self._support = support
         self._scratch_offset = scratch_offset
-        self._spell = macros("function/function.c.j2")
+        self._spell = support.macros("function/function.c.j2")
         self._kernels: dict[KernelText, CFunction] = {}
         self._placed: set[Buffer] = set()
 
@@ -106,7 +106,7 @@ class Functions:
         return function
 
     def _printer(self, function: CFunction, is_kernel: bool) -> Printer:
-        return Printer(partial(self._statement, function, is_kernel), self._declare)
+        return Printer(self._support, partial(self._statement, function, is_kernel), self._declare)
 
     def _print(self, function: CFunction, printer: Printer, block: Block) -> str:
         with self._support.recording() as used:
@@ -195,7 +195,7 @@ class Functions:
         return self._support.use("nested.computation", parameters, body, value.result.type, result)
 
     def _effect(self, effect: ir.Effect, pointers: list[str]) -> str:
-        spell = macros("function/effects.c.j2")
+        spell = self._support.macros("function/effects.c.j2")
         match effect.action:
             case internal.Fail(messages):
                 first = self._scope.commons.first_check((self._scope.entry, len(self.failures)), messages)

@@ -8,7 +8,7 @@ from collections.abc import Callable
 from functools import cache
 from typing import Any
 
-from aotxla.codegen.support import macros
+from aotxla.codegen.support import Support
 from aotxla.hlo.index import Index, Quotient, Variable
 from aotxla.loops import ir
 from aotxla.loops.ir import Block, Buffer, Pointer, Statement, Value
@@ -24,11 +24,10 @@ _SHORT_NAMES = {
 }
 
 
-@cache
-def _macro(op: str) -> Callable[..., str]:
+def _macro(support: Support, op: str) -> Callable[..., str]:
     name = op.replace("-", "_") + "_" * (op in ("and", "or", "not"))
     macro: Callable[..., str] = getattr(
-        macros("function/loops.c.j2" if op == "is-huge-angle" else "elemental/ops.c.j2"), name
+        support.macros("function/loops.c.j2" if op == "is-huge-angle" else "elemental/ops.c.j2"), name
     )
     return macro
 
@@ -43,9 +42,13 @@ class Printer:
     """Names are numbered in the order of their definitions, so equal functions print as equal text."""
 
     def __init__(
-        self, others: Callable[[Printer, Statement], str], declare: Callable[[str, Buffer], str]
+        self,
+        support: Support,
+        others: Callable[[Printer, Statement], str],
+        declare: Callable[[str, Buffer], str],
     ) -> None:
-        self.loops = macros("function/loops.c.j2")
+        self.support = support
+        self.loops = support.macros("function/loops.c.j2")
         self.names: dict[Value | Variable | Buffer, str] = {}
         self.prologue: list[str] = []  # declares the buffers that live outside the function's own stack
         self.types: set[Any] = set()
@@ -109,7 +112,7 @@ class Printer:
         elif value.op in ("maximum", "minimum") and last.op == "constant":
             keywords["known"] = last.detail
         type = last.type if value.op == "select" else first.type
-        return _macro(value.op)(type, *map(self.value, value.operands), **keywords)
+        return _macro(self.support, value.op)(type, *map(self.value, value.operands), **keywords)
 
     def bind(self, bind: ir.Bind) -> str:
         variable, source = bind.variable, bind.source
@@ -127,7 +130,7 @@ class Printer:
         if value.op != "constant":
             return self.names[value]
         if value not in self._literals:
-            self._literals[value] = _macro("literal")(value.type, value.detail)
+            self._literals[value] = _macro(self.support, "literal")(value.type, value.detail)
         return self._literals[value]
 
     def index(self, index: Index) -> str:

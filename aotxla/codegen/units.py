@@ -7,7 +7,7 @@ from collections.abc import Iterator, Sequence
 from aotxla.codegen import stack
 from aotxla.codegen.compute import Compute, KernelCall, Temporary
 from aotxla.codegen.functions import CFunction, Functions, Scope, instructions
-from aotxla.codegen.support import Support, macros
+from aotxla.codegen.support import Support
 from aotxla.library.sources import STAMP_LINES
 from aotxla.loops import ir
 from aotxla.loops.workspace import Layout
@@ -17,13 +17,13 @@ Unit = dict[CFunction, None]  # an ordered set, callees first
 
 
 def emit(root: ir.Block, layout: Layout, leaves: int, scope: Scope) -> Compute:
-    with Support(scope.options.target) as support:
-        functions = Functions(scope, support, scratch_offset=layout.shared)
-        entry = functions.compute(root)
-        units = _distribute(functions.functions, support)
-        writer = _Writer(scope, support, functions, layout, leaves, _exported(units) | {entry})
-        files = {f"{scope.prefix}_kernels_{number}.c": unit for number, unit in enumerate(units)}
-        texts = {file: writer.unit(file, unit) for file, unit in files.items()}
+    support = Support(scope.options.target)
+    functions = Functions(scope, support, scratch_offset=layout.shared)
+    entry = functions.compute(root)
+    units = _distribute(functions.functions, support)
+    writer = _Writer(scope, support, functions, layout, leaves, _exported(units) | {entry})
+    files = {f"{scope.prefix}_kernels_{number}.c": unit for number, unit in enumerate(units)}
+    texts = {file: writer.unit(file, unit) for file, unit in files.items()}
     forks = any(f.kernel and f.kernel.items for f in functions.functions)
     depth = _stack_depths(functions.functions, support)[entry]
     return Compute(
@@ -49,7 +49,10 @@ def _distribute(functions: Sequence[CFunction], support: Support) -> list[Unit]:
         inlined = (bundles[callee] for callee in function.callees if callee.may_inline)
         bundles[function] = {function}.union(*inlined)
     lengths = {
-        function: sum(f.length + support.lines(f.support) for f in bundles[function])
+        function: sum(
+            f.length + sum(d.text.count("\n") for d in support.definitions_of(f.support))
+            for f in bundles[function]
+        )
         for function in functions
         if not function.may_inline
     }
@@ -75,7 +78,7 @@ def _stack_depths(functions: Sequence[CFunction], support: Support) -> dict[CFun
         routines = support.definitions_of(function.support)
         depths[function] = (
             function.frame_bytes
-            + sum(stack.routine_bytes(routine, support.target) for routine in routines)
+            + sum(stack.routine_bytes(routine.text, support.target) for routine in routines)
             + sum(depths[callee] for callee in function.callees if callee.may_inline)
             + max((depths[callee] for callee in function.callees if not callee.may_inline), default=0)
         )
@@ -101,7 +104,7 @@ class _Writer:
     ) -> None:
         self.scope, self.support, self.layout, self.exported = scope, support, layout, exported
         self.externals = list(functions.externals.values())
-        self.spell = macros("function/function.c.j2")
+        self.spell = support.macros("function/function.c.j2")
         self.definitions = {f: self._definition(f, workspace_slot) for f in functions.functions}
 
     def _definition(self, function: CFunction, workspace_slot: int) -> str:
@@ -122,7 +125,8 @@ class _Writer:
             types=sorted({type for function in mentioned for type in function.types}, key=str),
             externals=self.externals,
             exported=[function for function in mentioned if function in self.exported],
-            definitions=[*routines, *(self.definitions[function] for function in unit)],
+            routines=routines,
+            definitions=[*(self.definitions[function] for function in unit)],
         )
         return self._with_own_lines(file, text) if options.debug_info else text
 

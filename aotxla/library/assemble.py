@@ -9,7 +9,7 @@ from typing import Any
 
 from aotxla import resources
 from aotxla.codegen.compute import Compute
-from aotxla.codegen.support import environment
+from aotxla.codegen.templates import environment
 from aotxla.frontends.program import Program
 from aotxla.library import weights
 from aotxla.library.entries import Entry, check_macros
@@ -46,8 +46,10 @@ def assemble(entries: Sequence[Entry], options: Options, portable: bool = False)
         description["weights"] = {"bytes": weights_file.bytes, "header": weights_file.arrays[0].data.hex()}
     runtime = {_rename(file, name): _rename(text, name) for file, text in runtime_files().items()}
 
+    templates = environment()
+
     def render(template: str, **context: Any) -> str:
-        return environment().get_template(template).render(name=name, options=options, **context)
+        return templates.get_template(template).render(name=name, options=options, **context)
 
     model = {
         f"{name}.h": render(

@@ -8,7 +8,7 @@ from dataclasses import dataclass
 import numpy as np
 
 from aotxla.calls.leaves import Array
-from aotxla.codegen.support import environment
+from aotxla.codegen.templates import environment
 from aotxla.frontends.program import Program
 from aotxla.hlo.types import ElementType, from_dtype
 from aotxla.library.sources import stamped

@@ -1,0 +1,81 @@
+"""The Jinja environment. Each template is compiled once, however many environments render it."""
+
+from __future__ import annotations
+
+import pickle
+from collections.abc import MutableMapping
+from contextlib import suppress
+from functools import cache
+from types import CodeType
+from typing import Any
+
+import jinja2
+
+from aotxla import cache_folder, resources
+from aotxla.codegen import floats, literals, names
+from aotxla.hlo import types
+
+
+def environment(**context: Any) -> jinja2.Environment:
+    """A new one, whose templates all see `context`. Jinja binds an imported template's globals for good."""
+    env = jinja2.Environment(
+        loader=_LOADER,
+        undefined=jinja2.StrictUndefined,
+        trim_blocks=True,
+        lstrip_blocks=True,
+        keep_trailing_newline=True,
+        auto_reload=False,
+    )
+    env.globals.update({name.upper(): type for name, type in types.TYPES.items()})
+    env.globals.update(
+        signed=types.signed,
+        unsigned=types.unsigned,
+        zip=zip,
+        bits_of=literals.bits_of,
+        can_initialise=literals.can_initialise,
+        constant=literals.constant,
+        constant_list=literals.constant_list,
+        extreme_constants=literals.extreme_constants,
+        float_format=floats.float_format,
+        hexadecimal=literals.hexadecimal,
+        integer_range=literals.integer_range,
+        **context,
+    )
+    env.filters.update(c_string=names.c_string, c_comment=names.c_comment, macro=lambda x, macro: macro(x))
+    return env
+
+
+@cache
+def path_of(file: str) -> str:
+    """Of the template that `use` knows by this name."""
+    [path] = resources.TEMPLATES.glob(f"*/{file}.c.j2")
+    return path.relative_to(resources.TEMPLATES).as_posix()
+
+
+class _Loader(jinja2.FileSystemLoader):
+    """Keeps compiled templates in memory and on disk, which saves a process half a second."""
+
+    def __init__(self) -> None:
+        super().__init__(resources.TEMPLATES)
+        self._code: dict[str, CodeType] = {}
+
+    def load(
+        self, environment: jinja2.Environment, name: str, globals: MutableMapping[str, Any] | None = None
+    ) -> jinja2.Template:
+        if name not in self._code:
+            self._code[name] = self._compiled(environment, name)
+        return environment.template_class.from_code(environment, self._code[name], globals or {})
+
+    def _compiled(self, environment: jinja2.Environment, name: str) -> CodeType:
+        source, file, _ = self.get_source(environment, name)
+        with suppress(OSError, EOFError, pickle.UnpicklingError):  # nothing else depends on the disk
+            disk = jinja2.FileSystemBytecodeCache(str(cache_folder.private("templates-v1")))
+            bucket = disk.get_bucket(environment, name, file, source)
+            if bucket.code is None:
+                bucket.code = environment.compile(source, name, file)
+                disk.set_bucket(bucket)
+            return bucket.code
+        return environment.compile(source, name, file)
+
+
+_LOADER = _Loader()
