@@ -12,6 +12,7 @@ from aotxla.passes.prepare.flatten import flatten
 from aotxla.passes.prepare.refusals import refuse_uncompilable
 from aotxla.passes.rewrite import Rules, rewrite
 from aotxla.passes.schedule import dots, reductions, tables
+from aotxla.passes.schedule.contraction import contract
 from aotxla.passes.schedule.siblings import merge_siblings
 from aotxla.passes.schedule.tiling import tile
 from aotxla.passes.simplify import algebra, control, fast_math, folding, movement
@@ -38,4 +39,4 @@ def optimise(
         entry,
         Rules(tables.rules(entry), _SIMPLIFY, dots.rules(options.target), reductions.rules(options.target)),
     )
-    return merge_siblings(tile(entry, options.target), options.target)
+    return merge_siblings(tile(contract(entry), options.target), options.target)

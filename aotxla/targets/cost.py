@@ -111,6 +111,8 @@ def operation(opcode: str, type: ElementType) -> int:
     cost = 24 if opcode in TRANSCENDENTAL else 8 if opcode in _DIVISIONS else 1
     if opcode in ("maximum", "minimum") and type.kind == "float":
         cost = 3
+    elif opcode == "fma":  # as much code, and as many operands to load, as its two parts
+        cost = 2
     return cost * (4 if type.kind == "complex" or type.compute is not type else 1)
 
 

@@ -1,0 +1,89 @@
+"""Decides which products are fused into sums, which the C compiler is not left to do.
+
+A product is fused only if one sum is all that reads it. So no value is rounded for one use and exact for
+another, however often it is recomputed, and `max(p) - p` is never negative.
+"""
+
+from __future__ import annotations
+
+from collections import Counter
+from collections.abc import Hashable
+from functools import cache
+from typing import NamedTuple
+
+from aotxla.hlo import build
+from aotxla.hlo.graph import Computation, Node
+from aotxla.hlo.shapes import Shape
+from aotxla.hlo.types import F32, F64
+
+_EXACT = ("negate", "reshape", "transpose")  # they neither round an element nor repeat it
+
+
+class _Term(NamedTuple):
+    """An operand of a sum that is a product in disguise."""
+
+    product: Node
+    views: list[Node]  # from the product to the sum
+    is_negated: bool
+
+
+def contract(entry: Computation) -> Computation:
+    """Turns a * b + c and its signed variants into `fma`, in the entry and all that it calls."""
+
+    @cache
+    def contracted(computation: Computation) -> Computation:
+        reads = Counter(_value(x) for node in computation.nodes for x in node.operands)
+        new: dict[Node, Node] = {}
+        for node in computation.nodes:
+            callees = {
+                name: tuple(map(contracted, value)) if isinstance(value, tuple) else contracted(value)
+                for name, value in node.attributes.items()
+                if isinstance(value, Computation) or name == "branch_computations"
+            }
+            operands = tuple([new[x] for x in node.operands])
+            same = node.with_operands(operands, **callees) if callees or operands != node.operands else node
+            new[node] = _fused(node, reads, new) or same
+        if new[computation.root] is computation.root:
+            return computation
+        return Computation(computation.name, computation.parameters, new[computation.root])
+
+    return contracted(entry)
+
+
+def _value(node: Node) -> Hashable:
+    """a * b and b * a are one value, so that their difference is zero."""
+    return frozenset(node.operands) if node.opcode == "multiply" else node
+
+
+def _term(x: Node, reads: Counter[Hashable]) -> _Term | None:
+    views, is_negated = [], False
+    while x.opcode in _EXACT and reads[x] == 1:
+        if x.opcode == "negate":
+            is_negated = not is_negated
+        else:
+            views.append(x)
+        [x] = x.operands
+    return _Term(x, views[::-1], is_negated) if x.opcode == "multiply" and reads[_value(x)] == 1 else None
+
+
+def _fused(node: Node, reads: Counter[Hashable], new: dict[Node, Node]) -> Node | None:
+    """Of two products the first is fused, as in XLA."""
+    if node.opcode not in ("add", "subtract") or node.type not in (F32, F64):
+        return None
+
+    def named(x: Node) -> Node:
+        x.name, x.origin = node.name, node.origin
+        return x
+
+    for side, operand in enumerate(node.operands):
+        if term := _term(operand, reads):
+            a, b = (new[x] for x in term.product.operands)
+            for view in term.views:
+                a, b = (view.with_operands([x], Shape(x.type, view.dims)) for x in (a, b))
+            c = new[node.operands[1 - side]]
+            if term.is_negated != (node.opcode == "subtract" and side == 1):
+                b = named(build.negate(b))
+            if node.opcode == "subtract" and side == 0:
+                c = named(build.negate(c))
+            return named(build.elementwise("fma", a, b, c))
+    return None
