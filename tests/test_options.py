@@ -176,7 +176,7 @@ def test_a_dump_has_each_stage(tmp_path):
     assert {"input.hlo", "flat.hlo", "optimised.hlo", "schedule.txt"} <= set(stages)
     assert "63.25" not in (tmp_path / "short" / "layers.0.input.hlo").read_text()
     again = parse((tmp_path / "full" / "layers.0.input.hlo").read_text(), "dump")
-    assert any(node.opcode == "constant" and node["value"][63] == 63.25 for node in again.entry.nodes)
+    assert any(node.opcode == "constant" and node.literal.array[63] == 63.25 for node in again.entry.nodes)
     assert re.search(r"layers_\w+: %product.*net.py:12", next(tmp_path.glob("short/*.txt")).read_text())
     assert (tmp_path / "short" / "layers.h").read_text() == (tmp_path / "out" / "layers.h").read_text()
 

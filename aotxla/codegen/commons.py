@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import hashlib
 from collections.abc import Hashable
 from typing import Any
 
@@ -10,6 +9,7 @@ import numpy as np
 
 from aotxla.codegen.compute import ExternalFunction
 from aotxla.errors import Error
+from aotxla.hlo.literal import Literal
 from aotxla.loops.workspace import round_up
 
 WEIGHTS_HEADER_BYTES = 64
@@ -19,19 +19,18 @@ _SHARED_WEIGHT_BYTES = 16 << 10
 
 
 class Section:
-    """Arrays one after another. Compute functions share an array if its bytes are the same."""
+    """Arrays one after another. Compute functions share an array if its elements are the same."""
 
     def __init__(self, start: int = 0, shared_above: int = 0) -> None:
         self._end = start
         self._shared_above = shared_above
-        self._offsets: dict[bytes, list[int]] = {}
+        self._offsets: dict[Literal, list[int]] = {}
 
     def place(self, array: np.ndarray[Any, Any], taken: dict[int, np.ndarray[Any, Any]]) -> int:
         """Adds the array to those that one compute function has `taken`, and returns its offset."""
         equals = []
         if array.nbytes > self._shared_above:
-            content = np.ascontiguousarray(array).reshape(-1).view(np.uint8)
-            equals = self._offsets.setdefault(hashlib.sha256(content.data).digest(), [])
+            equals = self._offsets.setdefault(Literal(array), [])
         offset = next((offset for offset in equals if offset not in taken), None)
         if offset is None:
             offset, self._end = self._end, round_up(self._end + array.nbytes)

@@ -21,7 +21,6 @@ from aotxla.hlo import internal
 from aotxla.hlo.index import Variable
 from aotxla.hlo.origin import Origin, describe
 from aotxla.hlo.types import ElementType
-from aotxla.hlo.weight import Weight
 from aotxla.loops import ir
 from aotxla.loops.ir import Block, Buffer, Pointer, Statement, Value
 from aotxla.loops.prune import prune
@@ -119,18 +118,18 @@ class Functions:
         return text
 
     def _declare(self, name: str, buffer: Buffer) -> str:
-        if buffer.storage != "constant":
+        if (literal := buffer.literal) is None:
             return str(self._spell.buffer(name, buffer))
-        is_weight = isinstance(buffer.data, Weight) and buffer.size > 0
+        is_weight = literal.is_weight and buffer.size > 0
         is_small = buffer.bytes <= _INITIALISER_BYTES
-        if not is_weight and is_small and (not buffer.size or can_initialise(buffer.data)):
+        if not is_weight and is_small and (not buffer.size or can_initialise(literal.array)):
             return str(self._spell.table(name, buffer))
         if buffer not in self._placed:
             self._placed.add(buffer)
             if is_weight:
-                buffer.place = self._scope.commons.weights.place(buffer.data, self.weights)
+                buffer.place = self._scope.commons.weights.place(literal.array, self.weights)
             else:
-                buffer.place = self._scope.commons.constants.place(buffer.data, self.constants)
+                buffer.place = self._scope.commons.constants.place(literal.array, self.constants)
         if is_weight:
             return str(self._spell.weight(name, buffer))
         return str(self._spell.linked_constant(name, buffer, self._options.name))
@@ -230,7 +229,7 @@ def _file_and_line(origin: Origin) -> tuple[str, int]:
 def _needs_arrays(statement: Statement) -> bool:
     """Whether the statement needs what only the compute function and its kernels can reach."""
     buffers = [part.buffer for part in ir.parts(statement) if isinstance(part, Pointer)]
-    is_out_of_reach = any(x.storage == "workspace" or isinstance(x.data, Weight) for x in buffers)
+    is_out_of_reach = any(x.storage == "workspace" or (x.literal and x.literal.is_weight) for x in buffers)
     return is_out_of_reach or isinstance(statement, ir.Kernel | ir.Call)
 
 

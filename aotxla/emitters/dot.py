@@ -17,7 +17,6 @@ from aotxla.emitters.probe import probe
 from aotxla.hlo import index, types, views
 from aotxla.hlo.graph import Node
 from aotxla.hlo.index import Index
-from aotxla.hlo.patterns import is_fixed
 from aotxla.loops.ir import Pointer, Value
 from aotxla.plan.steps import Step
 from aotxla.targets import cost
@@ -67,7 +66,7 @@ class MatrixMultiply:
         # The operand that the inner loop runs over is read again and again, so it should stay in cache.
         panel_bytes = self.depth * self.columns * self.node.type.bytes
         panels_inside = panel_bytes <= b.target.l2_bytes * cost.PANELS_SHARE_OF_L2
-        has_cold_panels = not panels_inside and self.batch == 1 and is_fixed(self.node.operands[1])
+        has_cold_panels = not panels_inside and self.batch == 1 and self.node["fixed"]
         if has_cold_panels and self.node["packed"] and self.panels > 2 and tiles > 1:
             self.prefetched = self.panel // tiles
         counts = [self.batch, *([tiles, self.panels] if panels_inside else [self.panels, tiles])]

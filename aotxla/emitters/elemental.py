@@ -72,7 +72,7 @@ class Elemental:
     def generate(self, node: Node, offset: Index) -> Value:
         if node.opcode in views.VIEWS:
             return self.value(node.operands[0], views.operand_offset(node, offset, self.start))
-        if node.opcode == "copy":
+        if node.opcode == "store":
             return self.value(node.operands[0], offset)
         if node.opcode in ELEMENTWISE:
             operands = [self.value(x, offset) for x in node.operands]

@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import math
-from collections.abc import Hashable, Sequence
+from collections.abc import Sequence
 
 from aotxla.emitters import control, updates
 from aotxla.emitters.elemental import Elemental
@@ -11,6 +11,7 @@ from aotxla.emitters.fusion import emit_fusion
 from aotxla.emitters.places import Memory, Place, Registers, constant_buffer
 from aotxla.hlo import internal
 from aotxla.hlo.graph import Computation, Module, Node
+from aotxla.hlo.literal import Literal
 from aotxla.hlo.types import PRED, S32, TOKEN
 from aotxla.hlo.views import unreshaped
 from aotxla.loops import ir
@@ -54,7 +55,7 @@ class _Lowering:
         self.b, self.may_widen_masks = Scalars(target), may_widen_masks
         self.scalar_plans: dict[Computation, Plan] = {}
         self.functions: dict[Computation, ir.Function] = {}
-        self.constants: dict[Hashable, Buffer] = {}
+        self.constants: dict[Literal, Buffer] = {}
 
     def run(
         self, plan: Plan, arguments: Sequence[Place], destinations: Sequence[Memory | None]
@@ -88,9 +89,7 @@ class _Lowering:
         return self.functions[computation]
 
     def constant(self, node: Node) -> Buffer:
-        array = node["value"]
-        key = (array.ctypes.data, array.strides, array.shape, node.type)
-        return self.constants.setdefault(key, constant_buffer(array, node.type, node.name))
+        return self.constants.setdefault(node.literal, constant_buffer(node.literal, node.type, node.name))
 
 
 class _Emitter:

@@ -5,14 +5,13 @@ from __future__ import annotations
 import math
 from collections.abc import Mapping, Sized
 from dataclasses import dataclass
-from typing import Any
 
 import numpy as np
 
 from aotxla.hlo import index
 from aotxla.hlo.index import Index
+from aotxla.hlo.literal import Literal
 from aotxla.hlo.types import ElementType
-from aotxla.hlo.weight import Weight
 from aotxla.loops import ir
 from aotxla.loops.ir import Buffer, Pointer, Value
 from aotxla.loops.scalars import Scalars
@@ -33,12 +32,8 @@ class Memory:
         return Pointer(self.buffer, self.base + offset, is_written)
 
     def read(self, b: Scalars, offset: Index) -> Value:
-        if (
-            self.buffer.data is not None
-            and isinstance(offset, int)
-            and not isinstance(self.buffer.data, Weight)
-        ):
-            return b.constant(self.buffer.data.flat[offset], self.buffer.type)
+        if (literal := self.buffer.literal) and isinstance(offset, int) and not literal.is_weight:
+            return b.constant(literal.array.flat[offset], self.buffer.type)
         transposed = b.transposed_load and b.transposed_load(self.buffer, self.address(offset))
         return transposed or b.load_unchanging(self.buffer, self.address(offset))
 
@@ -98,9 +93,8 @@ class Registers:
     def _spill(self, b: Scalars) -> Buffer:
         type = self.values[0].type
         if all(value.op == "constant" for value in self.values):
-            return constant_buffer(
-                np.array([value.detail for value in self.values], type.dtype), type, self.name
-            )
+            array = np.array([value.detail for value in self.values], type.dtype)
+            return constant_buffer(Literal(array), type, self.name)
         block = b.open[max(value.block.level for value in self.values)]
         buffer = b.temporary(type, len(self.values), self.name, block)
         block.statements += [ir.Store(Pointer(buffer, n, True), value) for n, value in enumerate(self.values)]
@@ -129,5 +123,5 @@ def _selected(b: Scalars, offset: Index, values: Mapping[int, Value]) -> Value:
     return value
 
 
-def constant_buffer(array: np.ndarray[Any, Any], type: ElementType, name: str) -> Buffer:
-    return Buffer(type, array.size, "constant", name, data=array)
+def constant_buffer(literal: Literal, type: ElementType, name: str) -> Buffer:
+    return Buffer(type, literal.array.size, "constant", name, literal=literal)

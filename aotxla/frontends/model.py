@@ -15,6 +15,7 @@ from aotxla.errors import Error
 from aotxla.frontends.program import Program
 from aotxla.hlo import build
 from aotxla.hlo.graph import Computation, Module, Node
+from aotxla.hlo.literal import Literal
 from aotxla.hlo.shapes import Shape
 
 
@@ -92,7 +93,7 @@ def rewire(module: Module, parameters: Sequence[Shape], sources: Sequence[int | 
             return Node("after-all", (), shape)
         if isinstance(source := next(remaining), int):
             return new[source]
-        return Node("constant", (), shape, {"value": source}, like.name, like.origin)
+        return Node("constant", (), shape, {"value": Literal(source)}, like.name, like.origin)
 
     remaining = iter(sources)
     arguments = tuple([argument(parameter.shape, remaining, parameter) for parameter in old.parameters])

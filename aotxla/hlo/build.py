@@ -14,6 +14,7 @@ import numpy as np
 
 from aotxla.hlo import types
 from aotxla.hlo.graph import Computation, Node
+from aotxla.hlo.literal import Literal
 from aotxla.hlo.shapes import Shape, other_dims, tuple_shape
 from aotxla.hlo.types import PRED, S32, ElementType
 
@@ -22,7 +23,12 @@ Operand = Node | int | float | complex
 
 def constant(value: Any, type: ElementType | None = None) -> Node:
     array = np.asarray(value, type.dtype if type else None)
-    return Node("constant", (), Shape(type or types.from_dtype(array.dtype), array.shape), {"value": array})
+    return constant_of(Literal(array), type)
+
+
+def constant_of(literal: Literal, type: ElementType | None = None) -> Node:
+    shape = Shape(type or types.from_dtype(literal.array.dtype), literal.array.shape)
+    return Node("constant", (), shape, {"value": literal})
 
 
 def full(dims: Sequence[int], value: Any, type: ElementType) -> Node:

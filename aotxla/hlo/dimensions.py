@@ -22,7 +22,7 @@ def operand_cuts(node: Node, d: int) -> Cuts | None:
     operands = node.operands
     alike = [d if x.rank else None for x in operands]
     match node.opcode:
-        case opcode if opcode in ELEMENTWISE or opcode in ("copy", "get-tuple-element", "map"):
+        case opcode if opcode in ELEMENTWISE or opcode in ("store", "get-tuple-element", "map"):
             return [d] * len(operands)
         case "broadcast":
             return [node["dimensions"].index(d) if d in node["dimensions"] else None]

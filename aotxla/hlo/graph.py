@@ -3,7 +3,7 @@
 Attributes have the names that HLO text gives them, and every attribute that has a default is present.
 Lists of integers are tuples, callees are computations, and enumerations are their words. Besides:
 
-    parameter     number                constant      value (an ndarray, or nested tuples of them)
+    parameter     number                constant      value (a Literal, or nested tuples of them)
     slice         slice                 ((start, limit, stride), ..)
     pad           padding               ((low, high, interior), ..)
     conditional   branch_computations   true then false, if the selector is a pred
@@ -18,6 +18,7 @@ from dataclasses import dataclass, field
 from functools import cached_property
 from typing import Any, NamedTuple
 
+from aotxla.hlo.literal import Literal
 from aotxla.hlo.origin import Origin
 from aotxla.hlo.shapes import Shape
 from aotxla.hlo.types import ElementType
@@ -75,6 +76,12 @@ class Node:
     @property
     def size(self) -> int:
         return self.shape.size
+
+    @property
+    def literal(self) -> Literal:
+        """Of a constant array."""
+        literal: Literal = self.attributes["value"]
+        return literal
 
     def callees(self) -> Iterator[Computation]:
         for value in self.attributes.values():

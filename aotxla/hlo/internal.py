@@ -11,12 +11,10 @@ cumulative(x.., init..)   Like `reduce` along one `dimension`, but keeps each pa
 matmul(a, b..)            a[batch.., rows.., depth..] times b[batch.., depth.., columns], a `panel` of columns
                           at a time. If `packed`, b is [batch.., panels, depth.., panel], and a second b has
                           any columns left over. b may be narrower. If `paired`, an element is two s16.
+                          If `fixed`, b is a constant or a loop's invariant, and so not fresh in the cache.
 tiled(x..)                Runs `body` for each tile of a `grid`, in any order, and returns a tuple of the
                           tiles put together. `body` takes the tile's first row, then every x.
-copy(x)                   As in HLO, but here it means that the value is stored, and never fused.
-
-Passes also leave three marks among the attributes. A loop's parameter is `invariant` if it is the same on
-every trip. A constant `is_table` if it must not be copied, and has the `growth` that folding has caused.
+store(x)                  x, which is written to memory here and never fused into what reads it.
 """
 
 from __future__ import annotations
@@ -107,6 +105,10 @@ Action = Fail | Log | CallExternal | Draw
 
 def effect(action: Action, token: Node, operands: Iterable[Node], results: Iterable[Shape]) -> Node:
     return Node("effect", (token, *operands), tuple_shape([Shape(TOKEN), *results]), {"action": action})
+
+
+def store(x: Node) -> Node:
+    return Node("store", (x,), Shape(x.type, x.dims))
 
 
 def windows(x: Node, sizes: Sequence[int], strides: Sequence[int], dilations: Sequence[int]) -> Node:

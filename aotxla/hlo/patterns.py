@@ -2,13 +2,19 @@
 
 from __future__ import annotations
 
+from collections.abc import Collection
 from typing import Any
 
-from aotxla.hlo.graph import Computation, Node
+from aotxla.hlo.graph import Computation, Module, Node
 from aotxla.hlo.views import VIEWS
-from aotxla.hlo.weight import is_weight
 
 _MONOIDS = {"add", "and", "maximum", "minimum", "multiply", "or", "xor"}
+
+
+def is_weight(node: Node) -> bool:
+    """Whether the node is a constant that can be replaced after the build, or a broadcast of one."""
+    stored = node.operands[0] if node.opcode == "broadcast" else node
+    return stored.opcode == "constant" and stored.literal.is_weight
 
 
 def splat(node: Node) -> Any:
@@ -16,7 +22,7 @@ def splat(node: Node) -> Any:
     if node.opcode == "broadcast":
         node = node.operands[0]
     is_known = node.opcode == "constant" and node.size == 1 and not is_weight(node)
-    return node["value"].reshape(())[()] if is_known else None
+    return node.literal.array.reshape(())[()] if is_known else None
 
 
 def is_splat(node: Node, number: int) -> bool:
@@ -29,11 +35,29 @@ def is_literal(node: Node) -> bool:
     return (node.operands[0] if node.opcode == "broadcast" else node).opcode in ("constant", "iota")
 
 
-def is_fixed(node: Node) -> bool:
+def is_invariant(loop: Node, number: int) -> bool:
+    """Whether a value of a loop's state is the same on every trip."""
+    body: Computation = loop["body"]
+    return body.results[number] is body.parameters[number]
+
+
+def invariants(entry: Computation) -> set[Node]:
+    """The parameters that stand for such values, in all loops that the entry reaches."""
+    loops = (n for c in Module(entry.name, entry).computations() for n in c.nodes if n.opcode == "loop")
+    return {
+        callee.parameters[number]
+        for loop in loops
+        for number in range(len(loop.operands))
+        if is_invariant(loop, number)
+        for callee in loop.callees()
+    }
+
+
+def is_fixed(node: Node, invariants: Collection[Node]) -> bool:
     """Whether rearranging the node is free, because it is done at compile time or ahead of a loop."""
     while node.opcode == "convert" or (node.opcode in VIEWS and node.opcode != "dynamic-slice"):
         node = node.operands[0]
-    return "invariant" in node.attributes or (node.opcode == "constant" and "is_table" not in node.attributes)
+    return node in invariants or (node.opcode == "constant" and not node.literal.is_table)
 
 
 def monoids(combiner: Computation) -> list[str]:

@@ -12,6 +12,7 @@ from numpy.typing import NDArray
 
 from aotxla.hlo import types
 from aotxla.hlo.graph import Computation, DimensionLabels, Module, Node, WindowDimension
+from aotxla.hlo.literal import Literal
 from aotxla.hlo.ops import OPS, REQUIRED
 from aotxla.hlo.shapes import Shape, tuple_shape
 
@@ -115,9 +116,10 @@ class _Printer:
                 return f"{{{','.join(map(self.value, value))}}}"
         return str(value)
 
-    def literal(self, value: Any) -> str:
-        if isinstance(value, tuple):
-            return f"({', '.join(map(self.literal, value))})"
+    def literal(self, literal: Literal | tuple[Any, ...]) -> str:
+        if isinstance(literal, tuple):
+            return f"({', '.join(map(self.literal, literal))})"
+        value = literal.array
         if not self.constants and value.size > _SHORT_CONSTANT:
             return "{...}"
         words = _words(value.reshape(-1))

@@ -6,6 +6,7 @@ from collections.abc import Hashable, Iterator, Mapping
 from dataclasses import dataclass, field
 from typing import Any, Literal, NamedTuple
 
+from aotxla.hlo import literal as hlo
 from aotxla.hlo.index import Index, Sum, Variable, variables
 from aotxla.hlo.internal import Action
 from aotxla.hlo.origin import Origin
@@ -39,7 +40,7 @@ class Buffer:
     name: str
     block: Block | None = None  # it holds nothing from one execution of this block to the next
     place: int = 0  # its number in the buffer table, or its offset in bytes
-    data: Any = None  # a constant's array
+    literal: hlo.Literal | None = None  # a constant's
 
     @property
     def bytes(self) -> int:

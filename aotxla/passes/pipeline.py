@@ -5,6 +5,7 @@ from __future__ import annotations
 from collections.abc import Callable
 
 from aotxla.hlo.graph import Computation, Module
+from aotxla.hlo.patterns import invariants
 from aotxla.options import Options
 from aotxla.passes.expand import collectives, composite, fft, linalg, random, sort, windows
 from aotxla.passes.prepare.bounded import remove_bounded_sizes
@@ -37,6 +38,11 @@ def optimise(
     # Routes are chosen once constants have reached the loops that read them.
     entry = rewrite(
         entry,
-        Rules(tables.rules(entry), _SIMPLIFY, dots.rules(options.target), reductions.rules(options.target)),
+        Rules(
+            tables.rules(entry),
+            _SIMPLIFY,
+            dots.rules(options.target, invariants(entry)),
+            reductions.rules(options.target),
+        ),
     )
     return merge_siblings(tile(contract(entry), options.target), options.target)

@@ -11,13 +11,9 @@ from typing import Any
 
 from aotxla.hlo.graph import Computation, Node
 from aotxla.hlo.patterns import monoid
-from aotxla.hlo.weight import is_weight
 
 Rule = Callable[[Node], Node | None]
 ANY = "*"  # in place of an opcode: the rule sees every node, before the others do
-
-# Larger constants are told apart by where they are stored, which spares reading every weight.
-_COMPARED_BYTES = 4096
 
 
 class Rules:
@@ -109,7 +105,7 @@ class _Rewriter:
                 stack.extend(reversed(pending))
             else:
                 new = self.rebuild(node, done)
-                key = (new.opcode, new.operands, new.shape, _identity(new))
+                key = (new.opcode, new.operands, new.shape, frozenset(new.attributes.items()))
                 if key in distinct:
                     done[node] = distinct[key]
                 elif (result := self.rules.apply(new)) is None:
@@ -129,31 +125,6 @@ class _Rewriter:
             elif isinstance(value, tuple) and value and isinstance(value[0], Computation):
                 callees[name] = tuple(map(self.computation, value))
         return node.with_operands(operands, **callees) if callees or operands != node.operands else node
-
-
-def _identity(node: Node) -> Hashable:
-    """What, besides its opcode, operands and shape, makes a node's value."""
-    if node.opcode == "constant":
-        value = node["value"]
-        return (
-            value.tobytes()
-            if value.nbytes <= _COMPARED_BYTES and not is_weight(node)
-            else (value.ctypes.data, value.strides, _Held(value))
-        )
-    return frozenset(node.attributes.items())
-
-
-class _Held:
-    """Keeps an array alive, so that its address stays its own, and takes no part in comparisons."""
-
-    def __init__(self, array: object) -> None:
-        self.array = array
-
-    def __eq__(self, other: object) -> bool:
-        return isinstance(other, _Held)
-
-    def __hash__(self) -> int:
-        return 0
 
 
 def _attribute_to(replaced: Node, replacement: Node, done: Mapping[Node, Node]) -> None:

@@ -7,6 +7,7 @@ from collections.abc import Callable
 from aotxla.hlo import index, internal
 from aotxla.hlo.graph import Node
 from aotxla.hlo.index import Index, Variable
+from aotxla.hlo.patterns import is_invariant
 from aotxla.hlo.views import unreshaped
 from aotxla.plan.steps import Step
 from aotxla.plan.uses import ELSEWHERE, Use, Uses
@@ -63,9 +64,9 @@ def call_routine(uses: Uses, step: Step) -> None:
 
 def run_loop(uses: Uses, step: Step) -> None:
     loop = step.node
-    state = zip(loop.operands, carried_in_registers(loop), loop["body"].parameters, step.outputs)
-    for x, in_registers, parameter, output in state:
-        if in_registers or "invariant" in parameter.attributes:
+    state = zip(loop.operands, carried_in_registers(loop), step.outputs)
+    for number, (x, in_registers, output) in enumerate(state):
+        if in_registers or is_invariant(loop, number):
             uses.read_value(x, step, in_registers)
         else:
             uses.seed(step, output, x)

@@ -7,6 +7,7 @@ from collections.abc import Iterable
 from dataclasses import replace
 
 from aotxla.hlo.graph import Computation
+from aotxla.hlo.patterns import is_invariant
 from aotxla.hlo.types import TOKEN
 from aotxla.hlo.views import unreshaped
 from aotxla.plan.buffers import assign_homes
@@ -57,9 +58,8 @@ def _plan_callees(plan: Plan, step: Step) -> list[Plan]:
         case "loop":
             carried = carried_in_registers(node)
             locals_ = _numbers(carried)
-            invariant = ["invariant" in p.attributes for p in node["body"].parameters]
             results = tuple(
-                "unchanged" if same else _delivery(flag) for flag, same in zip(carried, invariant)
+                "unchanged" if is_invariant(node, n) else _delivery(flag) for n, flag in enumerate(carried)
             )
             shared = {number: number for number, delivery in enumerate(results) if delivery == "memory"}
             condition = _plan(node["condition"], Interface(locals_, ("registers",)))

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 from aotxla.hlo.graph import Computation, Node
 from aotxla.hlo.internal import ELEMENTWISE
+from aotxla.hlo.patterns import is_invariant
 from aotxla.hlo.types import TOKEN
 from aotxla.hlo.views import VIEWS, unreshaped
 from aotxla.plan.steps import Interface
@@ -54,7 +55,7 @@ class Estimates:
                 return cost.fits_registers(node)
             case "get-tuple-element" | "reshape":
                 return first in self.registers or node.type is TOKEN
-            case "copy" | "effect" | "loop" | "matmul" | "routine" | "switch" | "tiled" | "tuple":
+            case "store" | "effect" | "loop" | "matmul" | "routine" | "switch" | "tiled" | "tuple":
                 return False
             case "reduce":
                 return first.size // cost.terms(node) <= cost.REGISTER_ELEMENTS and self.is_short(node)
@@ -82,7 +83,7 @@ class Estimates:
             case "reduce" if not node.shape.is_tuple:
                 code = cost.terms(node) * (1 + self.read_cost(node.operands[0]))
                 return code <= cost.UNROLLED_CODE and cost.is_expression(node)
-        return node.opcode in _GENERATED and node.opcode != "copy" and not self.outlives_source(node)
+        return node.opcode in _GENERATED and node.opcode != "store" and not self.outlives_source(node)
 
     def ends_hero(self, node: Node) -> bool:
         """Whether the node is a product or a long reduce, or the epilogue of one, with a single reader."""
@@ -108,7 +109,5 @@ def _updated(node: Node) -> tuple[Node, ...]:
         case "scatter":
             return node.operands[: len(node.operands) // 2]
         case "loop":
-            return tuple(
-                x for x, p in zip(node.operands, node["body"].parameters) if "invariant" not in p.attributes
-            )
+            return tuple(x for number, x in enumerate(node.operands) if not is_invariant(node, number))
     return node.operands[1:]

@@ -78,7 +78,7 @@ class Uses:
 
     def generate(self, node: Node, step: Step, path: int, use: Use) -> None:
         """The node is computed in this place, so its operands are read there."""
-        keeps_offset = node.opcode in ELEMENTWISE or node.opcode in ("copy", "map")
+        keeps_offset = node.opcode in ELEMENTWISE or node.opcode in ("store", "map")
         frames = 1 if keeps_offset or node.opcode in VIEWS else cost.GENERATOR_DEPTH
         use = use._replace(depth=use.depth + frames)
         step.repeats |= node.opcode in cost.TRIGONOMETRIC

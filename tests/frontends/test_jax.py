@@ -101,7 +101,7 @@ def test_closed_over_arrays_are_constants_that_share_the_users_memory():
         return x @ weights + jax.random.key_data(keys)[199, 0] % 7
 
     nodes = [node for c in model_of(f, X).module.computations() for node in c.nodes]
-    assert any(node.opcode == "constant" and np.shares_memory(node["value"], weights) for node in nodes)
+    assert any(node.opcode == "constant" and np.shares_memory(node.literal.array, weights) for node in nodes)
     assert_same(aotxla.compile(f, X)(X), f(X))
 
 

@@ -156,7 +156,7 @@ def test_windows_and_labels_are_not_numbers():
     ],
 )
 def test_literal(shape, literal, expected):
-    value = root("", f"r = {shape} constant({literal})")["value"]
+    value = root("", f"r = {shape} constant({literal})").literal.array
     assert (value.shape, value.tobytes()) == (np.shape(expected), np.asarray(expected, value.dtype).tobytes())
 
 

@@ -46,7 +46,7 @@ def test_literals_keep_every_bit(type):
         stored[: 4 * type.bytes] = [0] * (type.bytes - 1) + [128] + [255] * (3 * type.bytes)  # -0 and NaNs
     value = stored.view(type.dtype).reshape(2, -1)
     text = to_text(Module("m", Computation("main", (), build.constant(value))))
-    assert parse(text).entry.root["value"].tobytes() == value.tobytes()
+    assert parse(text).entry.root.literal.array.tobytes() == value.tobytes()
 
 
 def test_aliases_metadata_and_effects_survive():

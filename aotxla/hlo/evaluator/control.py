@@ -23,7 +23,7 @@ def get_tuple_element(node: Node, elements: Value) -> Value:
     return elements[node["index"]]
 
 
-@rule("add-dependency", "copy", "domain", "opt-barrier")
+@rule("add-dependency", "copy", "domain", "opt-barrier", "store")
 def unchanged(node: Node, x: Value, *tokens: Value) -> Value:
     return x
 

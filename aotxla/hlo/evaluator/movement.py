@@ -13,7 +13,11 @@ from aotxla.hlo.shapes import Shape
 
 @rule("constant")
 def constant(node: Node) -> Value:
-    return node["value"]
+    return _arrays(node["value"])
+
+
+def _arrays(literal: Value) -> Value:
+    return tuple(map(_arrays, literal)) if isinstance(literal, tuple) else literal.array
 
 
 @rule("iota")

@@ -33,7 +33,7 @@ def as_declared(node: Node) -> Shape:
     return node.shape
 
 
-@rule("add-dependency", "collective-permute", "copy", "domain", "opt-barrier")
+@rule("add-dependency", "collective-permute", "copy", "domain", "opt-barrier", "store")
 def unchanged(node: Node) -> Shape:
     return node.operands[0].shape
 

@@ -97,8 +97,9 @@ def reduce_precision(node: Node) -> Shape:
 
 @rule("constant")
 def constant(node: Node) -> Shape:
-    value = node["value"]
-    return node.shape if isinstance(value, tuple) else Shape(types.from_dtype(value.dtype), value.shape)
+    if isinstance(node["value"], tuple):
+        return node.shape
+    return Shape(types.from_dtype(node.literal.array.dtype), node.literal.array.shape)
 
 
 @rule("iota")

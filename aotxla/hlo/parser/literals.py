@@ -8,6 +8,7 @@ from typing import Any, NoReturn
 import numpy as np
 from numpy.typing import NDArray
 
+from aotxla.hlo.literal import Literal
 from aotxla.hlo.parser.lexer import Lexer, token
 from aotxla.hlo.shapes import Shape
 from aotxla.hlo.types import BF16, PRED, ElementType
@@ -31,10 +32,10 @@ lowered.as_text("hlo"), as_hlo_text(print_large_constants=True) or --xla_dump_la
 class LiteralReader:
     def __init__(self, lexer: Lexer) -> None:
         self.lexer = lexer
-        self.scalars: dict[tuple[ElementType, str], NDArray[Any]] = {}
+        self.scalars: dict[tuple[ElementType, str], Literal] = {}
 
     def read(self, shape: Shape) -> Any:
-        """An array, or nested tuples of them."""
+        """A literal, or nested tuples of them."""
         lexer = self.lexer
         if shape.is_tuple:
             lexer.match(_WRITTEN_TUPLE_TYPE)
@@ -50,10 +51,10 @@ class LiteralReader:
         if shape.type.kind in ("token", "opaque"):
             lexer.fail(start, f"a constant cannot have the type {shape.type}", "Make it a parameter.")
         if shape.dims or lexer.peek() == "{":
-            return _Literal(lexer, start, shape).read(lexer.braced())
+            return Literal(_ArrayText(lexer, start, shape).read(lexer.braced()))
         key = shape.type, lexer.require(_SCALAR, f"a value of type {shape.type}")[1]
         if key not in self.scalars:
-            self.scalars[key] = _Literal(lexer, start, shape).read(key[1])
+            self.scalars[key] = Literal(_ArrayText(lexer, start, shape).read(key[1]))
         return self.scalars[key]
 
     def skip_typed(self) -> None:
@@ -74,7 +75,7 @@ class LiteralReader:
             lexer.expect(",")
 
 
-class _Literal:
+class _ArrayText:
     """One array's text."""
 
     def __init__(self, lexer: Lexer, offset: int, shape: Shape) -> None:

@@ -8,11 +8,13 @@ from collections.abc import Callable, Collection, Sequence
 from dataclasses import replace
 from typing import Any
 
+from numpy.typing import NDArray
+
 from aotxla.errors import Error
 from aotxla.hlo.graph import Computation, Module, Node
+from aotxla.hlo.literal import Literal
 from aotxla.hlo.ops import OPS, REQUIRED
 from aotxla.hlo.shapes import tuple_shape
-from aotxla.hlo.weight import as_weight
 
 _LARGEST_TABLE_BYTES = 1024  # smaller integer constants are taken to be indices, and so part of the program
 
@@ -37,15 +39,18 @@ def add_logs(module: Module, names: Collection[str]) -> Module:
     return _rebuild(module, lambda node: (node, _log(node) if node.name in names else None))
 
 
-def mark_weights(module: Module, fixed: Collection[object]) -> Module:
+def mark_weights(module: Module, fixed: Collection[NDArray[Any]]) -> Module:
     """The weights are the arrays `fixed`, every other array of floats, and every large array."""
-    chosen = {id(array) for array in fixed}
+    chosen = {Literal(array, is_weight=True) for array in fixed}
 
     def is_weight(node: Node) -> bool:
         if node.opcode != "constant" or not node.shape.is_array:
             return False
         is_floats = node.type.kind in ("float", "complex") and node.size > 1
-        return id(node["value"]) in chosen or is_floats or node.shape.bytes > _LARGEST_TABLE_BYTES
+        return is_floats or node.shape.bytes > _LARGEST_TABLE_BYTES or node.literal.as_weight() in chosen
+
+    def as_weight(node: Node) -> Node:
+        return node.with_operands((), value=node.literal.as_weight())
 
     return _rebuild(module, lambda node: (as_weight(node) if is_weight(node) else node, None))
 

@@ -76,7 +76,7 @@ def _clamp(size: Node, bound: int) -> Node:
 
 
 def _is_at_bound(size: Node, bound: int) -> bool:
-    return size.opcode == "constant" and int(size["value"]) == bound
+    return size.opcode == "constant" and int(size.literal.array) == bound
 
 
 # Sizes themselves

@@ -200,7 +200,7 @@ def _nest(shape: Shape, leaves: Iterator[Node]) -> Nested:
 def _literal(shape: Shape, value: Any) -> Nested:
     if shape.is_tuple:
         return tuple(map(_literal, shape.elements, value))
-    return build.constant(value, shape.type) if shape.is_array else None
+    return build.constant_of(value, shape.type) if shape.is_array else None
 
 
 def _bitcast(x: Node, source: Shape, result: Shape) -> Node:

@@ -8,9 +8,10 @@ constant folding and a loop's invariant operand is packed ahead of the loop.
 from __future__ import annotations
 
 import math
+from collections.abc import Collection
 from dataclasses import dataclass
 
-from aotxla.hlo import build
+from aotxla.hlo import build, internal
 from aotxla.hlo.graph import Node
 from aotxla.hlo.patterns import is_fixed
 from aotxla.hlo.shapes import Shape, other_dims
@@ -31,6 +32,7 @@ class _Side:
     array: Node
     batch: tuple[int, ...]
     depth: tuple[int, ...]
+    is_fixed: bool = False
 
     @property
     def free(self) -> tuple[int, ...]:
@@ -55,7 +57,7 @@ class _Side:
     def with_depth_last(self) -> _Side:
         if self.runs_along_depth:
             return self
-        rank, stored = self.array.rank, build.elementwise("copy", self.as_rows())
+        rank, stored = self.array.rank, internal.store(self.as_rows())
         return _Side(stored, tuple(range(len(self.batch))), tuple(range(rank - len(self.depth), rank)))
 
     @property
@@ -69,16 +71,17 @@ class _Side:
 
     @property
     def loads_as_vectors(self) -> bool:
-        return self.width >= cost.MATMUL_COLUMNS and (is_fixed(self.array) or self.is_contiguous)
+        return self.width >= cost.MATMUL_COLUMNS and (self.is_fixed or self.is_contiguous)
 
 
-def rules(target: Target) -> Rules:
+def rules(target: Target, invariants: Collection[Node]) -> Rules:
     table = Rules(products.RULES)
 
     @table("dot")
     def choose_route(node: Node) -> Node:
-        lhs = _Side(node.operands[0], node["lhs_batch_dims"], node["lhs_contracting_dims"])
-        rhs = _Side(node.operands[1], node["rhs_batch_dims"], node["rhs_contracting_dims"])
+        a, b = node.operands
+        lhs = _Side(a, node["lhs_batch_dims"], node["lhs_contracting_dims"], is_fixed(a, invariants))
+        rhs = _Side(b, node["rhs_batch_dims"], node["rhs_contracting_dims"], is_fixed(b, invariants))
         depth = math.prod(lhs.sizes(lhs.depth))
         if (
             depth == 1
@@ -103,7 +106,7 @@ def rules(target: Target) -> Rules:
 
 def _suits_inner_products(few: _Side, many: _Side, lanes: int) -> bool:
     """Whether vectors had better run along the depth, as those across the columns would be part empty."""
-    if few.width > cost.JAMMED_RESULTS or is_fixed(many.array) or not many.runs_along_depth:
+    if few.width > cost.JAMMED_RESULTS or many.is_fixed or not many.runs_along_depth:
         return False
     return few.width < min(many.width, lanes) or not few.loads_as_vectors
 
@@ -140,11 +143,11 @@ def _matmul(target: Target, rows: _Side, columns: _Side) -> Node:
     is_paired = target.multiplies_pairs and len(rows.depth) == 1 and not has_few_rows
     if is_paired := is_paired and products.is_short_integer(a) and products.is_short_integer(b):
         a, b = products.paired(a, -1), products.paired(b, -2)
-    elif has_few_rows or is_fixed(columns.array):
+    elif has_few_rows or columns.is_fixed:
         b = products.narrow(b)
     one_matrix = b.shape.bytes // math.prod(columns.sizes(columns.batch))
     stays_near = has_few_rows or one_matrix <= target.l1_bytes or panel == width
-    packed = is_fixed(columns.array) or not (columns.is_contiguous and stays_near)
+    packed = columns.is_fixed or not (columns.is_contiguous and stays_near)
     operands = _pack(b, len(columns.batch), panel) if packed else [b]
     attributes = {
         "batch_rank": len(rows.batch),
@@ -152,6 +155,7 @@ def _matmul(target: Target, rows: _Side, columns: _Side) -> Node:
         "panel": panel,
         "packed": packed,
         "paired": is_paired,
+        "fixed": columns.is_fixed,
     }
     return Node(
         "matmul", (a, *operands), Shape(type, (*rows.sizes(rows.batch + rows.free), width)), attributes
@@ -165,4 +169,4 @@ def _pack(b: Node, batch_rank: int, panel: int) -> list[Node]:
     parts = [build.transpose(whole, [*range(batch_rank), b.rank - 1, *range(batch_rank, b.rank - 1), b.rank])]
     if rest:
         parts.append(build.slice_along(b, -1, panels * panel, b.dims[-1]))
-    return [build.elementwise("copy", part) for part in parts]
+    return [internal.store(part) for part in parts]

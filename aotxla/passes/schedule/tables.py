@@ -5,6 +5,8 @@ Folding would store it twice, once packed. Marked as a table, it is not folded, 
 
 from __future__ import annotations
 
+from dataclasses import replace
+
 from aotxla.hlo import build
 from aotxla.hlo.graph import Computation, Module, Node
 from aotxla.passes.rewrite import Rules
@@ -20,7 +22,7 @@ def rules(entry: Computation) -> Rules:
     )
     sources = (lookup.operands[0] for lookup in lookups)
     tables = {
-        x["value"].ctypes.data: x.with_operands((), is_table=True)
+        x.literal.array.ctypes.data: x.with_operands((), value=replace(x.literal, is_table=True))
         for x in sources
         if x.opcode == "constant" and x.shape.bytes >= cost.TABLE_BYTES
     }
@@ -29,11 +31,11 @@ def rules(entry: Computation) -> Rules:
     @table_rules("constant")
     def read_from_table(node: Node) -> Node | None:
         """A transpose has been folded by now, but only into a view of the same memory."""
-        value = node["value"]
-        table = tables.get(value.ctypes.data) if "is_table" not in node.attributes else None
+        value = node.literal.array
+        table = tables.get(value.ctypes.data) if not node.literal.is_table else None
         if table is None or table.type is not node.type:
             return None
-        own, others = (list(zip(array.strides, array.shape)) for array in (value, table["value"]))
+        own, others = (list(zip(array.strides, array.shape)) for array in (value, table.literal.array))
         if sorted(own) != sorted(others) or len(set(own)) < len(own):
             return None
         return build.transpose(table.with_operands(()), map(others.index, own))

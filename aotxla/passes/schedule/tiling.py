@@ -137,7 +137,7 @@ class _Finder:
         is_summed = all(user.opcode == "reduce" for user in self.users[node])
         limit = cost.UNROLLED_WORK if is_summed or node.opcode in VIEWS else cost.REGISTER_ELEMENTS
         return (
-            node.opcode not in ("copy", "matmul", "routine")
+            node.opcode not in ("store", "matmul", "routine")
             and math.prod(dims_of(node)) <= limit * group.extent
         )
 

@@ -6,7 +6,7 @@ from collections.abc import Sequence
 
 from aotxla.hlo import build, internal
 from aotxla.hlo.graph import Computation, Node, postorder
-from aotxla.hlo.patterns import is_literal, is_splat, splat
+from aotxla.hlo.patterns import is_invariant, is_literal, is_splat, splat
 from aotxla.hlo.types import PRED, TOKEN
 from aotxla.hlo.views import VIEWS
 from aotxla.passes.rewrite import Rules, inline, substitute
@@ -23,19 +23,8 @@ def _with_parameters(
     return Computation(old.name, tuple(parameters), values.get(root, root))
 
 
-def _parameters(operands: Sequence[Node], invariant: int = 0) -> list[Node]:
-    """Parameters for the operands. The last `invariant` are marked as the same in every iteration."""
-    first = len(operands) - invariant
-    return [
-        Node(
-            "parameter",
-            (),
-            x.shape,
-            {"number": number} | ({"invariant": True} if number >= first else {}),
-            x.name or "parameter",
-        )
-        for number, x in enumerate(operands)
-    ]
+def _parameters(operands: Sequence[Node]) -> list[Node]:
+    return [build.parameter(number, x.shape, x.name or "parameter") for number, x in enumerate(operands)]
 
 
 def trip_count(loop: Node) -> int | None:
@@ -84,13 +73,11 @@ def separate_invariants(node: Node) -> Node | None:
     hoisted = _invariant_frontier(needed, outside)
     carried = [*dict.fromkeys(outside[x] for x in hoisted if not is_literal(outside[x]))]
     state = [*(node.operands[number] for number in varying), *carried]
-    if state == list(node.operands) and all(
-        "invariant" in p.attributes for p in body.parameters[len(varying) :]
-    ):
+    if state == list(node.operands) and all(is_invariant(node, n) for n in range(len(varying), len(state))):
         return None
 
     def rebuilt(old: Computation, result: Node) -> Computation:
-        parameters = _parameters(state, len(carried))
+        parameters = _parameters(state)
         inside = dict(zip(carried, parameters[len(varying) :]))
         values = {x: inside.get(outside[x], outside[x]) for x in hoisted}
         values |= {old.parameters[number]: parameter for number, parameter in zip(varying, parameters)}
@@ -125,7 +112,7 @@ def _invariant_frontier(nodes: Sequence[Node], outside: dict[Node, Node]) -> lis
                 not node.operands
                 or node.opcode in VIEWS
                 or node.shape.is_tuple
-                or (grows and node.opcode != "copy")
+                or (grows and node.opcode != "store")
             ):
                 free.add(node)
     frontier: dict[Node, None] = {}

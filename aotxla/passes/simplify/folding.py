@@ -11,15 +11,15 @@ from aotxla.hlo import build
 from aotxla.hlo.evaluator import Unevaluable, evaluate_node
 from aotxla.hlo.graph import Node
 from aotxla.hlo.internal import ELEMENTWISE
-from aotxla.hlo.patterns import is_literal
+from aotxla.hlo.literal import Literal
+from aotxla.hlo.patterns import is_literal, is_weight
 from aotxla.hlo.views import VIEWS
-from aotxla.hlo.weight import as_weight, is_weight
 from aotxla.passes.rewrite import ANY, Rules
 from aotxla.targets import cost
 
 RULES = Rules()
 
-_REARRANGEMENTS = (VIEWS - {"broadcast", "windows"}) | {"copy", "pad", "concatenate"}
+_REARRANGEMENTS = (VIEWS - {"broadcast", "windows"}) | {"store", "pad", "concatenate"}
 _FOLDED = ELEMENTWISE | _REARRANGEMENTS | {"dot", "dynamic-update-slice", "gather", "reduce"}
 
 
@@ -40,10 +40,10 @@ def remove_empty(node: Node) -> Node | None:
 def fold(node: Node) -> Node | None:
     if node.shape.is_tuple or not all(map(is_literal, node.operands)):
         return None
-    if any("is_table" in x.attributes for x in node.operands) and node.size > cost.FOLDED_ELEMENTS:
+    stored = [x.literal for x in node.operands if x.opcode == "constant"]
+    if any(x.is_table for x in stored) and node.size > cost.FOLDED_ELEMENTS:
         return None
-    stored = sum(x.size for x in node.operands if x.opcode == "constant")
-    limit = max(cost.FOLDED_ELEMENTS, stored)
+    limit = max(cost.FOLDED_ELEMENTS, sum(x.array.size for x in stored))
     if node.opcode == "convert" and node.type.bytes > node.operands[0].type.bytes:
         limit = cost.FOLDED_ELEMENTS  # narrow weights stay narrow
     elif node.opcode in ("dot", "reduce"):
@@ -55,15 +55,13 @@ def fold(node: Node) -> Node | None:
         value = evaluate_node(node, [_value(x) for x in node.operands])
     except Unevaluable:
         return None
-    folded = build.constant(value, node.type)
-    if any(map(is_weight, node.operands)):
-        folded = as_weight(folded)
-    return folded.with_operands((), growth=growth) if growth > 1 else folded
+    array = np.asarray(value, node.type.dtype)
+    return build.constant_of(Literal(array, any(map(is_weight, node.operands)), growth=growth), node.type)
 
 
 def _growth(node: Node) -> int:
     """How many times larger than its sources folding makes it. A chain of concatenates keeps doubling."""
-    before: int = max(x.attributes.get("growth", 1) for x in node.operands)
+    before = max(x.literal.growth if x.opcode == "constant" else 1 for x in node.operands)
     return before * math.ceil(node.size / max(cost.FOLDED_ELEMENTS, *(x.size for x in node.operands)))
 
 
@@ -74,7 +72,7 @@ def _value(literal: Node) -> Any:
 @RULES("constant")
 def recognise_splat(node: Node) -> Node | None:
     """A constant whose elements all have the same bits is a broadcast scalar."""
-    value = node["value"]
+    value = node.literal.array
     if node.size <= 1 or is_weight(node):
         return None
     first = np.array(value.flat[0], value.dtype)
