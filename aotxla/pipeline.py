@@ -5,13 +5,11 @@ from __future__ import annotations
 from collections.abc import Mapping
 from dataclasses import replace
 
-from aotxla import dump
 from aotxla.codegen import names
 from aotxla.codegen.commons import Commons
 from aotxla.codegen.compute import Compute
 from aotxla.codegen.functions import Scope
 from aotxla.codegen.units import emit
-from aotxla.dump import Stages
 from aotxla.emitters.function import lower
 from aotxla.errors import Error
 from aotxla.frontends.program import Program
@@ -28,6 +26,7 @@ from aotxla.options import Options
 from aotxla.passes.pipeline import optimise
 from aotxla.passes.prepare.annotate import add_logs, check_logged_names, mark_weights
 from aotxla.plan.planner import plan_entry
+from aotxla.stages import Stages, write_sources
 from aotxla.targets.flags import option_flags
 
 
@@ -46,7 +45,7 @@ def generate(programs: Program | Mapping[str, Program], options: Options, portab
     sources = replace(
         sources, flags=option_flags(options), kept_in=options.dump if options.debug_info else None
     )
-    dump.write_sources(sources, options)
+    write_sources(sources, options)
     return sources
 
 

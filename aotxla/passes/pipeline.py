@@ -1,8 +1,9 @@
-"""The passes, in order."""
+"""The passes, in order. Each is named for the state in which it leaves the graph."""
 
 from __future__ import annotations
 
-from collections.abc import Callable
+from collections.abc import Callable, Iterator
+from functools import partial
 
 from aotxla.hlo.graph import Computation, Module
 from aotxla.hlo.patterns import invariants
@@ -17,6 +18,9 @@ from aotxla.passes.schedule.contraction import contract
 from aotxla.passes.schedule.siblings import merge_siblings
 from aotxla.passes.schedule.tiling import tile
 from aotxla.passes.simplify import algebra, control, fast_math, folding, movement
+from aotxla.targets.processors import Target
+
+Pass = Callable[[Computation], Computation]
 
 _EXPAND = Rules(
     collectives.RULES, composite.RULES, fft.RULES, linalg.RULES, random.RULES, sort.RULES, windows.RULES
@@ -25,24 +29,31 @@ _SIMPLIFY = Rules(folding.RULES, algebra.RULES, movement.RULES, control.RULES)
 
 
 def optimise(
-    module: Module, options: Options, dump: Callable[[str, Computation], None] = lambda stage, entry: None
+    module: Module, options: Options, after: Callable[[str, Computation], None] = lambda name, entry: None
 ) -> Computation:
-    """The entry in flat form, with only the ops that the emitters know."""
+    """The entry in flat form, with only the ops that the emitters know. `after` sees what each pass made."""
     refuse_uncompilable(module, options.custom_calls)
-    entry = remove_bounded_sizes(flatten(module.entry, options.custom_calls))
-    dump("flat", entry)
+    entry = module.entry
+    for name, run in _passes(options):
+        entry = run(entry)
+        after(name, entry)
+    return entry
+
+
+def _passes(options: Options) -> Iterator[tuple[str, Pass]]:
+    target = options.target
+    yield "flat", partial(flatten, bindings=options.custom_calls)
+    yield "static", remove_bounded_sizes
     if (relaxations := fast_math.rules(options)).by_opcode:
-        entry = rewrite(entry, relaxations)
-    entry = rewrite(entry, Rules(_EXPAND, _SIMPLIFY))
-    dump("simplified", entry)
+        yield "relaxed", partial(rewrite, rules=relaxations)
+    yield "simplified", partial(rewrite, rules=Rules(_EXPAND, _SIMPLIFY))
     # Routes are chosen once constants have reached the loops that read them.
-    entry = rewrite(
-        entry,
-        Rules(
-            tables.rules(entry),
-            _SIMPLIFY,
-            dots.rules(options.target, invariants(entry)),
-            reductions.rules(options.target),
-        ),
-    )
-    return merge_siblings(tile(contract(entry), options.target), options.target)
+    yield "routed", partial(_choose_routes, target=target)
+    yield "contracted", contract
+    yield "tiled", partial(tile, target=target)
+    yield "merged", partial(merge_siblings, target=target)
+
+
+def _choose_routes(entry: Computation, target: Target) -> Computation:
+    routes = dots.rules(target, invariants(entry))
+    return rewrite(entry, Rules(tables.rules(entry), _SIMPLIFY, routes, reductions.rules(target)))

@@ -18,6 +18,7 @@ from aotxla.library.sources import Sources
 from aotxla.loops import workspace
 from aotxla.options import Options
 from aotxla.pipeline import compile_module
+from aotxla.stages import verifying
 
 WAYS = ("on one thread", "in pieces, last first, with donation", "on threads, with donation")
 ADDRESS_SANITIZER = (
@@ -61,7 +62,8 @@ def generate(module, name, target, red_zones=False):
         temporaries.extend(buffers)
         return end
 
-    with mock.patch.object(workspace, "_pack", pack_apart) if red_zones else contextlib.nullcontext():
+    packing = mock.patch.object(workspace, "_pack", pack_apart) if red_zones else contextlib.nullcontext()
+    with packing, verifying():
         compute = compile_module(module, options)
     arguments = arrays(*(x.shape for x in module.entry.parameters))
     names = ("x",) * len(arguments), ("y",) * len(arrays(module.entry.root.shape))

@@ -1,41 +1,61 @@
-"""Writes each stage of a compile to the dump folder as it ends, so that a later failure leaves the rest."""
+"""What happens as each stage of a compile ends: it is dumped if the user asked, and verified in tests."""
 
 from __future__ import annotations
 
 import contextlib
 import itertools
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
+from contextvars import ContextVar
 from pathlib import Path
 
 from aotxla.codegen.compute import Compute
 from aotxla.errors import Error
-from aotxla.hlo import printer
+from aotxla.hlo import inference, printer
 from aotxla.hlo.graph import Computation, Module
 from aotxla.library.sources import Sources
 from aotxla.options import Options
 
+_IS_VERIFYING = ContextVar("is_verifying", default=False)
+
+
+@contextlib.contextmanager
+def verifying() -> Iterator[None]:
+    """Within it, this thread's compiles verify what each stage makes."""
+    before = _IS_VERIFYING.set(True)
+    try:
+        yield
+    finally:
+        _IS_VERIFYING.reset(before)
+
 
 class Stages:
-    """Those of one compute function, numbered in order. Without a dump folder it does nothing."""
+    """Those of one compute function, numbered in order."""
 
     def __init__(self, prefix: str, options: Options) -> None:
         self._prefix, self._options = prefix, options
         self._numbers = itertools.count()
 
+    def end(self, file: str, text: Callable[[], str], verify: Callable[[], None] = lambda: None) -> None:
+        """The dump comes first, so that it shows what failed. A failure is our fault, and so no `Error`."""
+        if folder := self._options.dump:
+            with _writing(folder):
+                (folder / f"{self._prefix}.{next(self._numbers)}.{file}").write_bytes(text().encode())
+        if _IS_VERIFYING.get():
+            try:
+                verify()
+            except (AssertionError, Error) as error:
+                raise AssertionError(f"{file} is not valid: {error}") from error
+
     def hlo(self, stage: str, graph: Module | Computation) -> None:
-        if self._options.dump:
-            module = graph if isinstance(graph, Module) else Module(self._prefix, graph)
-            self._write(
-                self._options.dump, f"{stage}.hlo", printer.to_text(module, self._options.dump_constants)
-            )
+        module = graph if isinstance(graph, Module) else Module(self._prefix, graph)
+        self.end(
+            f"{stage}.hlo",
+            lambda: printer.to_text(module, self._options.dump_constants),
+            lambda: inference.verify(module.entry),
+        )
 
     def schedule(self, compute: Compute) -> None:
-        if self._options.dump:
-            self._write(self._options.dump, "schedule.txt", "\n".join(_schedule(compute)))
-
-    def _write(self, folder: Path, suffix: str, text: str) -> None:
-        with _writing(folder):
-            (folder / f"{self._prefix}.{next(self._numbers)}.{suffix}").write_bytes(text.encode())
+        self.end("schedule.txt", lambda: "\n".join(_schedule(compute)))
 
 
 def write_sources(sources: Sources, options: Options) -> None:
