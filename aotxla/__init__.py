@@ -1,7 +1,12 @@
 """Compiles HLO and JAX programs ahead of time into plain C."""
 
+import sys
+
 from aotxla.api import compile, compile_entries, load, load_entries
+from aotxla.calls import signature as _signature
 from aotxla.calls.executable import Executable
 from aotxla.errors import Error
 
 __all__ = ["Error", "Executable", "compile", "compile_entries", "load", "load_entries"]
+
+sys.modules["aotxla.signature"] = _signature  # where the first release's pickles look for its classes

@@ -60,10 +60,10 @@ def compile(
             separate_weights, profile, debug_info, log, dump and dump_constants.
     """
     # `load` has no use for the compiler, which takes a while to import.
-    from aotxla import frontends, settings
+    from aotxla import frontends, options
 
     threads, seed = _run_settings(threads, seed)
-    chosen = {key: keywords.pop(key) for key in settings.NAMES if key in keywords}
+    chosen = {key: keywords.pop(key) for key in options.NAMES if key in keywords}
     examples = frontends.Examples(
         example_args,
         {**keywords, **(kwargs or {})},
@@ -139,13 +139,15 @@ def _build(
     link: PathName | Sequence[PathName],
     chosen: dict[str, Any],
 ) -> Library:
-    from aotxla import pipeline, settings, toolchain
+    from aotxla import pipeline
+    from aotxla.options import path, resolve
     from aotxla.toolchain import build, output
+    from aotxla.toolchain.cc import Toolchain
 
     by_entry = models if isinstance(models, Mapping) else {"": models}
     callbacks = [callback for model in by_entry.values() for callback in model.callbacks]
-    weights_file = settings.path("separate_weights", chosen.pop("separate_weights", None))
-    options = settings.options(
+    weights_file = path("separate_weights", chosen.pop("separate_weights", None))
+    options = resolve(
         next(iter(by_entry.values())).module.name,
         name,
         _by_target(custom_calls or {}, callbacks),
@@ -156,8 +158,8 @@ def _build(
     )
     sources = pipeline.generate(programs, options)
     files = [link] if isinstance(link, str | os.PathLike) else link
-    library = open_cached(build.cached_library(sources, options.target, files))
-    fast_path.build(toolchain.Toolchain.find(options.target).compiler)
+    library = open_cached(build.cached_library(sources, options.compiler_flags, files))
+    fast_path.build(Toolchain.find(()).compiler)
     if sources.weights and weights_file:
         with output.staged_file(weights_file, "model.weights") as file:
             sources.weights.write(file)

@@ -12,14 +12,14 @@ from dataclasses import replace
 from pathlib import Path
 from typing import Any, NoReturn
 
-from aotxla import frontends, pipeline, resources, settings
+from aotxla import frontends, pipeline
 from aotxla.codegen import names
 from aotxla.errors import Error
 from aotxla.frontends.program import Program
 from aotxla.library.sources import Sources
-from aotxla.options import Options
-from aotxla.targets import flags as targets
-from aotxla.toolchain import build, output
+from aotxla.options import NAMES, SWITCHES, Options, resolve
+from aotxla.targets.processors import TARGET_NAMES, find_targets
+from aotxla.toolchain import build, folders, output
 from aotxla.tools import commands as tools
 
 _INTERRUPTED = 128 + signal.SIGINT
@@ -33,7 +33,7 @@ def main(argv: Sequence[str] | None = None) -> int:
     try:
         arguments = parser.parse_args(argv)
         if arguments.cmake_dir:
-            print(resources.CMAKE)
+            print(folders.CMAKE)
         elif arguments.command:
             arguments.command(arguments)
         else:
@@ -56,7 +56,7 @@ def _compile(arguments: argparse.Namespace) -> None:
         if options.debug_info:
             sources = replace(sources, kept_in=arguments.output)
             sources.write(folder)
-        build.write_libraries(sources, options.target, folder)
+        build.write_libraries(sources, options.compiler_flags, folder)
 
 
 def _generate(arguments: argparse.Namespace) -> None:
@@ -90,8 +90,7 @@ def _export(arguments: argparse.Namespace) -> None:
 
 
 def _flags(arguments: argparse.Namespace) -> None:
-    options = settings.options("model", None, {}, _chosen(arguments))
-    print(shlex.join([*targets.c_flags(options.target), *targets.option_flags(options)]))
+    print(shlex.join(resolve("model", None, {}, _chosen(arguments)).compiler_flags))
 
 
 def _program(arguments: argparse.Namespace) -> Program:
@@ -119,13 +118,11 @@ def _load_library(arguments: argparse.Namespace) -> tuple[Programs, Options]:
 
 
 def _options(arguments: argparse.Namespace, program: Program) -> Options:
-    return settings.options(
-        program.module.name, arguments.name, dict(arguments.custom_call), _chosen(arguments)
-    )
+    return resolve(program.module.name, arguments.name, dict(arguments.custom_call), _chosen(arguments))
 
 
 def _chosen(arguments: argparse.Namespace) -> dict[str, Any]:
-    return {name: value for name, value in vars(arguments).items() if name in settings.NAMES}
+    return {name: value for name, value in vars(arguments).items() if name in NAMES}
 
 
 class _Parser(argparse.ArgumentParser):
@@ -176,7 +173,7 @@ def _add_model_arguments(parser: argparse.ArgumentParser, has_entries: bool = Fa
 
 
 def _add_target_argument(parser: argparse.ArgumentParser) -> None:
-    help = f"the processor: {', '.join(targets.TARGET_NAMES)} (default: native, this machine's)"
+    help = f"the processor: {', '.join(TARGET_NAMES)} (default: native, this machine's)"
     parser.add_argument("--target", type=_target, default="native", help=help)
 
 
@@ -188,7 +185,7 @@ def _add_cflags_argument(parser: argparse.ArgumentParser) -> None:
 
 def _add_switches(parser: argparse.ArgumentParser, names: Iterable[str]) -> None:
     for name in names:
-        parser.add_argument(f"--{name.replace('_', '-')}", action="store_true", help=settings.SWITCHES[name])
+        parser.add_argument(f"--{name.replace('_', '-')}", action="store_true", help=SWITCHES[name])
 
 
 def _add_library_arguments(parser: argparse.ArgumentParser) -> None:
@@ -214,13 +211,13 @@ def _add_generator_arguments(parser: argparse.ArgumentParser, has_entries: bool)
     _add_model_arguments(parser, has_entries)
     help = "bind a custom call to your C function"
     add("--custom-call", type=_binding, action="append", default=[], metavar="TARGET=SYMBOL", help=help)
-    _add_switches(parser, (name for name in settings.SWITCHES if name != "separate_weights"))
+    _add_switches(parser, (name for name in SWITCHES if name != "separate_weights"))
     add("--log", action="append", default=[], metavar="INSTRUCTION", help="log its value at run time")
     add("--dump", type=Path, metavar="DIR", help="write each stage of the compile there")
 
 
 def _target(text: str) -> str:
-    targets.find_targets(text)  # before the model, which may be slow to load
+    find_targets(text)  # before the model, which may be slow to load
     return text
 
 

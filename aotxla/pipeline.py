@@ -11,11 +11,10 @@ from aotxla.codegen.compute import Compute
 from aotxla.codegen.functions import Scope
 from aotxla.codegen.units import emit
 from aotxla.emitters.function import lower
-from aotxla.errors import Error
 from aotxla.frontends.program import Program
 from aotxla.hlo.graph import Computation, Module
 from aotxla.hlo.origin import Origin
-from aotxla.library import assemble as library
+from aotxla.library.assemble import assemble
 from aotxla.library.entries import Entry
 from aotxla.library.sources import Sources
 from aotxla.loops.fast_min_max import relax_min_max
@@ -27,7 +26,6 @@ from aotxla.passes.pipeline import optimise
 from aotxla.passes.prepare.annotate import add_logs, check_logged_names, mark_weights
 from aotxla.plan.planner import plan_entry
 from aotxla.stages import Stages, write_sources
-from aotxla.targets.flags import option_flags
 
 
 def generate(programs: Program | Mapping[str, Program], options: Options, portable: bool = False) -> Sources:
@@ -37,26 +35,14 @@ def generate(programs: Program | Mapping[str, Program], options: Options, portab
     else:
         for name in programs:
             names.check_entry_name(name)
-    _check(options)
     check_logged_names([program.module for program in programs.values()], options.log)
     commons = Commons()
     entries = [_compile_entry(name, program, options, commons) for name, program in programs.items()]
-    sources = library.assemble(entries, options, portable)
-    sources = replace(
-        sources, flags=option_flags(options), kept_in=options.dump if options.debug_info else None
-    )
+    sources = assemble(entries, options, portable)
+    if options.debug_info:
+        sources = replace(sources, kept_in=options.dump)
     write_sources(sources, options)
     return sources
-
-
-def _check(options: Options) -> None:
-    names.check_library_name(options.name)
-    for symbol in options.custom_calls.values():
-        names.check_symbol(symbol)
-    if options.profile and options.variants:
-        raise Error("error: each variant has kernels of its own to count\n  profile one target at a time")
-    if options.dump_constants and options.dump is None:
-        raise Error("error: there is no dump to put the constants in\n  name its folder with --dump or dump=")
 
 
 def _compile_entry(name: str, program: Program, options: Options, commons: Commons) -> Entry:

@@ -9,7 +9,7 @@ from functools import partial
 from pathlib import Path
 
 import aotxla
-from aotxla import resources
+from aotxla.toolchain import folders
 from benchmarks.timing import check_agreement, race
 from benchmarks.workloads import models
 
@@ -34,7 +34,7 @@ def main() -> None:
         source, build = Path(name), Path(name, "build")
         (source / "CMakeLists.txt").write_text(_PROJECT)
         (source / "model.py").write_text(_SCRIPT)
-        settings = [f"-Daotxla_DIR={resources.CMAKE}", "-DCMAKE_BUILD_TYPE=Release"]
+        settings = [f"-Daotxla_DIR={folders.CMAKE}", "-DCMAKE_BUILD_TYPE=Release"]
         subprocess.run(["cmake", "-S", source, "-B", build, *settings], check=True, stdout=sys.stderr)
         subprocess.run(["cmake", "--build", build, "--parallel"], check=True, stdout=sys.stderr)
         by_cmake = partial(aotxla.load(build / "libnetwork.so"), *_work.args)

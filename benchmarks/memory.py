@@ -13,7 +13,7 @@ from aotxla import frontends
 from aotxla.codegen.compute import Compute
 from aotxla.options import Options
 from aotxla.pipeline import compile_module
-from aotxla.toolchain import host_target
+from aotxla.targets.processors import host_target
 from benchmarks.timing import timed
 from benchmarks.workloads import GROUPS, Workload, models, others
 

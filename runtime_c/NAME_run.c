@@ -3,54 +3,9 @@
 
 #include <string.h>
 
-/* Whether this processor has the vector instructions that the C compiler was allowed to use. */
-AOTXLA_ANY_PROCESSOR static int processor_is_supported(void) {
-#ifdef __GNUC__
-#ifdef __AVX__
-  if (!__builtin_cpu_supports("cmov")) return 1; /* Zig's run-time library knows of no feature at all */
-  if (!__builtin_cpu_supports("avx")) return 0;
-#endif
-#ifdef __AVX2__
-  if (!__builtin_cpu_supports("avx2")) return 0;
-#endif
-#ifdef __FMA__
-  if (!__builtin_cpu_supports("fma")) return 0;
-#endif
-#ifdef __BMI2__
-  if (!__builtin_cpu_supports("bmi2")) return 0;
-#endif
-#ifdef __AVX512F__
-  if (!__builtin_cpu_supports("avx512f")) return 0;
-#endif
-#ifdef __AVX512VL__
-  if (!__builtin_cpu_supports("avx512vl")) return 0;
-#endif
-#ifdef __AVX512BW__
-  if (!__builtin_cpu_supports("avx512bw")) return 0;
-#endif
-#ifdef __AVX512DQ__
-  if (!__builtin_cpu_supports("avx512dq")) return 0;
-#endif
-#ifdef __AVX512VBMI__
-  if (!__builtin_cpu_supports("avx512vbmi")) return 0;
-#endif
-#ifdef __AVX512VBMI2__
-  if (!__builtin_cpu_supports("avx512vbmi2")) return 0;
-#endif
-#ifdef __AVX512VNNI__
-  if (!__builtin_cpu_supports("avx512vnni")) return 0;
-#endif
-#ifdef __AVX512VPOPCNTDQ__
-  if (!__builtin_cpu_supports("avx512vpopcntdq")) return 0;
-#endif
-#endif
-  return 1;
-}
-
 AOTXLA_ANY_PROCESSOR int AOTXLA_BEGIN_RUN(const aotxla_run_options *given, const void *workspace,
                                           aotxla_run_options *whole) {
   static const aotxla_run_options defaults = AOTXLA_RUN_OPTIONS_INIT;
-  if (!processor_is_supported()) return AOTXLA_UNSUPPORTED_PROCESSOR;
   if (workspace == NULL || (uintptr_t)workspace % AOTXLA_ALIGNMENT != 0) return AOTXLA_INVALID_CALL;
 
   if (given != NULL && given->size >= sizeof *whole) {

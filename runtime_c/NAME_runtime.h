@@ -13,7 +13,7 @@
 #elif defined(__GNUC__)
 #pragma GCC optimize("tree-vectorize", "vect-cost-model=dynamic", "fp-contract=fast")
 #pragma GCC optimize("no-math-errno", "no-trapping-math", "no-strict-aliasing")
-#if defined(__AVX512F__)
+#if defined(__AVX512F__) && __GNUC__ >= 10
 #pragma GCC target("prefer-vector-width=512")
 #endif
 #endif
@@ -58,7 +58,7 @@
 
 AOTXLA_INTERNAL extern const unsigned char NAME_constants[];
 
-/* Checks the processor and the call, and completes the caller's options. Returns a status. */
+/* Checks the call, and completes the caller's options. Returns a status. */
 AOTXLA_INTERNAL int AOTXLA_BEGIN_RUN(const aotxla_run_options *given, const void *workspace,
                                      aotxla_run_options *whole);
 

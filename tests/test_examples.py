@@ -9,7 +9,7 @@ import numpy as np
 import pytest
 from c_programs import REPOSITORY, run
 
-from aotxla import resources
+from aotxla.toolchain import folders
 
 pytestmark = pytest.mark.slow
 
@@ -19,7 +19,7 @@ def build(tmp_path, monkeypatch):
     monkeypatch.setenv("PATH", sysconfig.get_path("scripts"), prepend=os.pathsep)
 
     def build_example(example, program):
-        settings = [f"-Daotxla_DIR={resources.CMAKE}", f"-DPython3_EXECUTABLE={sys.executable}"]
+        settings = [f"-Daotxla_DIR={folders.CMAKE}", f"-DPython3_EXECUTABLE={sys.executable}"]
         settings.append("-DCMAKE_C_FLAGS=-Wall -Wextra -Werror")
         run("cmake", "-S", REPOSITORY / "examples" / example, "-B", tmp_path, "-G", "Ninja", *settings)
         run("cmake", "--build", tmp_path)

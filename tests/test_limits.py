@@ -120,13 +120,13 @@ HOSTILE = {
 # The caps are far above what these need, and far below what an exponential takes.
 CAPPED = """
 import resource, sys
-from aotxla import backend
-from aotxla import options
-from aotxla.targets import processors as target
 from aotxla.hlo.parser import parse
+from aotxla.options import Options
+from aotxla.pipeline import compile_module
+from aotxla.targets.processors import AVX2
 resource.setrlimit(resource.RLIMIT_DATA, (1 << 30, 1 << 30))
 resource.setrlimit(resource.RLIMIT_CPU, (10, 10))
-compute = backend.compile_module(parse(sys.stdin.read()), options.Options("model", target.AVX2))
+compute = compile_module(parse(sys.stdin.read()), Options("model", AVX2))
 print(sum(map(len, compute.units.values())) + sum(x.nbytes for x in compute.constants.values()))
 """
 

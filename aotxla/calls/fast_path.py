@@ -21,10 +21,10 @@ from typing import Any
 import cffi
 import numpy as np
 
-from aotxla import resources
 from aotxla.calls.caller import Caller
 from aotxla.calls.library import shared_ffi
 from aotxla.toolchain import cache as build_cache
+from aotxla.toolchain import folders
 
 _MODULE = "_aotxla_fast_path"
 _FOLDER = Path(__file__).parent
@@ -32,7 +32,7 @@ _SOURCES = (
     _FOLDER / "fast_path.c",
     _FOLDER / "storage.h",
     _FOLDER / "trees.h",
-    resources.RUNTIME / "NAME_types.h",
+    folders.RUNTIME / "NAME_types.h",
 )
 # setuptools changes the folder, environment and logging of the process that it builds in.
 _CHILD = "import sys; sys.path[:] = sys.argv[1:]; from aotxla.calls.fast_path import build_here; build_here()"
@@ -92,7 +92,7 @@ def build_here() -> None:
     ffi.set_source(
         _MODULE,
         _SOURCES[0].read_text("utf-8"),
-        include_dirs=[np.get_include(), str(_FOLDER), str(resources.RUNTIME)],
+        include_dirs=[np.get_include(), str(_FOLDER), str(folders.RUNTIME)],
         define_macros=[("_CFFI_NO_LIMITED_API", None)],
         extra_compile_args=["-O2", "-g0"],
         py_limited_api=False,

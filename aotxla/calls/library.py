@@ -14,9 +14,9 @@ from typing import Any
 
 import cffi
 
-from aotxla import resources
 from aotxla.calls.leaves import Array, aligned_array
 from aotxla.errors import Error
+from aotxla.toolchain import folders
 from aotxla.toolchain.description import read_description
 
 
@@ -24,7 +24,7 @@ from aotxla.toolchain.description import read_description
 def shared_ffi() -> Any:
     """Knows the run options and the other types that all models share."""
     ffi = cffi.FFI()
-    ffi.cdef(re.sub(r"(?m)^#.*", "", (resources.RUNTIME / "NAME_types.h").read_text("utf-8")))
+    ffi.cdef(re.sub(r"(?m)^#.*", "", (folders.RUNTIME / "NAME_types.h").read_text("utf-8")))
     return ffi
 
 

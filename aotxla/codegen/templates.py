@@ -11,9 +11,9 @@ from typing import Any
 
 import jinja2
 
-from aotxla import cache_folder, resources
 from aotxla.codegen import floats, literals, names
 from aotxla.hlo import types
+from aotxla.toolchain import folders
 
 
 def environment(**context: Any) -> jinja2.Environment:
@@ -48,15 +48,15 @@ def environment(**context: Any) -> jinja2.Environment:
 @cache
 def path_of(file: str) -> str:
     """Of the template that `use` knows by this name."""
-    [path] = resources.TEMPLATES.glob(f"*/{file}.c.j2")
-    return path.relative_to(resources.TEMPLATES).as_posix()
+    [path] = folders.TEMPLATES.glob(f"*/{file}.c.j2")
+    return path.relative_to(folders.TEMPLATES).as_posix()
 
 
 class _Loader(jinja2.FileSystemLoader):
     """Keeps compiled templates in memory and on disk, which saves a process half a second."""
 
     def __init__(self) -> None:
-        super().__init__(resources.TEMPLATES)
+        super().__init__(folders.TEMPLATES)
         self._code: dict[str, CodeType] = {}
 
     def load(
@@ -69,7 +69,7 @@ class _Loader(jinja2.FileSystemLoader):
     def _compiled(self, environment: jinja2.Environment, name: str) -> CodeType:
         source, file, _ = self.get_source(environment, name)
         with suppress(OSError, EOFError, pickle.UnpicklingError):  # nothing else depends on the disk
-            disk = jinja2.FileSystemBytecodeCache(str(cache_folder.private("templates-v1")))
+            disk = jinja2.FileSystemBytecodeCache(str(folders.private_cache("templates-v1")))
             bucket = disk.get_bucket(environment, name, file, source)
             if bucket.code is None:
                 bucket.code = environment.compile(source, name, file)

@@ -7,10 +7,7 @@ from collections.abc import Iterator, Mapping, Sequence
 from functools import cache
 from typing import Any
 
-from aotxla import resources
-from aotxla.codegen.compute import Compute
 from aotxla.codegen.templates import environment
-from aotxla.frontends.program import Program
 from aotxla.library import weights
 from aotxla.library.entries import Entry, check_macros
 from aotxla.library.sources import (
@@ -22,13 +19,10 @@ from aotxla.library.sources import (
     stamped,
 )
 from aotxla.options import Options
+from aotxla.targets.features import FEATURES
+from aotxla.toolchain import folders
 
 _BYTES_PER_LINE = 24
-
-
-def generate(program: Program, options: Options, compute: Compute, portable: bool = False) -> Sources:
-    """A library with one entry point and one variant."""
-    return assemble([Entry(options.name, "", program, (compute,))], options, portable)
 
 
 def assemble(entries: Sequence[Entry], options: Options, portable: bool = False) -> Sources:
@@ -63,6 +57,7 @@ def assemble(entries: Sequence[Entry], options: Options, portable: bool = False)
         f"{name}_interface.c": render(
             "library/interface.c.j2",
             entries=entries,
+            features=FEATURES.values(),
             failures=_merged([compute.failures for compute in computes]),
             weights=weights_file,
             marker=DESCRIPTION_MARKER,
@@ -89,7 +84,7 @@ def assemble(entries: Sequence[Entry], options: Options, portable: bool = False)
 @cache
 def runtime_files() -> dict[str, str]:
     """The runtime's files as they are kept: those of a model called NAME."""
-    return {path.name: path.read_text("utf-8") for path in sorted(resources.RUNTIME.glob("NAME_*.[ch]"))}
+    return {path.name: path.read_text("utf-8") for path in sorted(folders.RUNTIME.glob("NAME_*.[ch]"))}
 
 
 def _rename(text: str, name: str) -> str:

@@ -58,7 +58,6 @@ class Sources:
     runtime: Mapping[str, str]  # the units that all models have, but for their prefix
     data: Mapping[str, Constants]
     weights: Constants | None = None  # the separate file, which is no part of the build
-    flags: tuple[str, ...] = ()  # for the C compiler, after those of the target
     kept_in: Path | None = None  # where a debugger is to look for these files
 
     @property

@@ -2,9 +2,14 @@
 
 from __future__ import annotations
 
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
+from functools import cache
 
+import numpy as np
+
+from aotxla.errors import Error
 from aotxla.hlo.types import ElementType
+from aotxla.targets.features import X86_64_V3, X86_64_V4, Feature
 
 
 @dataclass(frozen=True)
@@ -14,20 +19,62 @@ class Target:
     vector_registers: int
     l1_bytes: int
     l2_bytes: int
+    architecture: str = ""  # as `uname -m` says it on Linux
+    features: tuple[Feature, ...] = ()  # beyond those that every processor of the architecture has
     native: bool = False  # this machine: the C compiler may use all that it has
 
     @property
     def multiplies_pairs(self) -> bool:
         """Whether one instruction multiplies pairs of 16-bit integers, and adds each pair's products."""
-        return self.name in ("avx512", "avx2", "sse2")
+        return self.architecture == "x86_64"
 
     def lanes(self, type: ElementType) -> int:
         return max(1, self.vector_bytes // type.bytes)
 
 
-AVX512 = Target("avx512", vector_bytes=64, vector_registers=32, l1_bytes=32 << 10, l2_bytes=1 << 20)
-AVX2 = Target("avx2", vector_bytes=32, vector_registers=16, l1_bytes=32 << 10, l2_bytes=512 << 10)
-SSE2 = Target("sse2", vector_bytes=16, vector_registers=16, l1_bytes=32 << 10, l2_bytes=256 << 10)
-NEON = Target("neon", vector_bytes=16, vector_registers=32, l1_bytes=32 << 10, l2_bytes=512 << 10)
-PLAIN = Target("plain", vector_bytes=0, vector_registers=16, l1_bytes=16 << 10, l2_bytes=64 << 10)
-TARGETS = {target.name: target for target in (AVX512, AVX2, SSE2, NEON, PLAIN)}
+AVX512 = Target("avx512", 64, 32, 32 << 10, 1 << 20, "x86_64", X86_64_V4)
+AVX2 = Target("avx2", 32, 16, 32 << 10, 512 << 10, "x86_64", X86_64_V3)
+SSE2 = Target("sse2", 16, 16, 32 << 10, 256 << 10, "x86_64")
+NEON = Target("neon", 16, 32, 32 << 10, 512 << 10, "aarch64")
+PLAIN = Target("plain", 0, 16, 16 << 10, 64 << 10)
+TARGETS = {target.name: target for target in (AVX512, AVX2, SSE2, NEON, PLAIN)}  # best first
+
+_VARIANTS = tuple(target for target in TARGETS.values() if target.architecture == "x86_64")
+_ALL_VARIANTS = "x86-64"
+TARGET_NAMES = ("native", *TARGETS, _ALL_VARIANTS)
+
+# NumPy has already asked the processor, and the system. These are the names that its versions have had.
+_IN_NUMPY = {
+    AVX512: {"AVX512_SKX", "X86_V4"},
+    AVX2: {"AVX2", "X86_V3"},
+    SSE2: {"SSE2", "X86_V2"},
+    NEON: {"ASIMD"},
+}
+
+
+@cache
+def host_target() -> Target:
+    """This machine's processor. Finding it needs no C compiler."""
+    extensions = np.show_config(mode="dicts")["SIMD Extensions"]
+    present = {*extensions.get("baseline", ()), *extensions.get("found", ())}
+    best = next((target for target, names in _IN_NUMPY.items() if names & present), PLAIN)
+    return replace(best, native=True)
+
+
+def find_target(name: str) -> Target:
+    if name != "native" and name not in TARGETS:
+        raise Error(f"error: there is no target {name!r}\n  the targets are {', '.join(TARGET_NAMES)}")
+    return host_target() if name == "native" else TARGETS[name]
+
+
+def find_targets(names: str) -> tuple[Target, tuple[Target, ...]]:
+    """The target that a library is built for, and its variants if `names` has several, between commas."""
+    if names == _ALL_VARIANTS:
+        return SSE2, _VARIANTS
+    chosen = {find_target(name.strip()) for name in names.split(",")}
+    if len(chosen) == 1:
+        return chosen.pop(), ()
+    if not chosen <= set(_VARIANTS):
+        allowed = ", ".join(variant.name for variant in _VARIANTS)
+        raise Error(f"error: one library cannot hold the targets {names}\n  its variants are among {allowed}")
+    return SSE2, tuple(variant for variant in _VARIANTS if variant in chosen)

@@ -1,6 +1,1 @@
-"""From C files to a library."""
-
-from aotxla.targets.flags import find_target, host_target
-from aotxla.toolchain.cc import Toolchain
-
-__all__ = ["Toolchain", "find_target", "host_target"]
+"""From C files to a library: the C compiler, its jobs, the build cache and aotxla's own folders."""

@@ -9,12 +9,10 @@ import tempfile
 from collections.abc import Iterator, Mapping, Sequence
 from pathlib import Path
 
-from aotxla import resources
 from aotxla.errors import Error
 from aotxla.library.assemble import runtime_files
 from aotxla.library.sources import Sources
-from aotxla.targets.processors import Target
-from aotxla.toolchain import cache
+from aotxla.toolchain import cache, folders
 from aotxla.toolchain.cc import Toolchain
 from aotxla.toolchain.jobs import Command, Jobs
 
@@ -22,12 +20,12 @@ from aotxla.toolchain.jobs import Command, Jobs
 _SHARED_RUNTIME = "-DAOTXLA_RUNTIME(symbol)=aotxla_runtime_##symbol"
 
 
-def cached_library(sources: Sources, target: Target, link: Sequence[str | os.PathLike[str]] = ()) -> Path:
+def cached_library(sources: Sources, flags: Command, link: Sequence[str | os.PathLike[str]] = ()) -> Path:
     """A shared library, which the caller must not change.
 
     `link` has the files that define the custom calls (C sources, objects and libraries), and linker flags.
     """
-    toolchain = Toolchain.find(target, sources.flags)
+    toolchain = Toolchain.find(flags)
     with _scratch(sources.name) as (folder, jobs):
         (folder / f"{sources.name}.h").write_bytes(sources.header.encode())
         inputs, inputs_key = _users_inputs(link, toolchain, folder, jobs)
@@ -47,7 +45,7 @@ def cached_library(sources: Sources, target: Target, link: Sequence[str | os.Pat
             output = str(cache.find(unit_key) or "")
             if not output:
                 output = new_runtime[unit_key] = f"{unit_key}.o"
-                compiles[output] = toolchain.compile(str(resources.RUNTIME / unit), output, _SHARED_RUNTIME)
+                compiles[output] = toolchain.compile(str(folders.RUNTIME / unit), output, _SHARED_RUNTIME)
             objects.append(output)
         jobs.run("compiling", list(compiles.values()))
         jobs.run("linking", [toolchain.link([*objects, *inputs], "library.so")])
@@ -56,9 +54,9 @@ def cached_library(sources: Sources, target: Target, link: Sequence[str | os.Pat
         return cache.store(key, folder / "library.so")
 
 
-def write_libraries(sources: Sources, target: Target, destination: Path) -> None:
+def write_libraries(sources: Sources, flags: Command, destination: Path) -> None:
     """Writes NAME.h, libNAME.a and libNAME.so."""
-    toolchain = Toolchain.find(target, sources.flags)
+    toolchain = Toolchain.find(flags)
     static, shared = f"lib{sources.name}.a", f"lib{sources.name}.so"
     with _scratch(sources.name) as (folder, jobs):
         sources.write(folder)

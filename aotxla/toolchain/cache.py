@@ -16,7 +16,7 @@ import warnings
 from functools import cache
 from pathlib import Path
 
-from aotxla import cache_folder
+from aotxla.toolchain import folders
 
 MAX_BYTES = 2 << 30
 MAX_FILES = 2000
@@ -38,7 +38,7 @@ def checksum(path: Path) -> str:
 
 def find(key: str) -> Path | None:
     with contextlib.suppress(OSError):  # `store` reports a cache that cannot be used
-        folder = cache_folder.private(_FOLDER)
+        folder = folders.private_cache(_FOLDER)
         for path in (folder / name for name in os.listdir(folder) if name.startswith(key)):
             if path.stem == f"{key}-{checksum(path)}":
                 with contextlib.suppress(OSError):  # a read-only cache still serves
@@ -51,11 +51,11 @@ def store(key: str, file: Path) -> Path:
     """Keeps a copy of the file, for this process at least, and returns its path."""
     name = f"{key}-{checksum(file)}{file.suffix}"
     try:
-        folder = cache_folder.private(_FOLDER)
+        folder = folders.private_cache(_FOLDER)
         _evict(folder, room=file.stat().st_size)
         return _copy(file, folder / name)
     except OSError as error:
-        problem = f"cannot use the build cache {cache_folder.root()}: {error.strerror}"
+        problem = f"cannot use the build cache {folders.cache_root()}: {error.strerror}"
         warnings.warn(f"{problem}; set AOTXLA_CACHE_DIR to move it", RuntimeWarning, stacklevel=1)
         return _copy(file, Path(_process_folder(os.getpid()).name) / name)
 

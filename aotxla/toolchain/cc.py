@@ -11,8 +11,6 @@ from functools import cache
 from pathlib import Path
 
 from aotxla.errors import Error
-from aotxla.targets.flags import c_flags
-from aotxla.targets.processors import Target
 from aotxla.toolchain import zig
 from aotxla.toolchain.jobs import Command, output_of
 
@@ -23,23 +21,22 @@ class Toolchain:
     flags: Command
 
     @classmethod
-    def find(cls, target: Target, flags: Sequence[str] = ()) -> Toolchain:
+    def find(cls, flags: Sequence[str]) -> Toolchain:
         compiler = _find_tool("CC", "C compiler", ("cc", "gcc", "clang"), zig.COMPILER)
-        return cls(compiler, (*c_flags(target), "-fPIC", *flags))
+        return cls(compiler, ("-fPIC", *flags))
 
     def identity(self) -> str:
         """Changes whenever the compiler, its flags or the processor that they mean does."""
         status = os.stat(self.compiler[0])
-        command = (*self.compiler, *zig.respell(self.compiler, self.flags))
+        command = (*self.compiler, *self.flags)
         return _identity(command, status.st_size, status.st_mtime_ns)
 
     def compile(self, source: str, output: str, *flags: str) -> Command:
-        flags = zig.respell(self.compiler, (*self.flags, *flags))
-        return (*self.compiler, *flags, "-pipe", "-I.", "-c", source, "-o", output)
+        return (*self.compiler, *self.flags, *flags, "-pipe", "-I.", "-c", source, "-o", output)
 
     def link(self, inputs: Sequence[str], output: str) -> Command:
-        flags = zig.respell(self.compiler, self.flags)  # some, such as a sanitizer, bring a library
-        return (*self.compiler, *flags, "-shared", *inputs, "-o", output, "-lm", "-pthread")
+        """With all the flags: some, such as a sanitizer, bring a library."""
+        return (*self.compiler, *self.flags, "-shared", *inputs, "-o", output, "-lm", "-pthread")
 
     def archive(self, objects: Sequence[str], output: str) -> Command:
         return (*_find_tool("AR", "archiver", ("ar", "llvm-ar"), zig.ARCHIVER), "rcs", output, *objects)

@@ -7,8 +7,8 @@ from typing import NamedTuple
 
 import jinja2
 
-from aotxla import resources
 from aotxla.codegen.compute import Compute, Temporary
+from aotxla.toolchain import folders
 from aotxla.tools import kernels, text
 from aotxla.tools.report import Report
 
@@ -27,7 +27,7 @@ class Box(NamedTuple):
 
 def render(report: Report) -> str:
     environment = jinja2.Environment(
-        loader=jinja2.FileSystemLoader(resources.TEMPLATES / "tools"),
+        loader=jinja2.FileSystemLoader(folders.TEMPLATES / "tools"),
         autoescape=True,
         undefined=jinja2.StrictUndefined,
         trim_blocks=True,

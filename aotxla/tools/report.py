@@ -8,12 +8,12 @@ from collections.abc import Sequence
 from dataclasses import dataclass, replace
 from functools import cached_property, partial
 
-from aotxla import resources
 from aotxla.calls.leaves import Array
 from aotxla.codegen.compute import Compute, KernelCall
 from aotxla.hlo.graph import Computation
 from aotxla.passes.pipeline import optimise
 from aotxla.pipeline import compile_module
+from aotxla.toolchain import folders
 from aotxla.tools import arrays, bench, flops, kernels, text
 from aotxla.tools.subject import Subject
 
@@ -123,7 +123,7 @@ def _signature(subject: Subject) -> list[tuple[str, str, str, str]]:
 
 def _profile(subject: Subject, arguments: Sequence[Array], seconds: float) -> tuple[float, list[float]]:
     """The mean time of a run, and of each kernel in it."""
-    clock = str(resources.TEMPLATES / "tools" / "ticks.c")
+    clock = str(folders.TEMPLATES / "tools" / "ticks.c")
     subject = replace(subject, options=replace(subject.options, profile=True), link=[*subject.link, clock])
     executable = subject.build()
     call = partial(executable.call_flat, *arguments)

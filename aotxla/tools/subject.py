@@ -7,7 +7,7 @@ from dataclasses import dataclass, replace
 from functools import cached_property
 from pathlib import Path
 
-from aotxla import pipeline, toolchain
+from aotxla import pipeline
 from aotxla.calls import fast_path
 from aotxla.calls.executable import Executable
 from aotxla.calls.leaves import Array
@@ -18,6 +18,7 @@ from aotxla.frontends.program import Program
 from aotxla.hlo.graph import Module
 from aotxla.options import Options
 from aotxla.toolchain.build import cached_library
+from aotxla.toolchain.cc import Toolchain
 
 
 @dataclass(frozen=True)
@@ -29,11 +30,12 @@ class Subject:
 
     @cached_property
     def library(self) -> Path:
-        return cached_library(pipeline.generate(self.program, self.options), self.options.target, self.link)
+        sources = pipeline.generate(self.program, self.options)
+        return cached_library(sources, self.options.compiler_flags, self.link)
 
     def build(self) -> Executable:
         library = open_cached(self.library)
-        fast_path.build(toolchain.Toolchain.find(self.options.target).compiler)
+        fast_path.build(Toolchain.find(()).compiler)
         return Executable(library, Signature.from_json(self.program.structure), self.threads, seed=0)
 
     def build_excerpt(self, module: Module) -> Callable[[Sequence[Array]], list[Array]]:

@@ -7,7 +7,8 @@ import pytest
 import stack_usage
 from c_programs import STRICT, generate, run
 
-from aotxla.targets import flags as targets
+from aotxla.targets.flags import c_flags
+from aotxla.targets.processors import find_target
 
 VARIOUS = """HloModule various
 less { ROOT less = pred[] compare(f32[] parameter(0), f32[] parameter(1)), direction=LT }
@@ -36,7 +37,7 @@ def test_no_warning_and_no_more_stack_than_stated(compiler, target, tmp_path):
         pytest.skip(f"{compiler} is not installed")
     folder = tmp_path / "out"
     units = generate(VARIOUS, folder, "--target", target, "--custom-call", "theirs=theirs")
-    flags = [*STRICT, *targets.c_flags(targets.find_target(target)), "-I.", "-includevarious.h"]
+    flags = [*STRICT, *c_flags(find_target(target)), "-I.", "-includevarious.h"]
     flags += stack_usage.FLAGS if compiler == "gcc" else ["-fstack-usage"]
     run(compiler, *flags, "-c", *(unit for unit in units if "pool" not in unit.name), cwd=folder)
 

@@ -9,16 +9,17 @@ from unittest import mock
 
 import numpy as np
 
-from aotxla import resources
 from aotxla.codegen.compute import Compute
 from aotxla.frontends.program import Program
 from aotxla.hlo.graph import Module
-from aotxla.library import assemble as library
+from aotxla.library.assemble import assemble
+from aotxla.library.entries import Entry
 from aotxla.library.sources import Sources
 from aotxla.loops import workspace
 from aotxla.options import Options
 from aotxla.pipeline import compile_module
 from aotxla.stages import verifying
+from aotxla.toolchain import folders
 
 WAYS = ("on one thread", "in pieces, last first, with donation", "on threads, with donation")
 ADDRESS_SANITIZER = (
@@ -69,7 +70,7 @@ def generate(module, name, target, red_zones=False):
     names = ("x",) * len(arguments), ("y",) * len(arrays(module.entry.root.shape))
     # A small C compiler may lack .incbin, and a large constant is slow to compile without it.
     is_portable = sum(array.nbytes for array in compute.constants.values()) < _PORTABLE_BYTES
-    sources = library.generate(Program(module, *names), options, compute, is_portable)
+    sources = assemble([Entry(name, "", Program(module, *names), (compute,))], options, is_portable)
     return Model(module, compute, sources, temporaries)
 
 
@@ -84,7 +85,7 @@ def build(models, compiler, folder):
     for model in models:
         model.sources.write(folder)
         units += [file for file in model.sources.model if file.endswith(".c") and "_interface" not in file]
-    flags = ["-DAOTXLA_RUNTIME(symbol)=aotxla_##symbol", "-I.", f"-I{resources.RUNTIME}"]
+    flags = ["-DAOTXLA_RUNTIME(symbol)=aotxla_##symbol", "-I.", f"-I{folders.RUNTIME}"]
     command = [*compiler, *flags, "main.c", *units, "-o", "main", "-lm", "-pthread"]
     done = subprocess.run(command, cwd=folder, capture_output=True, text=True)
     if done.returncode:

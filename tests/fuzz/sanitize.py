@@ -15,7 +15,7 @@ import numpy as np
 
 from aotxla import Error
 from aotxla.hlo.parser import parse
-from aotxla.toolchain import host_target
+from aotxla.targets.processors import host_target
 
 from . import native
 

@@ -14,10 +14,11 @@ from aotxla.codegen import names
 from aotxla.codegen.compute import Compute, KernelCall
 from aotxla.frontends.program import Program
 from aotxla.hlo.parser import parse
-from aotxla.library import assemble as library
+from aotxla.library.assemble import assemble
+from aotxla.library.entries import Entry
 from aotxla.options import Options
 from aotxla.targets.processors import PLAIN
-from aotxla.toolchain import build, host_target
+from aotxla.toolchain import build
 from aotxla.toolchain.description import read_description
 
 COMPILERS = [
@@ -230,7 +231,7 @@ def test_users_text_stays_text(compiler, tmp_path):
         "odd_compute", {"odd_compute.c": unit}, failures=dict(enumerate(AWKWARD)), kernels=kernels
     )
     program = Program(module, tuple(AWKWARD), ("x",))
-    library.generate(program, Options("odd", PLAIN, profile=True), compute).write(tmp_path)
+    assemble([Entry("odd", "", program, (compute,))], Options("odd", PLAIN, profile=True)).write(tmp_path)
 
     headers = [f"-include{header}.h" for header in ("stdio", "errno", "complex")]
     units = ["odd_compute.c", "odd_interface.c"]
@@ -269,8 +270,9 @@ def test_constants_keep_their_offsets_and_alignment():
     arrays = {128: np.arange(6, dtype=np.int16).reshape(2, 3).T, 0: np.array([7], np.uint8)}
     compute = Compute("k_compute", {"k_compute.c": unit}, constants=arrays)
     for portable in (False, True):
-        sources = library.generate(Program(module, ("x",), ("y",)), Options("k", PLAIN), compute, portable)
-        address = ctypes.CDLL(str(build.cached_library(sources, host_target()))).k_address
+        entry = Entry("k", "", Program(module, ("x",), ("y",)), (compute,))
+        sources = assemble([entry], Options("k", PLAIN), portable)
+        address = ctypes.CDLL(str(build.cached_library(sources, ()))).k_address
         address.restype = ctypes.c_void_p
         assert address() % 64 == 0
         assert ctypes.string_at(address(), 140) == b"\7" + bytes(127) + arrays[128].tobytes()

@@ -15,7 +15,7 @@ from aotxla.passes.pipeline import optimise
 from aotxla.pipeline import compile_module
 from aotxla.plan.planner import plan_entry
 from aotxla.plan.verify import PlanError, verify
-from aotxla.targets.processors import AVX512
+from aotxla.targets.processors import AVX512, host_target
 
 OPTIONS = Options("model", AVX512)
 rng = np.random.default_rng(0)
@@ -162,7 +162,7 @@ def test_narrow_weights_stay_narrow(stored, result, rows):
 
 @pytest.mark.parametrize("target", ["avx2", "sse2", "plain"])
 def test_products_of_every_route_on_other_targets(target):
-    if target != "plain" and aotxla.toolchain.host_target().name not in ("avx512", "avx2"):
+    if target != "plain" and host_target().name not in ("avx512", "avx2"):
         pytest.skip("this processor cannot run it")
     shapes = [(1, 200, 1), (5, 130, 40), (33, 17, 21), (40, 129, 3), (1, 64, 70)]
     pairs = [(normal(m, k), normal(k, n)) for m, k, n in shapes]

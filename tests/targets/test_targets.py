@@ -12,7 +12,7 @@ import numpy as np
 import pytest
 from c_programs import REPOSITORY, aotxla, run
 
-from aotxla import resources
+from aotxla.toolchain import folders
 
 TOOLCHAINS = REPOSITORY / "examples" / "toolchains"
 PROGRAMS = {
@@ -93,7 +93,7 @@ def model(tmp_path_factory):
 
 def build(source, folder, toolchain):
     needs(*PROGRAMS[toolchain])
-    settings = [f"-Daotxla_DIR={resources.CMAKE}", f"-DPython3_EXECUTABLE={sys.executable}"]
+    settings = [f"-Daotxla_DIR={folders.CMAKE}", f"-DPython3_EXECUTABLE={sys.executable}"]
     settings.append(f"-DCMAKE_TOOLCHAIN_FILE={TOOLCHAINS / toolchain}.cmake")
     run("cmake", "-S", source, "-B", folder, "-G", "Ninja", *settings)
     run("cmake", "--build", folder)

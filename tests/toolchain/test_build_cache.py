@@ -11,8 +11,7 @@ import pytest
 
 from aotxla import Error
 from aotxla.library.sources import Sources
-from aotxla.targets.processors import PLAIN
-from aotxla.toolchain import cache, host_target, jobs
+from aotxla.toolchain import cache, jobs
 from aotxla.toolchain.build import cached_library
 
 
@@ -33,9 +32,9 @@ def entries(warm_cache, tmp_path, monkeypatch):
     return folder
 
 
-def build(expression, target=PLAIN, link=()):
+def build(expression, flags=(), link=()):
     unit = f"int user(void);\nint answer(void) {{ return {expression}; }}\n"
-    return cached_library(Sources("m1", {"m1.h": "", "m1_compute.c": unit}, {}, {}), target, link)
+    return cached_library(Sources("m1", {"m1.h": "", "m1_compute.c": unit}, {}, {}), flags, link)
 
 
 def answer(path):
@@ -59,7 +58,7 @@ def test_only_what_changed_is_built(tmp_path, monkeypatch):
 
 def test_flags_and_processor_are_part_of_the_key(monkeypatch):
     plain = build("1")
-    assert build("1", host_target()) != plain
+    assert build("1", ("-march=native",)) != plain
     monkeypatch.setenv("CC", "cc -DFLAG")
     assert build("1") != plain
 

@@ -1,0 +1,34 @@
+"""The optional x86 instructions that a C compiler may use of its own accord.
+
+This one table gives a target's flags, a variant's pragma and choice, and the check that starts every run.
+"""
+
+from __future__ import annotations
+
+from typing import NamedTuple
+
+
+class Feature(NamedTuple):
+    name: str  # in `-m`, a `target` attribute and `__builtin_cpu_supports`
+    macro: str  # defined when the C compiler may use it
+    needs_gcc_11: bool  # older ones cannot ask the processor for it, nor can clang with an old libgcc
+
+
+def _features(names: str, needs_gcc_11: bool = False) -> dict[str, Feature]:
+    return {n: Feature(n, f"__{n.upper().replace('.', '_')}__", needs_gcc_11) for n in names.split()}
+
+
+FEATURES = {
+    **_features("sse4.2 avx avx2 fma bmi bmi2 gfni"),
+    **_features("avx512f avx512cd avx512vl avx512bw avx512dq"),
+    **_features("avx512ifma avx512vbmi avx512vbmi2 avx512vnni avx512bitalg avx512vpopcntdq"),
+    **_features("f16c lzcnt movbe avxvnni avxvnniint8 avx512bf16 avx512fp16", needs_gcc_11=True),
+}
+
+
+def named(names: str) -> tuple[Feature, ...]:
+    return tuple(FEATURES[name] for name in names.split())
+
+
+X86_64_V3 = named("avx2 fma bmi bmi2 f16c lzcnt movbe")
+X86_64_V4 = X86_64_V3 + named("avx512f avx512cd avx512vl avx512bw avx512dq")
