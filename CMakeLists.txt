@@ -8,7 +8,7 @@ if(NOT CMAKE_SOURCE_DIR STREQUAL PROJECT_SOURCE_DIR)
   return()
 endif()
 
-# The runtime as it is kept, which is that of a model called NAME. Each generated model has its own copy.
+# The runtime as it is kept. Each generated model has its own copy, with its name in place of NAME.
 find_package(Threads REQUIRED)
 add_library(aotxla_runtime STATIC runtime_c/NAME_fork_join.c runtime_c/NAME_pool.c runtime_c/NAME_run.c)
 target_include_directories(aotxla_runtime PUBLIC runtime_c)

@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
 from dataclasses import replace
 
 from aotxla.codegen import names
@@ -15,7 +15,7 @@ from aotxla.frontends.program import Program
 from aotxla.hlo.graph import Computation, Module
 from aotxla.hlo.origin import Origin
 from aotxla.library.assemble import assemble
-from aotxla.library.entries import Entry
+from aotxla.library.entries import Entry, leaf_names
 from aotxla.library.sources import Sources
 from aotxla.loops.fast_min_max import relax_min_max
 from aotxla.loops.prune import prune
@@ -49,15 +49,20 @@ def _compile_entry(name: str, program: Program, options: Options, commons: Commo
     module = add_logs(program.module, options.log)
     if options.separate_weights:
         module = mark_weights(module, program.fixed)
+    leaves = leaf_names(program)
     computes = [
-        compile_module(module, replace(options, target=target), name, commons)
+        compile_module(module, replace(options, target=target), name, commons, leaves)
         for target in options.variants or [options.target]
     ]
     return Entry(options.name, name, program, tuple(computes))
 
 
 def compile_module(
-    module: Module, options: Options, name: str = "", commons: Commons | None = None
+    module: Module,
+    options: Options,
+    name: str = "",
+    commons: Commons | None = None,
+    leaves: Sequence[str] = (),
 ) -> Compute:
     """`name` is the entry point's, if the library has several. All its functions share `commons`."""
     variant = options.target.name if options.variants else ""
@@ -71,9 +76,9 @@ def compile_module(
     if options.fast_min_max or options.no_nans:
         relax_min_max(body)
     split(body)
-    leaves = len(entry.parameters) + len(entry.results) - 1
-    scope = Scope(options, name, prefix, commons or Commons(), _origins(entry))
-    compute = emit(body, lay_out(body), leaves, scope)
+    leaves = leaves or ["argument"] * len(entry.parameters) + ["result"] * (len(entry.results) - 1)
+    scope = Scope(options, name, prefix, commons or Commons(), leaves, _origins(entry))
+    compute = emit(body, lay_out(body), scope)
     stages.schedule(compute)
     return compute
 

@@ -3,7 +3,34 @@
    The loop is cut into slices, and each worker owns a contiguous share of them. It works from the front of
    its own share, and then from the back of the others'. So from fork to fork a worker gets the same rows,
    which are still in its cache, and a slow or absent worker holds nobody up. */
+#ifndef AOTXLA_RUNTIME_H /* a model's copy of this file starts with that model's header */
 #include "NAME_runtime.h"
+#endif
+
+/* How a thread rounds, and whether it flushes subnormals. Results must not depend on who computes them. */
+#if defined(AOTXLA_FLUSH_BITS)
+typedef aotxla_float_mode float_mode;
+
+static float_mode current_mode(void) {
+  aotxla_float_mode mode;
+  AOTXLA_READ_MODE(mode);
+  return mode;
+}
+
+static void set_mode(float_mode mode) { aotxla_set_float_mode(mode); }
+static int modes_differ(float_mode a, float_mode b) { return (a | AOTXLA_STATUS_BITS) != (b | AOTXLA_STATUS_BITS); }
+#else
+typedef int float_mode;
+#if defined(__STDC_IEC_559__)
+#include <fenv.h>
+static float_mode current_mode(void) { return fegetround(); }
+static void set_mode(float_mode mode) { fesetround(mode); }
+#else /* This C has one mode. */
+static float_mode current_mode(void) { return 0; }
+static void set_mode(float_mode mode) { (void)mode; }
+#endif
+static int modes_differ(float_mode a, float_mode b) { return a != b; }
+#endif
 
 enum {
   MAX_SHARES = 32,      /* bounds the stack; further workers have an owner in common */
@@ -16,10 +43,12 @@ typedef struct {
 } share;
 
 typedef struct {
-  aotxla_partition *body;
+  const aotxla_run_options *options;
+  const aotxla_buffer_table *buffers;
+  aotxla_function *partition;
   const void *closure;
-  ptrdiff_t count, grain;
-  ptrdiff_t slice_grains, spare_grains; /* the spare ones are spread evenly over the slices */
+  ptrdiff_t slice_items, spare_items; /* the spare ones are spread evenly over the slices */
+  float_mode mode;
   int slices, tasks, share_count;
   char padding[AOTXLA_ALIGNMENT];
   share shares[MAX_SHARES];
@@ -28,12 +57,12 @@ typedef struct {
 static ptrdiff_t smaller(ptrdiff_t a, ptrdiff_t b) { return a < b ? a : b; }
 
 static ptrdiff_t slice_start(const fork_state *state, int slice) {
-  if (slice == state->slices) return state->count;
-  return (slice * state->slice_grains + slice * state->spare_grains / state->slices) * state->grain;
+  return slice * state->slice_items + slice * state->spare_items / state->slices;
 }
 
 static void run_slices(const fork_state *state, int worker, int first, int limit) {
-  state->body(state->closure, worker, slice_start(state, first), slice_start(state, limit));
+  const aotxla_loop_bounds bounds = {slice_start(state, first), slice_start(state, limit), worker, state->closure};
+  state->partition(state->options, state->buffers, &bounds, NULL);
 }
 
 #if defined(__GCC_ATOMIC_INT_LOCK_FREE) && __GCC_ATOMIC_INT_LOCK_FREE == 2 && __SIZEOF_INT__ >= 4
@@ -52,8 +81,7 @@ static void drain(const fork_state *state, int worker, share *from, int is_own) 
   }
 }
 
-static void run_task(void *arg, int worker) {
-  fork_state *state = arg;
+static void work(fork_state *state, int worker) {
   for (int i = 0; i < state->share_count; i++) {
     drain(state, worker, &state->shares[(worker + i) % state->share_count], i == 0);
   }
@@ -61,32 +89,41 @@ static void run_task(void *arg, int worker) {
 
 #else /* Without atomic operations each task runs a fixed part. */
 
-static void run_task(void *arg, int worker) {
-  const fork_state *state = arg;
+static void work(const fork_state *state, int worker) {
   const long slices = state->slices;
   run_slices(state, worker, (int)(slices * worker / state->tasks), (int)(slices * (worker + 1) / state->tasks));
 }
 
 #endif
 
-void AOTXLA_FORK_JOIN(const aotxla_run_options *options, ptrdiff_t count, ptrdiff_t grain,
-                      aotxla_partition *body, const void *closure) {
+static void run_task(void *arg, int worker) {
+  fork_state *state = arg;
+  const float_mode own = current_mode();
+  const int must_switch = modes_differ(own, state->mode);
+  if (must_switch) set_mode(state->mode);
+  work(state, worker);
+  if (must_switch) set_mode(own);
+}
+
+void AOTXLA_FORK_JOIN(const aotxla_run_options *options, const aotxla_buffer_table *buffers, ptrdiff_t count,
+                      aotxla_function *partition, const void *closure) {
   if (count <= 0) return;
-  if (options->workers <= 1 || options->parallel_for == NULL || count <= grain) {
-    body(closure, 0, 0, count);
+  if (options->workers <= 1 || options->parallel_for == NULL || count == 1) {
+    const aotxla_loop_bounds all = {0, count, 0, closure};
+    partition(options, buffers, &all, NULL);
     return;
   }
-  const ptrdiff_t grains = (count - 1) / grain + 1;
   fork_state state;
-  state.body = body;
+  state.options = options;
+  state.buffers = buffers;
+  state.partition = partition;
   state.closure = closure;
-  state.count = count;
-  state.grain = grain;
-  state.share_count = (int)smaller(smaller(options->workers, MAX_SHARES), grains);
-  state.slices = (int)smaller(state.share_count * SLICES_PER_SHARE, grains);
+  state.mode = current_mode();
+  state.share_count = (int)smaller(smaller(options->workers, MAX_SHARES), count);
+  state.slices = (int)smaller(state.share_count * SLICES_PER_SHARE, count);
   state.tasks = (int)smaller(options->workers, state.slices);
-  state.slice_grains = grains / state.slices;
-  state.spare_grains = grains % state.slices;
+  state.slice_items = count / state.slices;
+  state.spare_items = count % state.slices;
   for (int i = 0; i < state.share_count; i++) {
     const unsigned front = (unsigned)(state.slices * i / state.share_count);
     const unsigned back = (unsigned)(state.slices * (i + 1) / state.share_count);

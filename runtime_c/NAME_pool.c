@@ -6,7 +6,9 @@
 #ifndef _POSIX_C_SOURCE
 #define _POSIX_C_SOURCE 200809L
 #endif
+#ifndef AOTXLA_RUNTIME_H /* a model's copy of this file starts with that model's header */
 #include "NAME_runtime.h"
+#endif
 
 #ifdef AOTXLA_NO_THREADS
 

@@ -1,12 +1,12 @@
 /* What every run starts and ends with: the checks of the call, and the meaning of its status. */
+#ifndef AOTXLA_RUNTIME_H /* a model's copy of this file starts with that model's header */
 #include "NAME_runtime.h"
+#endif
 
 #include <string.h>
 
-AOTXLA_ANY_PROCESSOR int AOTXLA_BEGIN_RUN(const aotxla_run_options *given, const void *workspace,
-                                          aotxla_run_options *whole) {
+AOTXLA_ANY_PROCESSOR int AOTXLA_BEGIN_RUN(const aotxla_run_options *given, aotxla_run_options *whole) {
   static const aotxla_run_options defaults = AOTXLA_RUN_OPTIONS_INIT;
-  if (workspace == NULL || (uintptr_t)workspace % AOTXLA_ALIGNMENT != 0) return AOTXLA_INVALID_CALL;
 
   if (given != NULL && given->size >= sizeof *whole) {
     *whole = *given;

@@ -19,7 +19,9 @@
 #endif
 #endif
 
+#ifndef AOTXLA_TYPES_H
 #include "NAME_types.h"
+#endif
 
 /* Marks what a shared library does not export. */
 #if defined(__GNUC__) && (defined(__ELF__) || defined(__APPLE__))
@@ -42,9 +44,9 @@
 #define AOTXLA_X86_VARIANTS 0
 #endif
 
-/* The runtime's symbols. A build that links one compiled runtime into many libraries sets the prefix. */
+/* The runtime's symbols. Each model gives them its own prefix, so that any number link into one program. */
 #ifndef AOTXLA_RUNTIME
-#define AOTXLA_RUNTIME(symbol) NAME_##symbol
+#define AOTXLA_RUNTIME(symbol) aotxla_runtime_##symbol
 #endif
 #define AOTXLA_BEGIN_RUN AOTXLA_RUNTIME(check_call)
 #define AOTXLA_WEIGHTS_FIT AOTXLA_RUNTIME(weights_fit)
@@ -56,11 +58,8 @@
 
 #define AOTXLA_ALIGNMENT 64 /* of the workspace and the constants, and the size of a cache line */
 
-AOTXLA_INTERNAL extern const unsigned char NAME_constants[];
-
-/* Checks the call, and completes the caller's options. Returns a status. */
-AOTXLA_INTERNAL int AOTXLA_BEGIN_RUN(const aotxla_run_options *given, const void *workspace,
-                                     aotxla_run_options *whole);
+/* Checks and completes the caller's options. Returns a status. */
+AOTXLA_INTERNAL int AOTXLA_BEGIN_RUN(const aotxla_run_options *given, aotxla_run_options *whole);
 
 /* Whether the options hold a whole file of weights that starts with these 64 bytes. */
 AOTXLA_INTERNAL int AOTXLA_WEIGHTS_FIT(const aotxla_run_options *options, const unsigned char *header, size_t bytes);
@@ -68,11 +67,23 @@ AOTXLA_INTERNAL int AOTXLA_WEIGHTS_FIT(const aotxla_run_options *options, const 
 /* The message of a status that is not one of the model's checks. */
 AOTXLA_INTERNAL const char *AOTXLA_DESCRIBE_STATUS(int status);
 
-/* Runs [0, count) in partitions that start at multiples of `grain`. No two partitions that run at the same
-   time have the same `worker`, which is less than options->workers. */
-typedef void aotxla_partition(const void *closure, int worker, ptrdiff_t start, ptrdiff_t limit);
-AOTXLA_INTERNAL void AOTXLA_FORK_JOIN(const aotxla_run_options *options, ptrdiff_t count, ptrdiff_t grain,
-                                      aotxla_partition *body, const void *closure);
+typedef struct aotxla_buffer_table aotxla_buffer_table;
+
+/* One partition of a forked loop: its items [start, limit). */
+typedef struct {
+  ptrdiff_t start, limit;
+  int worker;          /* less than options->workers, and no other running partition's */
+  const void *closure; /* the kernel's arguments */
+} aotxla_loop_bounds;
+
+/* The signature of a compute function, of each part of a long one, and of a partition, which alone has bounds.
+   The options are whole, with at least one worker. The profile counters may be NULL. It returns a status. */
+typedef int aotxla_function(const aotxla_run_options *options, const aotxla_buffer_table *buffers,
+                            const aotxla_loop_bounds *bounds, uint64_t *counters);
+
+/* Runs [0, count) in partitions, which cannot fail, each in the caller's floating-point mode. */
+AOTXLA_INTERNAL void AOTXLA_FORK_JOIN(const aotxla_run_options *options, const aotxla_buffer_table *buffers,
+                                      ptrdiff_t count, aotxla_function *partition, const void *closure);
 
 /* The thread pool, behind the public pool functions. */
 typedef void aotxla_task(void *arg, int worker);
@@ -95,20 +106,24 @@ static inline uint64_t aotxla_ticks(void) {
 #endif
 }
 
-/* The calling thread's floating-point control register, and its bits that treat subnormals as zero. */
+/* The calling thread's floating-point control register, its bits that treat subnormals as zero, and those
+   that only record what has happened. */
 #if defined(__GNUC__) && defined(__SSE2_MATH__)
 typedef uint32_t aotxla_float_mode;
 #define AOTXLA_FLUSH_BITS 0x8040
+#define AOTXLA_STATUS_BITS 0x3fu
 #define AOTXLA_READ_MODE(mode) __asm__ __volatile__("stmxcsr %0" : "=m"(mode))
 #define AOTXLA_WRITE_MODE(mode) __asm__ __volatile__("ldmxcsr %0" : : "m"(mode) : "memory")
 #elif defined(__GNUC__) && defined(__aarch64__)
 typedef uint64_t aotxla_float_mode;
 #define AOTXLA_FLUSH_BITS 0x1000000
+#define AOTXLA_STATUS_BITS 0u
 #define AOTXLA_READ_MODE(mode) __asm__ __volatile__("mrs %0, fpcr" : "=r"(mode))
 #define AOTXLA_WRITE_MODE(mode) __asm__ __volatile__("msr fpcr, %0" : : "r"(mode) : "memory")
 #elif defined(__GNUC__) && defined(__ARM_FP)
 typedef uint32_t aotxla_float_mode;
 #define AOTXLA_FLUSH_BITS 0x1000000
+#define AOTXLA_STATUS_BITS 0xf800009fu
 #define AOTXLA_READ_MODE(mode) __asm__ __volatile__("vmrs %0, fpscr" : "=r"(mode))
 #define AOTXLA_WRITE_MODE(mode) __asm__ __volatile__("vmsr fpscr, %0" : : "r"(mode) : "memory")
 #endif

@@ -206,14 +206,11 @@ def test_gdb_follows_frames_to_the_users_line(tmp_path):
     """
     run_main(main, tmp_path, "-g", "-Iout", "out/liblayers.a")
     source = (tmp_path / "out" / "layers_kernels_0.c").read_text()
-    kernel = re.search(r'#line 12 "net.py"\s+(\w+)\(', source)[1]
-    for number, line in enumerate(source.splitlines(), 1):
-        assert "_kernels_0.c" not in line or line.strip() == f'#line {number + 1} "layers_kernels_0.c"'
+    kernel = re.search(r'#line 12 "net.py"\W+(\w+)\(', source)[1]
     script = [f"-ex={command}" for command in (f"break {kernel}", "run", "backtrace", "info source")]
     shown = run("gdb", "-nx", "-batch", *script, tmp_path / "main", timeout=60)
-    assert re.search(r"layers_compute .* at \S*net.py:12\n(.*\n)*.* in layers_run .*\n.* in main ", shown), (
-        shown
-    )
+    frames = r"at \S*net.py:12\n.*layers_compute .* at \S*layers_kernels_0.c:(\d+)\n(.*\n)*.* in main "
+    assert "layers_step_" in source.splitlines()[int(re.search(frames, shown)[1]) - 1], shown
     assert f"Located in {tmp_path}/out/layers_kernels_0.c" in shown
 
 

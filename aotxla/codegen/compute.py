@@ -51,11 +51,7 @@ class Temporary:
 
 @dataclass(frozen=True)
 class Compute:
-    """Defines `int symbol(const aotxla_run_options *options, void *const *buffers)`.
-
-    `options` is whole and never NULL, with at least one worker. The buffer table holds the array leaves of
-    the arguments, then of the results, then the workspace. The units include only `NAME_runtime.h`.
-    """
+    """Defines `symbol`, an `aotxla_function` of the runtime. The units include only `NAME_runtime.h`."""
 
     symbol: str
     units: Mapping[str, str]  # file name -> C text

@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import os
-from collections.abc import Hashable, Mapping
+from collections.abc import Hashable, Iterator, Mapping, Sequence
 from dataclasses import dataclass, field
 from functools import partial
 from typing import Any, Literal, NamedTuple
@@ -13,7 +13,9 @@ import numpy as np
 from aotxla.codegen import stack
 from aotxla.codegen.commons import Commons
 from aotxla.codegen.compute import ExternalFunction
+from aotxla.codegen.kernels import Captured, Distinct, find_calls
 from aotxla.codegen.literals import can_initialise
+from aotxla.codegen.locals import Locals, Vocabulary
 from aotxla.codegen.statements import Printer
 from aotxla.codegen.support import Support
 from aotxla.errors import Error
@@ -23,13 +25,12 @@ from aotxla.hlo.origin import Origin, describe
 from aotxla.hlo.types import ElementType
 from aotxla.loops import ir
 from aotxla.loops.ir import Block, Buffer, Pointer, Statement, Value
+from aotxla.loops.label import Label
 from aotxla.loops.prune import prune
 from aotxla.options import Options
 from aotxla.targets import cost
 
 _INITIALISER_BYTES = 1024  # a larger constant is linked in as bytes, which takes no time to compile
-
-Captured = Value | Variable | Buffer
 
 
 @dataclass(frozen=True)
@@ -40,12 +41,13 @@ class Scope:
     entry: str  # the entry point's name, which is empty if the library has only one
     prefix: str  # of its files and functions
     commons: Commons
+    leaves: Sequence[str]  # the names of the arguments and then of the results
     origins: Mapping[str, Origin]  # by the name of an instruction
 
-    def origin(self, kernel: ir.Kernel) -> Origin | None:
-        """Of its first instruction that has a line of Python, or else of its first."""
-        known = [self.origins[name] for name in instructions(kernel) if name in self.origins]
-        return min(known, key=lambda origin: not origin.python_line, default=None)
+    def label(self, kernel: ir.Kernel) -> Label:
+        names = tuple(name.removeprefix("%") for name in kernel.label.split(", "))
+        known = [self.origins[name] for name in names if name in self.origins]
+        return Label(names, min(known, key=lambda origin: not origin.python_line, default=None))
 
 
 class Parameter(NamedTuple):
@@ -54,11 +56,8 @@ class Parameter(NamedTuple):
     name: str
 
 
-class KernelText(NamedTuple):
-    """Kernels for which this is equal are one function."""
-
+class Signature(NamedTuple):
     parameters: tuple[Parameter, ...]
-    body: str
     items: int  # that threads share, or 0
     needs_scratch: bool
 
@@ -66,9 +65,10 @@ class KernelText(NamedTuple):
 @dataclass(eq=False)
 class CFunction:
     name: str = ""
-    kernel: KernelText | None = None  # or else it has the compute function's signature
-    label: str = ""
+    kernel: Signature | None = None  # or else it has the compute function's
+    label: Label | None = None
     body: str = ""
+    stands_at: tuple[str, int] | None = None  # it only calls its callee, from this line of this file
     may_inline: bool = False
     length: int = 0  # stands for the time that it takes to compile
     frame_bytes: int = 0
@@ -80,7 +80,7 @@ class CFunction:
 class Functions:
     """Collects the functions, callees first, and all that the interface needs to know about them."""
 
-    def __init__(self, scope: Scope, support: Support, scratch_offset: int) -> None:
+    def __init__(self, root: Block, scope: Scope, support: Support) -> None:
         self.functions: list[CFunction] = []
         self.top_level_calls: list[tuple[ir.Kernel, CFunction]] = []
         self.constants: dict[int, np.ndarray[Any, Any]] = {}
@@ -89,9 +89,11 @@ class Functions:
         self.externals: dict[str, ExternalFunction] = {}
         self._scope, self._options = scope, scope.options
         self._support = support
-        self._scratch_offset = scratch_offset
+        self._vocabulary = Vocabulary(scope.options.name, scope.leaves, scope.options.custom_calls.values())
         self._spell = support.macros("function/function.c.j2")
-        self._kernels: dict[KernelText, CFunction] = {}
+        self._calls = find_calls(root)
+        self._kernels: dict[Distinct, CFunction] = {}
+        self._frames: dict[tuple[CFunction, str, int], CFunction] = {}
         self._placed: set[Buffer] = set()
 
     def compute(self, block: Block, is_part: bool = False) -> CFunction:
@@ -105,19 +107,20 @@ class Functions:
         return function
 
     def _printer(self, function: CFunction, is_kernel: bool) -> Printer:
-        return Printer(self._support, partial(self._statement, function, is_kernel), self._declare)
+        others, declare = partial(self._statement, function, is_kernel), partial(self._declare, is_kernel)
+        return Printer(self._support, Locals(self._vocabulary), others, declare)
 
     def _print(self, function: CFunction, printer: Printer, block: Block) -> str:
         with self._support.recording() as used:
             text = printer.function_body(block)
         function.support |= used
         function.types |= printer.types
-        function.length += text.count("\n") + cost.LOOP_STATEMENTS * text.count("XLA_SIMD")
+        function.length += sum(map(_length, _own_statements(block)))
         buffers = [thing for thing in printer.names if isinstance(thing, Buffer)]
         function.frame_bytes += stack.frame_bytes(block, buffers, self._options.target)
         return text
 
-    def _declare(self, name: str, buffer: Buffer) -> str:
+    def _declare(self, is_kernel: bool, name: str, buffer: Buffer) -> str:
         if (literal := buffer.literal) is None:
             return str(self._spell.buffer(name, buffer))
         is_weight = literal.is_weight and buffer.size > 0
@@ -130,9 +133,9 @@ class Functions:
                 buffer.place = self._scope.commons.weights.place(literal.array, self.weights)
             else:
                 buffer.place = self._scope.commons.constants.place(literal.array, self.constants)
-        if is_weight:
-            return str(self._spell.weight(name, buffer))
-        return str(self._spell.linked_constant(name, buffer, self._options.name))
+        if is_kernel:  # a comparator, since a kernel is handed its constants
+            return str(self._spell.linked_constant(name, buffer, self._options.name))
+        return str(self._spell.from_table(name, buffer, "weight" if is_weight else "constant"))
 
     def _statement(self, caller: CFunction, is_kernel: bool, printer: Printer, statement: Statement) -> str:
         match statement:
@@ -150,35 +153,48 @@ class Functions:
         return self._effect(statement, [printer.pointer(x) for x in statement.operands])
 
     def _call_kernel(self, caller: CFunction, printer: Printer, kernel: ir.Kernel, is_nested: bool) -> str:
-        captured, needs_scratch = _captures(kernel)
-        function = self._kernel(kernel, captured, needs_scratch)
-        caller.callees[function] = None
+        distinct, captured = self._calls[kernel]
+        if distinct not in self._kernels:
+            self._kernels[distinct] = self._kernel(distinct)
+        function = callee = self._kernels[distinct]
+        if self._options.debug_info and (origin := self._scope.label(kernel).origin):
+            callee = self._frame(function, *_file_and_line(origin))
+        caller.callees[callee] = None
         arguments = [printer.buffer(x) if isinstance(x, Buffer) else printer.names[x] for x in captured]
-        scratch_offset = None if is_nested else self._scratch_offset
-        call = self._spell.call_kernel(function, arguments, kernel.label, scratch_offset)
-        if self._options.debug_info and (origin := self._scope.origin(kernel)):
-            call = self._spell.at_line(call, *_file_and_line(origin))
+        call = self._spell.call_kernel(callee, arguments, None if is_nested else self._scope.label(kernel))
         if not is_nested:
             if self._options.profile:
                 call = self._spell.timed(call, len(self.top_level_calls))
             self.top_level_calls.append((kernel, function))
         return str(call)
 
-    def _kernel(self, kernel: ir.Kernel, captured: Mapping[Captured, bool], needs_scratch: bool) -> CFunction:
+    def _kernel(self, distinct: Distinct) -> CFunction:
+        kernel = distinct.kernel
         is_short = kernel.work <= cost.INLINED_KERNEL_WORK and kernel.body.level > 1
         keeps_frame = self._options.debug_info or self._options.optimize_size
-        function = CFunction(label=kernel.label, may_inline=is_short and not keeps_frame)
-        function.frame_bytes = stack.call_bytes(len(captured))
+        function = CFunction(label=self._scope.label(kernel), may_inline=is_short and not keeps_frame)
+        function.frame_bytes = stack.call_bytes(len(distinct.parameters))
         printer = self._printer(function, is_kernel=True)
         if kernel.partition:
             printer.names |= {kernel.partition.start: "start", kernel.partition.limit: "limit"}
-        parameters = tuple(_parameter(printer, thing, is_written) for thing, is_written in captured.items())
-        body = self._print(function, printer, kernel.body)
+        parameters = tuple(
+            _parameter(printer, thing, is_written, self._vocabulary.common(arguments))
+            for (thing, is_written), arguments in zip(distinct.parameters.items(), zip(*distinct.arguments))
+        )
         items = kernel.partition.total if kernel.partition else 0
-        text = function.kernel = KernelText(parameters, body, items, needs_scratch)
-        if text not in self._kernels:
-            self._kernels[text] = self._add(function, f"{kernel.kind}_{len(self.functions)}")
-        return self._kernels[text]
+        function.kernel = Signature(parameters, items, distinct.needs_scratch)
+        function.body = self._print(function, printer, kernel.body)
+        return self._add(function, f"{kernel.kind}_{len(self._kernels)}")
+
+    def _frame(self, kernel: CFunction, file: str, line: int) -> CFunction:
+        """A function that calls the kernel, so that a backtrace shows the user's line."""
+        if (kernel, file, line) not in self._frames:
+            assert kernel.kernel
+            frame = CFunction(kernel=kernel.kernel, stands_at=(file, line), may_inline=True)
+            frame.callees[kernel], frame.types = None, kernel.types
+            frame.frame_bytes = stack.call_bytes(len(kernel.kernel.parameters))
+            self._frames[kernel, file, line] = self._add(frame, f"step_{len(self._frames)}")
+        return self._frames[kernel, file, line]
 
     def _macro_argument(self, caller: CFunction, value: Hashable) -> Hashable:
         if not isinstance(value, ir.Function):
@@ -188,7 +204,7 @@ class Functions:
             problem = f"the comparator %{value.name} works on whole arrays"
             raise Error(describe(value.origin, problem, "compute keys first, and sort those"))
         printer = self._printer(caller, is_kernel=True)
-        parameters = tuple(_parameter(printer, parameter, False) for parameter in value.parameters)
+        parameters = tuple(_parameter(printer, x, False, None) for x in value.parameters)
         body = self._print(caller, printer, value.body)
         result = printer.value(value.result)
         return self._support.use("nested.computation", parameters, body, value.result.type, result)
@@ -213,8 +229,17 @@ class Functions:
                 return str(spell.call_external(symbol, pointers[:count], pointers[count:]))
 
 
-def instructions(kernel: ir.Kernel) -> tuple[str, ...]:
-    return tuple(name.removeprefix("%") for name in kernel.label.split(", "))
+def _own_statements(block: Block) -> Iterator[Statement]:
+    """Without those that are in other functions."""
+    for statement in block.statements:
+        yield statement
+        if not isinstance(statement, Value | ir.Kernel | ir.Part):
+            for inner in ir.blocks(statement):
+                yield from _own_statements(inner)
+
+
+def _length(statement: Statement) -> int:
+    return cost.LOOP_STATEMENTS if isinstance(statement, ir.For) and statement.is_vector else 1
 
 
 def _file_and_line(origin: Origin) -> tuple[str, int]:
@@ -233,30 +258,14 @@ def _needs_arrays(statement: Statement) -> bool:
     return is_out_of_reach or isinstance(statement, ir.Kernel | ir.Call)
 
 
-def _parameter(printer: Printer, thing: Captured, is_written: bool) -> Parameter:
+def _parameter(printer: Printer, thing: Captured, is_written: bool, name: str | None) -> Parameter:
+    def define(stem: str) -> str:
+        return printer.define(thing, printer.locals.fresh(name or stem))
+
     if isinstance(thing, Variable):
-        return Parameter("index", None, printer.define(thing, "at"))
+        return Parameter("index", None, define("at"))
     if isinstance(thing, Value):
-        return Parameter("scalar", thing.type, printer.define(thing, "x"))
+        return Parameter("scalar", thing.type, define("scalar"))
     if is_written:
-        return Parameter("output", thing.type, printer.define(thing, "out"))
-    return Parameter("input", thing.type, printer.define(thing, "in"))
-
-
-def _captures(kernel: ir.Kernel) -> tuple[dict[Captured, bool], bool]:
-    """What a kernel uses from outside, with whether it writes it; and whether it has temporaries."""
-    statements = list(ir.walk(kernel.body))
-    inside: set[object] = {kernel.body, *ir.defined(kernel)}
-    for statement in statements:
-        inside.update(ir.defined(statement), ir.blocks(statement))
-    captured: dict[Captured, bool] = {}
-    needs_scratch = False
-    for x in (x for statement in statements for x in ir.operands(statement)):
-        if not isinstance(x, Pointer):
-            if x not in inside:
-                captured[x] = False
-        elif x.buffer.block in inside:
-            needs_scratch |= x.buffer.storage == "scratch"
-        else:
-            captured[x.buffer] = captured.get(x.buffer, False) or x.is_written
-    return captured, needs_scratch
+        return Parameter("output", thing.type, define("output"))
+    return Parameter("input", thing.type, define("input"))

@@ -49,7 +49,11 @@ def _word(text: str, default: str) -> str:
 def identifier(text: str) -> str:
     """A name for a C or C++ variable that is no keyword and no likely macro."""
     word = _word(text, "value")
-    return f"{word}_" if word in _RESERVED or _RESERVED_PATTERN.fullmatch(word) else word
+    return word if is_free(word) else f"{word}_"
+
+
+def is_free(word: str) -> bool:
+    return word not in _RESERVED and not _RESERVED_PATTERN.fullmatch(word)
 
 
 def distinct_identifiers(texts: Iterable[str], taken: Iterable[str] = ()) -> list[str]:

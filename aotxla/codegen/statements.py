@@ -2,12 +2,10 @@
 
 from __future__ import annotations
 
-import itertools
-import re
 from collections.abc import Callable
-from functools import cache
 from typing import Any
 
+from aotxla.codegen.locals import Locals
 from aotxla.codegen.support import Support
 from aotxla.hlo.index import Index, Quotient, Variable
 from aotxla.loops import ir
@@ -15,13 +13,6 @@ from aotxla.loops.ir import Block, Buffer, Pointer, Statement, Value
 
 _ATTRIBUTE_KEYWORDS = {"type": "total_order"}
 _INDEX_OPS = {"index": "index_value", "is_nonnegative": "is_nonnegative", "is_zero": "is_zero"}
-_SHORT_NAMES = {
-    "exponential": "exp",
-    "multiply": "mul",
-    "subtract": "sub",
-    "is_nonnegative": "test",
-    "is_zero": "test",
-}
 
 
 def _macro(support: Support, op: str) -> Callable[..., str]:
@@ -32,64 +23,65 @@ def _macro(support: Support, op: str) -> Callable[..., str]:
     return macro
 
 
-@cache
-def _stem(name: str) -> str:
-    """Lower-case letters only, which with a number after them are no keyword, macro or function."""
-    return "_".join(re.findall("[a-z]+", name.lower()))[:24] or "value"
-
-
 class Printer:
-    """Names are numbered in the order of their definitions, so equal functions print as equal text."""
-
     def __init__(
         self,
         support: Support,
+        locals: Locals,
         others: Callable[[Printer, Statement], str],
         declare: Callable[[str, Buffer], str],
     ) -> None:
-        self.support = support
+        self.support, self.locals = support, locals
         self.loops = support.macros("function/loops.c.j2")
         self.names: dict[Value | Variable | Buffer, str] = {}
-        self.prologue: list[str] = []  # declares the buffers that live outside the function's own stack
         self.types: set[Any] = set()
         self._others, self._declare = others, declare
-        self._numbers = itertools.count()
-        self._locals: dict[Block | None, list[str]] = {}
+        self._temporaries: list[str] = []  # together, so that the C compiler sees that they do not overlap
+        self._open: dict[Block | None, list[str]] = {}  # the lines so far of each block, outermost first
+        self._depths = {False: 0, True: 0}  # of plain loops and of vector loops
         self._literals: dict[Value, str] = {}
 
-    def define(self, thing: Value | Variable | Buffer, stem: str) -> str:
-        self.names[thing] = f"{_stem(stem)}_{next(self._numbers)}"
+    def define(self, thing: Value | Variable | Buffer, name: str) -> str:
+        self.names[thing] = name
         if not isinstance(thing, Variable):
             self.types.add(thing.type)
-        return self.names[thing]
+        return name
 
     def function_body(self, block: Block) -> str:
         text = self.block(block)
-        # A part of a long function declares the variables of the block that it was cut from.
-        strays = [line for lines in self._locals.values() for line in lines]
-        return "\n".join([*self.prologue, *strays, text])
+        temporaries, self._temporaries = self._temporaries, []
+        return "\n".join([*temporaries, text])
 
     def block(self, block: Block) -> str:
-        lines = [self.statement(statement) for statement in block.statements]
-        return "\n".join([*self._locals.pop(block, ()), *lines])
+        lines = self._open[block] = []
+        for statement in block.statements:
+            lines.append(self.statement(statement, block))  # after what it declares
+        return "\n".join(self._open.pop(block))
 
-    def statement(self, statement: Statement) -> str:
+    def statement(self, statement: Statement, block: Block) -> str:
         text: str
         match statement:
             case Value():
                 expression = self.expression(statement)
-                name = self.define(statement, _SHORT_NAMES.get(statement.op, statement.op))
-                text = self.loops.let(statement.type, name, expression)
+                source = self.names[statement.operands[0].buffer] if statement.op == "load" else None
+                text = self.let(statement, expression, source)
+            case ir.Store(Pointer(Buffer(storage="variable") as variable), value) if (
+                variable not in self.names and self._home(variable) is block
+            ):
+                spelled = self.value(value)
+                text = self.loops.variable(variable.type, self._name(variable), spelled)
             case ir.Store(pointer, value):
                 text = self.loops.store(self.element(pointer), self.value(value))
             case ir.Restore(value, pointer):
-                text = self.loops.let(value.type, self.define(value, "restored"), self.element(pointer))
+                text = self.let(value, self.element(pointer))
             case ir.Bind():
                 text = self.bind(statement)
             case ir.For(variable, start, limit, body, is_vector):
                 ends = self.index(start), self.index(limit)
-                name = self.define(variable, "lane" if is_vector else "i")
+                name = self.define(variable, self.locals.counter(self._depths[is_vector], is_vector))
+                self._depths[is_vector] += 1
                 text = self.loops.for_loop(name, *ends, self.block(body), is_vector)
+                self._depths[is_vector] -= 1
             case ir.While(header, condition, body):
                 text = self.loops.while_loop(self.block(header), self.value(condition), self.block(body))
             case ir.If(condition, then, otherwise):
@@ -99,6 +91,13 @@ class Printer:
             case _:
                 text = self._others(self, statement)
         return text
+
+    def let(self, value: Value, expression: str, source: str | None = None) -> str:
+        name = self.define(value, self.locals.of_value(value, source))
+        return str(self.loops.let(value.type, name, expression))
+
+    def _name(self, buffer: Buffer) -> str:
+        return self.define(buffer, self.locals.of_buffer(buffer))
 
     def expression(self, value: Value) -> str:
         if value.op == "load":
@@ -118,13 +117,12 @@ class Printer:
         variable, source = bind.variable, bind.source
         if isinstance(source, Value):
             spelled = self.value(source)
-            return str(
-                self.loops.bind_value(self.define(variable, "start"), source.type, spelled, variable.high)
-            )
+            name = self.define(variable, self.locals.numbered("start"))
+            return str(self.loops.bind_value(name, source.type, spelled, variable.high))
         low = None if bind.is_exact or source.low >= variable.low else variable.low
         high = None if bind.is_exact or source.high <= variable.high else variable.high
         spelled = self.index(source)
-        return str(self.loops.bind(self.define(variable, "at"), spelled, low, high))
+        return str(self.loops.bind(self.define(variable, self.locals.numbered("at")), spelled, low, high))
 
     def value(self, value: Value) -> str:
         if value.op != "constant":
@@ -148,17 +146,22 @@ class Printer:
         return str(self.loops.index(terms, index.constant))
 
     def buffer(self, buffer: Buffer) -> str:
+        """The first use declares it, just ahead of the statement that holds that use."""
         if buffer not in self.names:
-            name = self.define(buffer, buffer.name)
+            name, lines = self._name(buffer), self._open[self._home(buffer)]
             if buffer.storage == "variable":
-                self._locals.setdefault(buffer.block, []).append(self.loops.variable(buffer.type, name))
+                lines.append(self.loops.variable(buffer.type, name))
             elif buffer.storage == "local":
-                self._locals.setdefault(buffer.block, []).append(
-                    self.loops.local_array(buffer.type, name, buffer.size)
-                )
+                lines.append(self.loops.local_array(buffer.type, name, buffer.size))
+            elif buffer.storage in ("workspace", "scratch"):
+                self._temporaries.append(self._declare(name, buffer))
             else:
-                self.prologue.append(self._declare(name, buffer))
+                lines.append(self._declare(name, buffer))
         return self.names[buffer]
+
+    def _home(self, buffer: Buffer) -> Block | None:
+        """Its own block, or else the function's: a part of a long function has been cut from that block."""
+        return buffer.block if buffer.block in self._open else next(iter(self._open))
 
     def element(self, pointer: Pointer) -> str:
         name = self.buffer(pointer.buffer)

@@ -6,24 +6,25 @@ from collections.abc import Iterator, Sequence
 
 from aotxla.codegen import stack
 from aotxla.codegen.compute import Compute, KernelCall, Temporary
-from aotxla.codegen.functions import CFunction, Functions, Scope, instructions
+from aotxla.codegen.functions import CFunction, Functions, Scope
 from aotxla.codegen.support import Support
-from aotxla.library.sources import STAMP_LINES
 from aotxla.loops import ir
 from aotxla.loops.workspace import Layout
 from aotxla.targets import cost
 
+_STATEMENT_BYTES = 50  # about, in the text of a routine
+
 Unit = dict[CFunction, None]  # an ordered set, callees first
 
 
-def emit(root: ir.Block, layout: Layout, leaves: int, scope: Scope) -> Compute:
+def emit(root: ir.Block, layout: Layout, scope: Scope) -> Compute:
     support = Support(scope.options.target)
-    functions = Functions(scope, support, scratch_offset=layout.shared)
+    functions = Functions(root, scope, support)
     entry = functions.compute(root)
     units = _distribute(functions.functions, support)
-    writer = _Writer(scope, support, functions, layout, leaves, _exported(units) | {entry})
+    writer = _Writer(scope, support, functions, layout, _exported(units) | {entry})
     files = {f"{scope.prefix}_kernels_{number}.c": unit for number, unit in enumerate(units)}
-    texts = {file: writer.unit(file, unit) for file, unit in files.items()}
+    texts = {file: writer.unit(unit) for file, unit in files.items()}
     forks = any(f.kernel and f.kernel.items for f in functions.functions)
     depth = _stack_depths(functions.functions, support)[entry]
     return Compute(
@@ -31,7 +32,7 @@ def emit(root: ir.Block, layout: Layout, leaves: int, scope: Scope) -> Compute:
         units=texts,
         shared_bytes=layout.shared,
         worker_bytes=layout.worker,
-        stack_bytes=stack.run_bytes(depth, leaves, forks, scope.options.target),
+        stack_bytes=stack.run_bytes(depth, len(scope.leaves), forks, scope.options.target),
         forks=forks,
         constants=functions.constants,
         weights=functions.weights,
@@ -50,7 +51,7 @@ def _distribute(functions: Sequence[CFunction], support: Support) -> list[Unit]:
         bundles[function] = {function}.union(*inlined)
     lengths = {
         function: sum(
-            f.length + sum(d.text.count("\n") for d in support.definitions_of(f.support))
+            f.length + sum(len(d.text) // _STATEMENT_BYTES for d in support.definitions_of(f.support))
             for f in bundles[function]
         )
         for function in functions
@@ -73,16 +74,20 @@ def _exported(units: Sequence[Unit]) -> set[CFunction]:
 
 def _stack_depths(functions: Sequence[CFunction], support: Support) -> dict[CFunction, int]:
     """What may be inlined adds to its caller's frame. Of the other callees, one runs at a time."""
-    depths: dict[CFunction, int] = {}
+    frames: dict[CFunction, int] = {}
+    below: dict[CFunction, int] = {}
     for function in functions:
         routines = support.definitions_of(function.support)
-        depths[function] = (
+        frames[function] = (
             function.frame_bytes
             + sum(stack.routine_bytes(routine.text, support.target) for routine in routines)
-            + sum(depths[callee] for callee in function.callees if callee.may_inline)
-            + max((depths[callee] for callee in function.callees if not callee.may_inline), default=0)
+            + sum(frames[callee] for callee in function.callees if callee.may_inline)
         )
-    return depths
+        below[function] = max(
+            (below[callee] + (0 if callee.may_inline else frames[callee]) for callee in function.callees),
+            default=0,
+        )
+    return {function: frames[function] + below[function] for function in functions}
 
 
 def _temporaries(layout: Layout) -> Iterator[Temporary]:
@@ -94,30 +99,24 @@ def _temporaries(layout: Layout) -> Iterator[Temporary]:
 
 class _Writer:
     def __init__(
-        self,
-        scope: Scope,
-        support: Support,
-        functions: Functions,
-        layout: Layout,
-        workspace_slot: int,
-        exported: set[CFunction],
+        self, scope: Scope, support: Support, functions: Functions, layout: Layout, exported: set[CFunction]
     ) -> None:
         self.scope, self.support, self.layout, self.exported = scope, support, layout, exported
         self.externals = list(functions.externals.values())
         self.spell = support.macros("function/function.c.j2")
-        self.definitions = {f: self._definition(f, workspace_slot) for f in functions.functions}
+        self.definitions = {function: self._definition(function) for function in functions.functions}
 
-    def _definition(self, function: CFunction, workspace_slot: int) -> str:
+    def _definition(self, function: CFunction) -> str:
+        if function.stands_at:
+            return str(self.spell.frame(function, *function.callees))
         linkage = self.spell.linkage(function in self.exported, function.may_inline)
-        if function.kernel is None:
-            return str(self.spell.compute(function, linkage, workspace_slot))
-        flushes = self.scope.options.flush_subnormals
-        return str(self.spell.kernel(function, linkage, self.layout.worker, flushes))
+        return str((self.spell.kernel if function.kernel else self.spell.compute)(function, linkage))
 
-    def unit(self, file: str, unit: Unit) -> str:
+    def unit(self, unit: Unit) -> str:
         options = self.scope.options
         mentioned = dict.fromkeys(f for caller in unit for f in (*caller.callees, caller))
         routines = self.support.definitions_of({name for function in unit for name in function.support})
+        frames = [function for function in unit if function.stands_at]
         text: str = self.spell.unit(
             library=options.name,
             target=options.target,
@@ -126,24 +125,16 @@ class _Writer:
             externals=self.externals,
             exported=[function for function in mentioned if function in self.exported],
             routines=routines,
-            definitions=[*(self.definitions[function] for function in unit)],
+            frames=frames,
+            definitions=[self.definitions[f] for f in (*(f for f in unit if not f.stands_at), *frames)],
         )
-        return self._with_own_lines(file, text) if options.debug_info else text
-
-    def _with_own_lines(self, file: str, text: str) -> str:
-        """Only now is it known where the C goes on after a call that has the user's line."""
-        lines = text.split("\n")
-        placeholder = self.spell.resume_lines()
-        for number, line in enumerate(lines, STAMP_LINES + 1):
-            if line.strip() == placeholder:
-                lines[number - STAMP_LINES - 1] = self.spell.line_directive(file, number + 1)
-        return "\n".join(lines)
+        return text
 
     def describe(self, kernel: ir.Kernel, function: CFunction) -> KernelCall:
-        origin = self.scope.origin(kernel)
+        origin = self.scope.label(kernel).origin
         return KernelCall(
             name=function.name,
-            instructions=instructions(kernel),
+            instructions=self.scope.label(kernel).instructions,
             python_line=origin.python_line if origin else "",
             source=self.definitions[function],
             work=kernel.work,

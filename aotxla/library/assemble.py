@@ -5,7 +5,7 @@ from __future__ import annotations
 import json
 from collections.abc import Iterator, Mapping, Sequence
 from functools import cache
-from typing import Any
+from typing import Any, NamedTuple
 
 from aotxla.codegen.templates import environment
 from aotxla.library import weights
@@ -23,6 +23,14 @@ from aotxla.targets.features import FEATURES
 from aotxla.toolchain import folders
 
 _BYTES_PER_LINE = 24
+_RUNTIME_HEADERS = ("NAME_types.h", "NAME_runtime.h", "NAME_buffer_table.h")  # each needs those before
+
+
+class Workspace(NamedTuple):
+    """In bytes. One serves all the compute functions of a library."""
+
+    shared: int
+    worker: int
 
 
 def assemble(entries: Sequence[Entry], options: Options, portable: bool = False) -> Sources:
@@ -38,12 +46,15 @@ def assemble(entries: Sequence[Entry], options: Options, portable: bool = False)
         arrays = _merged([compute.weights for compute in computes])
         weights_file = weights.file_of(arrays, [*units.values(), constants.digest, _json(description)])
         description["weights"] = {"bytes": weights_file.bytes, "header": weights_file.arrays[0].data.hex()}
-    runtime = {_rename(file, name): _rename(text, name) for file, text in runtime_files().items()}
+    workspace = Workspace(max(c.shared_bytes for c in computes), max(c.worker_bytes for c in computes))
+    kept = runtime_files()
 
     templates = environment()
 
     def render(template: str, **context: Any) -> str:
-        return templates.get_template(template).render(name=name, options=options, **context)
+        return templates.get_template(template).render(
+            name=name, options=options, workspace=workspace, **context
+        )
 
     model = {
         f"{name}.h": render(
@@ -52,7 +63,7 @@ def assemble(entries: Sequence[Entry], options: Options, portable: bool = False)
             computes=computes,
             externals=dict.fromkeys(function for compute in computes for function in compute.externals),
             weights=weights_file,
-            shared_types=runtime[f"{name}_types.h"],
+            shared_types=kept["NAME_types.h"],
         ),
         f"{name}_interface.c": render(
             "library/interface.c.j2",
@@ -60,11 +71,17 @@ def assemble(entries: Sequence[Entry], options: Options, portable: bool = False)
             features=FEATURES.values(),
             failures=_merged([compute.failures for compute in computes]),
             weights=weights_file,
+            has_constants=bool(constants.bytes),
             marker=DESCRIPTION_MARKER,
             description=_json(description),
         ),
         **units,
-        **{file: text for file, text in runtime.items() if file.endswith(".h")},
+        f"{name}_runtime.h": render("library/runtime.h.j2", headers=map(kept.get, _RUNTIME_HEADERS)),
+    }
+    runtime = {
+        name + file.removeprefix("NAME"): render("library/runtime.c.j2", source=text)
+        for file, text in kept.items()
+        if file not in _RUNTIME_HEADERS
     }
     data = {}
     if constants.bytes and portable:
@@ -75,7 +92,7 @@ def assemble(entries: Sequence[Entry], options: Options, portable: bool = False)
     return Sources(
         name,
         model={file: stamped(name, text) for file, text in model.items()},
-        runtime={file: stamped(name, text) for file, text in runtime.items() if file not in model},
+        runtime={file: stamped(name, text) for file, text in runtime.items()},
         data=data,
         weights=weights_file,
     )
@@ -83,12 +100,8 @@ def assemble(entries: Sequence[Entry], options: Options, portable: bool = False)
 
 @cache
 def runtime_files() -> dict[str, str]:
-    """The runtime's files as they are kept: those of a model called NAME."""
+    """The runtime's files as they are kept. A model's copies have its name in place of NAME."""
     return {path.name: path.read_text("utf-8") for path in sorted(folders.RUNTIME.glob("NAME_*.[ch]"))}
-
-
-def _rename(text: str, name: str) -> str:
-    return text.replace("NAME_", f"{name}_")
 
 
 def _merged(mappings: Sequence[Mapping[Any, Any]]) -> dict[Any, Any]:

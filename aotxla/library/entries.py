@@ -48,13 +48,9 @@ class Entry:
     @cached_property
     def leaves(self) -> list[Leaf]:
         """The arguments, then the results."""
-        entry = self.program.module.entry
-        arguments, results = self.program.argument_names, self.program.result_names
+        entry, arguments = self.program.module.entry, self.program.argument_names
         shapes = _arrays([*(parameter.shape for parameter in entry.parameters), entry.root.shape])
-        taken = set(arguments)
-        wanted = [*arguments, *(f"{name}_out" if name in taken else name for name in results)]
-        identifiers = names.distinct_identifiers(wanted, _OWN_NAMES)
-        rows = zip([*arguments, *results], identifiers, shapes, strict=True)
+        rows = zip([*arguments, *self.program.result_names], leaf_names(self.program), shapes, strict=True)
         return [
             Leaf(label, name, names.macro_name(f"{self.prefix}_{name}"), shape, position >= len(arguments))
             for position, (label, name, shape) in enumerate(rows)
@@ -75,6 +71,13 @@ class Entry:
             "kernels": [(k.name, k.instructions, k.python_line) for k in counted] if is_profiled else None,
             "structure": self.program.structure,
         }
+
+
+def leaf_names(program: Program) -> list[str]:
+    """What C calls the arguments and then the results."""
+    taken = set(program.argument_names)
+    results = (f"{name}_out" if name in taken else name for name in program.result_names)
+    return names.distinct_identifiers([*program.argument_names, *results], _OWN_NAMES)
 
 
 def check_macros(entries: Sequence[Entry]) -> None:

@@ -1,4 +1,4 @@
-foreach(part fork_join pool run)
+foreach(part buffer_table fork_join pool run)
   add_executable(test_${part} test_${part}.c)
   target_link_libraries(test_${part} PRIVATE aotxla_runtime)
   add_test(NAME ${part} COMMAND test_${part})

@@ -1,39 +1,42 @@
 /* Partitions cover a loop exactly once, whatever the pool does. */
 #include <string.h>
 
-#include "NAME_runtime.h"
+#include "NAME_buffer_table.h"
 #include "check.h"
 
 enum { MAX_COUNT = 5003, MAX_WORKERS = 40 };
 
+static aotxla_buffer_table table;
 static int visits[MAX_COUNT];
 static int calls[MAX_WORKERS]; /* scratch: a race here means that two tasks had the same index */
 
 typedef struct {
-  ptrdiff_t count, grain;
+  ptrdiff_t count;
   int workers;
 } loop;
 
-static void visit(const void *closure, int worker, ptrdiff_t start, ptrdiff_t limit) {
-  const loop *whole = closure;
+static int visit(const aotxla_run_options *options, const aotxla_buffer_table *buffers,
+                 const aotxla_loop_bounds *bounds, uint64_t *counters) {
+  const loop *whole = bounds->closure;
+  const ptrdiff_t start = bounds->start, limit = bounds->limit;
+  const int worker = bounds->worker;
+  CHECK(options->workers == whole->workers && buffers == &table && counters == NULL);
   CHECK(0 <= worker && worker < whole->workers);
   CHECK(0 <= start && start < limit && limit <= whole->count);
-  CHECK(start % whole->grain == 0 && (limit % whole->grain == 0 || limit == whole->count));
   calls[worker]++;
   for (ptrdiff_t i = start; i < limit; i++) visits[i]++;
+  return AOTXLA_OK;
 }
 
 static void check_coverage(const aotxla_run_options *options) {
-  static const ptrdiff_t counts[] = {0, 1, 2, 7, 64, 65, 1000, MAX_COUNT}, grains[] = {1, 3, 64, 10000};
+  static const ptrdiff_t counts[] = {0, 1, 2, 7, 64, 65, 1000, MAX_COUNT};
   for (size_t c = 0; c < sizeof counts / sizeof *counts; c++) {
-    for (size_t g = 0; g < sizeof grains / sizeof *grains; g++) {
-      const loop whole = {counts[c], grains[g], options->workers};
-      memset(visits, 0, sizeof visits);
-      memset(calls, 0, sizeof calls);
-      AOTXLA_FORK_JOIN(options, whole.count, whole.grain, visit, &whole);
-      for (ptrdiff_t i = 0; i < whole.count; i++) CHECK(visits[i] == 1);
-      if (options->workers == 1) CHECK(calls[0] == (whole.count > 0));
-    }
+    const loop whole = {counts[c], options->workers};
+    memset(visits, 0, sizeof visits);
+    memset(calls, 0, sizeof calls);
+    AOTXLA_FORK_JOIN(options, &table, whole.count, visit, &whole);
+    for (ptrdiff_t i = 0; i < whole.count; i++) CHECK(visits[i] == 1);
+    if (options->workers == 1) CHECK(calls[0] == (whole.count > 0));
   }
 }
 

@@ -4,28 +4,24 @@
 #include "NAME_runtime.h"
 #include "check.h"
 
-static char workspace[128] __attribute__((aligned(64)));
-
 int main(void) {
   aotxla_run_options whole, given = AOTXLA_RUN_OPTIONS_INIT;
   aotxla_rng_state rng;
-  CHECK(AOTXLA_BEGIN_RUN(NULL, workspace, &whole) == AOTXLA_OK && whole.workers == 1 && whole.rng == NULL);
-  CHECK(AOTXLA_BEGIN_RUN(NULL, NULL, &whole) == AOTXLA_INVALID_CALL);
-  CHECK(AOTXLA_BEGIN_RUN(NULL, workspace + 32, &whole) == AOTXLA_INVALID_CALL);
+  CHECK(AOTXLA_BEGIN_RUN(NULL, &whole) == AOTXLA_OK && whole.workers == 1 && whole.rng == NULL);
 
   given.workers = -1;
-  CHECK(AOTXLA_BEGIN_RUN(&given, workspace, &whole) == AOTXLA_INVALID_CALL);
+  CHECK(AOTXLA_BEGIN_RUN(&given, &whole) == AOTXLA_INVALID_CALL);
   given.workers = 4;
-  CHECK(AOTXLA_BEGIN_RUN(&given, workspace, &whole) == AOTXLA_OK && whole.workers == 1);
+  CHECK(AOTXLA_BEGIN_RUN(&given, &whole) == AOTXLA_OK && whole.workers == 1);
   given.parallel_for = AOTXLA_RUN_TASKS;
   given.rng = &rng;
-  CHECK(AOTXLA_BEGIN_RUN(&given, workspace, &whole) == AOTXLA_OK && whole.workers == 4 && whole.rng == &rng);
+  CHECK(AOTXLA_BEGIN_RUN(&given, &whole) == AOTXLA_OK && whole.workers == 4 && whole.rng == &rng);
 
   /* Callers with an older and a newer header. */
   given.size = offsetof(aotxla_run_options, rng);
-  CHECK(AOTXLA_BEGIN_RUN(&given, workspace, &whole) == AOTXLA_OK && whole.workers == 4 && whole.rng == NULL);
+  CHECK(AOTXLA_BEGIN_RUN(&given, &whole) == AOTXLA_OK && whole.workers == 4 && whole.rng == NULL);
   given.size = sizeof given + 64;
-  CHECK(AOTXLA_BEGIN_RUN(&given, workspace, &whole) == AOTXLA_OK && whole.size == sizeof whole);
+  CHECK(AOTXLA_BEGIN_RUN(&given, &whole) == AOTXLA_OK && whole.size == sizeof whole);
 
   for (int status = AOTXLA_OK; status <= AOTXLA_CUSTOM_CALL_FAILED; status++) {
     for (int other = -1; other < status; other++) {

@@ -2,14 +2,19 @@
 
    Usage: driver MODEL < job > results. The job is a `plan`, each `leaf`, each `temporary`, and then the
    arguments' contents. */
-#include "NAME_runtime.h"
+#include "NAME_buffer_table.h"
 
 #include <pthread.h>
 #include <stdio.h>
 #include <stdlib.h>
 #include <string.h>
 
-extern int (*const models[])(const aotxla_run_options *, void *const *);
+typedef struct {
+  aotxla_function *compute;
+  const unsigned char *constants;
+} model;
+
+extern const model models[];
 
 enum way { ALONE, BACKWARDS, THREADED };
 enum { WORKERS = 3, FENCE = 0x5c };
@@ -36,10 +41,10 @@ typedef struct {
 } temporary;
 
 typedef struct {
-  aotxla_partition *body;
-  const void *closure;
-  int worker;
-  ptrdiff_t start, limit;
+  aotxla_function *partition;
+  const aotxla_run_options *options;
+  const aotxla_buffer_table *buffers;
+  aotxla_loop_bounds bounds;
 } piece;
 
 static enum way way;
@@ -53,21 +58,20 @@ static void require(int holds, const char *otherwise) {
 
 static void *run_piece(void *arg) {
   const piece *p = arg;
-  if (p->start < p->limit) p->body(p->closure, p->worker, p->start, p->limit);
+  if (p->bounds.start < p->bounds.limit) p->partition(p->options, p->buffers, &p->bounds, NULL);
   return NULL;
 }
 
 /* In place of the runtime's, which lets a quick thread do all the work and so would hide most races. */
-void AOTXLA_FORK_JOIN(const aotxla_run_options *options, ptrdiff_t count, ptrdiff_t grain,
-                      aotxla_partition *body, const void *closure) {
-  const ptrdiff_t grains = (count + grain - 1) / grain;
+void AOTXLA_FORK_JOIN(const aotxla_run_options *options, const aotxla_buffer_table *buffers, ptrdiff_t count,
+                      aotxla_function *partition, const void *closure) {
   const int pieces = way == BACKWARDS ? 7 : options->workers;
   pthread_t threads[WORKERS];
   piece all[7];
   has_forked = 1;
   for (int i = pieces - 1; i >= 0; i--) {
-    const ptrdiff_t start = grains * i / pieces * grain, limit = grains * (i + 1) / pieces * grain;
-    const piece next = {body, closure, i % options->workers, start, limit < count ? limit : count};
+    const ptrdiff_t start = count * i / pieces, limit = count * (i + 1) / pieces;
+    const piece next = {partition, options, buffers, {start, limit, i % options->workers, closure}};
     all[i] = next;
     if (way == THREADED) require(pthread_create(&threads[i], NULL, run_piece, &all[i]) == 0, "no thread");
     else run_piece(&all[i]);
@@ -102,16 +106,16 @@ static void poison_red_zones(char *workspace, const plan *job, const temporary *
 }
 
 typedef struct {
-  int model;
+  const model *model;
   const aotxla_run_options *options;
-  void *const *buffers;
+  aotxla_buffer_table buffers;
   uintptr_t stack_top;
 } call;
 
 static void *run_model(void *arg) {
   call *c = arg;
   c->stack_top = (uintptr_t)&c;
-  require(models[c->model](c->options, c->buffers) == AOTXLA_OK, "the run gave a status");
+  require(c->model->compute(c->options, &c->buffers, NULL, NULL) == AOTXLA_OK, "the run gave a status");
   return NULL;
 }
 
@@ -166,7 +170,10 @@ int main(int argc, char **argv) {
       }
       if (i < arguments) memcpy(buffers[i], contents[i], leaves[i].bytes);
     }
-    call run = {atoi(argv[1]), &options, buffers, 0};
+    call run = {.model = &models[atoi(argv[1])], .options = &options};
+    const aotxla_buffer_plan layout = {count, calloc(count + 1, 1), job->shared_bytes, job->worker_bytes,
+                                       run.model->constants};
+    require(aotxla_fill_buffer_table(&run.buffers, &layout, buffers, buffers[count], NULL), "no buffer table");
     run_within(&run, job->stack_bytes);
     check_fences(buffers[count], workspace_bytes);
     for (int i = 0; i < count; i++) {

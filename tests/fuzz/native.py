@@ -77,9 +77,11 @@ def generate(module, name, target, red_zones=False):
 def build(models, compiler, folder):
     """The program's path. `compiler` is a command with its flags."""
     names = [model.sources.name for model in models]
-    table = "".join(f"int {name}_compute(const aotxla_run_options *, void *const *);\n" for name in names)
-    table += "int (*const models[])(const aotxla_run_options *, void *const *) = {\n"
-    table += "".join(f"  {name}_compute,\n" for name in names) + "};\n"
+    constants = [f"{model.sources.name}_constants" if model.compute.constants else "NULL" for model in models]
+    table = "".join(f"aotxla_function {name}_compute;\n" for name in names)
+    table += "".join(f"extern const unsigned char {name}_constants[];\n" for name in names)
+    rows = "".join(f"  {{{name}_compute, {data}}},\n" for name, data in zip(names, constants))
+    table += f"const model models[] = {{\n{rows}}};\n"
     (folder / "main.c").write_text(f'#include "{_DRIVER}"\n{table}')
     units = []
     for model in models:

@@ -225,7 +225,7 @@ AWKWARD = [
 def test_users_text_stays_text(compiler, tmp_path):
     parameters = "\n".join(f"p{i} = s32[1] parameter({i})" for i in range(len(AWKWARD)))
     module = parse(f"HloModule m\nENTRY e {{\n{parameters}\n}}", "m.hlo")
-    unit = "int odd_compute(const void *options, void *const *buffers) { return !options + !buffers; }\n"
+    unit = "int odd_compute(void) { return 0; }\n"
     kernels = tuple(KernelCall("odd_loop", (text,), text, "", 1, (0, 1)) for text in AWKWARD)
     compute = Compute(
         "odd_compute", {"odd_compute.c": unit}, failures=dict(enumerate(AWKWARD)), kernels=kernels
@@ -264,7 +264,7 @@ def test_any_text_gives_an_acceptable_library_name():
 def test_constants_keep_their_offsets_and_alignment():
     module = parse(scale_module(1), "scale.hlo")
     unit = """#include "k_runtime.h"
-    int k_compute(const aotxla_run_options *options, void *const *buffers) { return 0; }
+    int k_compute(void) { return 0; }
     const void *k_address(void) { return k_constants; }
     """
     arrays = {128: np.arange(6, dtype=np.int16).reshape(2, 3).T, 0: np.array([7], np.uint8)}
