@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import dataclasses
-from collections.abc import Hashable, Mapping
+from collections.abc import Mapping
 from dataclasses import dataclass, field
 from functools import cache
 from typing import Any, NamedTuple
@@ -37,7 +37,7 @@ class Call(NamedTuple):
 
 def find_calls(root: Block) -> dict[ir.Kernel, Call]:
     calls: dict[ir.Kernel, Call] = {}
-    distinct: dict[Hashable, Distinct] = {}
+    distinct: dict[object, Distinct] = {}
 
     def visit(statement: ir.Statement) -> None:
         for block in ir.blocks(statement):
@@ -82,17 +82,18 @@ class _Form:
         self.captured, self.calls = captured, calls
         self.numbers: dict[object, int] = {x: number for number, x in enumerate(captured)}
 
-    def of_function(self, kernel: ir.Kernel) -> Hashable:
+    def of_function(self, kernel: ir.Kernel) -> object:
         parameters = [
             (x.low, x.high) if isinstance(x, Variable) else (type(x), x.type, is_written)
             for x, is_written in self.captured.items()
         ]
         return (*parameters, self.of_fields(kernel))
 
-    def of_fields(self, record: Any) -> Hashable:
-        return (type(record), *[self.of(getattr(record, name)) for name in _fields(type(record))])
+    def of_fields(self, record: Any) -> object:
+        kind: type = type(record)
+        return (kind, *[self.of(getattr(record, name)) for name in _fields(kind)])
 
-    def of(self, x: Any) -> Hashable:
+    def of(self, x: Any) -> object:
         match x:
             case Value(op="constant"):
                 return x.type, np.asarray(x.detail).tobytes()
