@@ -38,6 +38,14 @@ def checked(fn, *args):
     return built(fn, *args)
 
 
+def optimised(fn, *args):
+    return optimise(frontends.load_model(fn, frontends.Examples(args, {}), None, None).module, OPTIONS)
+
+
+def with_opcode(opcode, computation):
+    return [node for node in computation.nodes if node.opcode == opcode]
+
+
 def text(compute):
     return "".join(compute.units.values())
 
@@ -125,9 +133,13 @@ def test_a_loop_that_cannot_update_in_place_copies_only_at_its_ends():
 
 
 def test_invariant_work_leaves_the_loop():
-    compute = checked(lambda w, x: lax.fori_loop(0, 30, lambda _, x: x / 2 + jnp.exp(w), x), *normal(2, 100))
-    assert ["exp" in kernel.source for kernel in compute.kernels][:1] == [True]
-    assert "exp" not in compute.kernels[-1].source
+    def fn(w, x):
+        return lax.fori_loop(0, 30, lambda _, x: x / 2 + jnp.exp(w), x)
+
+    checked(fn, *normal(2, 100))
+    entry = optimised(fn, *normal(2, 100))
+    [loop] = with_opcode("loop", entry)
+    assert with_opcode("exponential", entry) and not with_opcode("exponential", loop["body"])
 
 
 def test_equal_layers_share_their_kernels_and_their_workspace():
@@ -247,7 +259,8 @@ def test_a_loop_that_may_not_end_stays_inside_one_that_makes_no_trips():
         return lax.fori_loop(0, n, lambda _, total: total + collatz(), 0)
 
     zero = np.int32(0)
-    assert "\n      for (;;)" in text(built(fn, zero, zero))  # or the call below would hang
+    [outer] = with_opcode("loop", optimised(fn, zero, zero))
+    assert with_opcode("loop", outer["body"])  # or the call below would hang
     assert aotxla.compile(fn, zero, zero)(zero, zero) == 0
 
 
