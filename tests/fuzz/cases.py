@@ -17,8 +17,8 @@ from aotxla.hlo.evaluator import evaluate
 from aotxla.hlo.parser import parse
 from aotxla.hlo.printer import to_text
 from aotxla.targets import cost
-from aotxla.targets.flags import c_flags, host_target
-from aotxla.targets.processors import TARGETS
+from aotxla.targets.flags import c_flags
+from aotxla.targets.processors import TARGETS, host_target
 
 from . import native, programs
 from .values import random_array
