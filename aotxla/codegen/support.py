@@ -65,7 +65,8 @@ class Support:
 
     def _fresh_name(self, function: str, arguments: list[Hashable]) -> str:
         words = [str(a) for a in arguments if type(a) in (ElementType, Vector, int, str) and len(str(a)) < 24]
-        name = stem = re.sub(r"\W", "_", "_".join(["xla", function, *words[:5]]))[:48]
+        title = [] if function == "typedef" else [function]  # a type goes by its own name
+        name = stem = re.sub(r"\W", "_", "_".join(["xla", *title, *words[:5]]))[:48]
         while name in self._taken:
             name = f"{stem}_v{len(self._taken)}"
         self._taken.add(name)

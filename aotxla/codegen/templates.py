@@ -2,8 +2,9 @@
 
 from __future__ import annotations
 
+import math
 import pickle
-from collections.abc import MutableMapping
+from collections.abc import Callable, MutableMapping
 from contextlib import suppress
 from functools import cache
 from types import CodeType
@@ -13,6 +14,7 @@ import jinja2
 
 from aotxla.codegen import floats, literals, names
 from aotxla.hlo import types
+from aotxla.loops.types import Vector
 from aotxla.toolchain import folders
 
 
@@ -30,19 +32,28 @@ def environment(**context: Any) -> jinja2.Environment:
     env.globals.update(
         signed=types.signed,
         unsigned=types.unsigned,
+        INFINITY=math.inf,
+        NAN=math.nan,
+        tuple=tuple,
         zip=zip,
-        bits_of=literals.bits_of,
+        complex_of=types.complex_of,
+        Vector=Vector,
+        bits_of=_of_one_lane(literals.bits_of),
         can_initialise=literals.can_initialise,
-        constant=literals.constant,
+        constant=_of_one_lane(literals.constant),
         constant_list=literals.constant_list,
         extreme_constants=literals.extreme_constants,
-        float_format=floats.float_format,
-        hexadecimal=literals.hexadecimal,
-        integer_range=literals.integer_range,
+        float_format=_of_one_lane(floats.float_format),
+        hexadecimal=_of_one_lane(literals.hexadecimal),
+        integer_range=_of_one_lane(literals.integer_range),
         **context,
     )
     env.filters.update(c_string=names.c_string, c_comment=names.c_comment, macro=lambda x, macro: macro(x))
     return env
+
+
+def _of_one_lane(function: Callable[..., Any]) -> Callable[..., Any]:
+    return lambda type, *arguments: function(type.element, *arguments)
 
 
 @cache

@@ -59,6 +59,24 @@ class ElementType:
             return S8 if self.kind == "signed" else U8
         return self
 
+    # A scalar answers what a vector of the loop IR is asked, so that one piece of code serves both.
+
+    @property
+    def lanes(self) -> int:
+        return 1
+
+    @property
+    def element(self) -> ElementType:
+        return self
+
+    @property
+    def mask(self) -> ElementType:
+        """The type of a comparison's result."""
+        return PRED
+
+    def like(self, element: ElementType) -> ElementType:
+        return element
+
 
 TYPES: dict[str, ElementType] = {}
 

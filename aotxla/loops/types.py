@@ -60,3 +60,6 @@ class Vector:
 
     def like(self, element: ElementType) -> Vector:
         return Vector(element, self.lanes)
+
+    def resized(self, lanes: int) -> Vector:
+        return Vector(self.element, lanes)

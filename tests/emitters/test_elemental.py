@@ -1,13 +1,11 @@
 """Every macro of the elemental template, on every type, against Python, NumPy and ml_dtypes.
 
-The loops are built twice: tuned, and as plain C99 under UBSan. A warning fails either build.
+Scalars are built as plain C99 under UBSan, and vectors by GCC and clang. A warning fails any build.
 """
 
 import itertools
 import math
 import operator
-import platform
-import re
 import shutil
 from dataclasses import dataclass, field
 
@@ -16,9 +14,10 @@ import pytest
 from elemental_loops import CHECKED, TUNED, Loops
 
 from aotxla.codegen.literals import can_initialise, integer_range
-from aotxla.codegen.support import macros
 from aotxla.hlo import types
 from aotxla.hlo.types import BF16, C64, C128, F16, F32, F64, PRED, S8, S32, U8, U32, U64, ElementType
+from aotxla.loops.types import Vector
+from aotxla.targets.processors import AVX2, AVX512, PLAIN, SSE2, host_target
 
 ALL = [type for type in types.TYPES.values() if type.kind not in ("token", "opaque")]
 INTEGERS = [type for type in ALL if type.is_integer and type.bits >= 8]
@@ -119,6 +118,19 @@ def integer_cases():
             yield Case(
                 macro, type, arguments, wrapped(type, map(reference, *(a.tolist() for a in arguments)))
             )
+        x = samples(type)
+        for known in wrapped(type, [7, -1] if type.kind == "signed" else [0, 5]):
+            for macro in (
+                "divide",
+                "remainder",
+                "shift_left",
+                "shift_right_logical",
+                "shift_right_arithmetic",
+            ):
+                expected = [integer_references(type.bits)[macro](a, int(known)) for a in x.tolist()]
+                yield Case(
+                    macro, type, [x, np.full_like(x, known)], wrapped(type, expected), {"known": known}
+                )
     a, b = combinations(PRED, 2)
     yield from (Case(macro, PRED, [a, b], a | b) for macro in ("or_", "add", "maximum"))
     yield from (Case(macro, PRED, [a, b], a & b) for macro in ("and_", "multiply", "minimum"))
@@ -145,6 +157,7 @@ def float_cases():
         yield Case("round_nearest_afz", type, [x], away)
         yield Case("round_nearest_even", type, [x], np.rint(x))
         yield Case("negate", type, [x], -x)
+        yield Case("rounded", type, [x], x)
         yield Case("imag", type, [x], np.zeros_like(x))
         yield Case("sign", type, [x], np.copysign(np.sign(x), x))
         yield Case("is_finite", type, [x], np.isfinite(x))
@@ -196,7 +209,8 @@ def around_ties(type):
 
 def conversion_cases():
     pairs = [pair for type in ALL for pair in ((type, F32), (F64, type), (type, types.S4), (S32, type))]
-    pairs += [(F32, type) for type in INTEGERS]
+    pairs += [pair for type in INTEGERS for pair in ((F32, type), (type, F64))]
+    pairs += [(type, to) for type in INTEGERS for to in INTEGERS if to.kind == "signed"]
     pairs += [(C64, C128), (C128, PRED), (C64, BF16), (F16, C64), (BF16, F16), (U64, F16), (types.S2, U64)]
     for type, to in dict.fromkeys(pairs):
         yield Case("convert", type, [samples(type)], converted(samples(type), to), {"to": to})
@@ -296,20 +310,79 @@ def assert_matches(case, got):
     )
 
 
-@pytest.mark.parametrize("flags", [TUNED, CHECKED], ids=["tuned", "checked"])
-@pytest.mark.parametrize("family", FAMILIES)
-def test_macros(family, flags, tmp_path):
-    loops = Loops()
+def has_vector_form(case):
+    """Preds are no data in vectors."""
+    return PRED not in (case.type, case.keywords.get("to"))
+
+
+def loops_for(family, target):
+    loops = Loops(target)
     with np.errstate(all="ignore"):
-        cases = list(family())
-        for case in cases:
-            operands = [types.from_dtype(argument.dtype) for argument in case.arguments]
-            expression = loops.spell(case.macro, case.type, *"abc"[: len(operands)], **case.keywords)
-            result = types.from_dtype(case.expected.dtype)
-            loops.add(expression, operands, result)
-        loops.build(tmp_path, flags)
-        for number, case in enumerate(cases):
-            assert_matches(case, loops(number, *case.arguments))
+        cases = [case for case in family() if target is PLAIN or has_vector_form(case)]
+    for case in cases:
+        *operands, result = [types.from_dtype(x.dtype) for x in (*case.arguments, case.expected)]
+        loops.add_op(case.macro, case.type, operands, result, **case.keywords)
+    return loops, cases
+
+
+def vector_builds():
+    """GCC has instructions of its own for each width. The flags are the least that the target stands for."""
+    host = host_target()
+    yield pytest.param(host, "gcc", TUNED, id="native-gcc")
+    yield pytest.param(host, "clang", [*TUNED, "-O1"], id="native-clang")
+    if host.name == AVX512.name:
+        yield pytest.param(AVX2, "gcc", [*TUNED, "-O1", "-march=haswell"], id="avx2-gcc")
+    if host.name in (AVX512.name, AVX2.name):
+        yield pytest.param(SSE2, "gcc", ["-O1"], id="sse2-gcc")
+
+
+BUILDS = [pytest.param(PLAIN, "cc", CHECKED, id="scalars"), *vector_builds()]
+
+
+def require(compiler):
+    if not shutil.which(compiler):
+        pytest.skip(f"needs {compiler}")
+
+
+@pytest.mark.parametrize("target, compiler, flags", BUILDS)
+@pytest.mark.parametrize("family", FAMILIES)
+def test_macros(family, target, compiler, flags, tmp_path):
+    require(compiler)
+    loops, cases = loops_for(family, target)
+    loops.build(tmp_path, flags, compiler)
+    for number, case in enumerate(cases):
+        got = loops(number, *case.arguments)
+        if case.expected.dtype == bool and target is not PLAIN:
+            got = (-got).astype(np.uint8).view(bool)
+        with np.errstate(all="ignore"):
+            assert_matches(case, got)
+
+
+@pytest.mark.parametrize("target, compiler, flags", list(vector_builds()))
+def test_lanes_move(target, compiler, flags, tmp_path):
+    require(compiler)
+    loops, checks = Loops(target), []
+    for element in (U8, F32, F64, C64):
+        type, index = loops.widest(element, S32)
+        n, table = type.lanes, f"table_{element}"
+        x = (np.arange(n) * (1 + 2j if element is C64 else 1)).astype(element.dtype)
+        both = np.append(x, x + 100)
+        spelled = loops.spell("ctype", element, file="types"), loops.spell("initializer", element, both)
+        loops.tables.append(f"static const {spelled[0]} {table}[] = {spelled[1]};")
+        shuffles = [(1, n), tuple(range(2 * n - 1, 0, -2)), tuple(range(2 * n))[::-1]]
+        for macro, arguments, expected in [
+            *(("shuffle", ["a", "b", picks], both[list(picks)]) for picks in shuffles),
+            ("splat", [loops.spell("lane", type, "b", 1, file="vector")], np.full(n, x[1] + 100)),
+            ("pack", [[loops.spell("literal", element, value) for value in x[::-1]]], x[::-1]),
+            ("gather", [f"{table} + 1", "c", index], both[::2]),
+        ]:
+            expression = loops.spell(macro, type, *arguments, file="vector")
+            number = loops.add(expression, [type, type, index], Vector(element, len(expected)))
+            checks.append((number, x, expected))
+    loops.build(tmp_path, flags, compiler)
+    for number, x, expected in checks:
+        x, offsets = (np.resize(a, len(expected)) for a in (x, 2 * np.arange(len(x), dtype=np.int32) - 1))
+        np.testing.assert_array_equal(loops(number, x, x + 100, offsets), expected, loops.texts[number])
 
 
 def test_literals_and_initializers_keep_every_bit(tmp_path):
@@ -324,8 +397,8 @@ def test_literals_and_initializers_keep_every_bit(tmp_path):
         array = array[[can_initialise(array[i : i + 1]) for i in range(len(array))]]
         if len(array):
             table = f"table{len(expected)}"
-            element = macros("elemental/types.c.j2").ctype(type)
-            loops.support.definitions.append(
+            element = loops.spell("ctype", type, file="types")
+            loops.tables.append(
                 f"static const {element} {table}[] = {loops.spell('initializer', type, array)};"
             )
             loops.add(f"{table}[a]", [S32], type)
@@ -359,45 +432,3 @@ LONG_UNARY = [
 ]
 LONG_UNARY += ["log2", "log_plus_one", "asinh", "acosh", "atanh", "asin", "acos", "atan", "cbrt", "rsqrt"]
 CIRCULAR = ["sine", "cosine", "tan"]
-
-
-def test_scalar_and_moderate_forms_agree_with_the_general_one(tmp_path):
-    loops, checks = Loops(), []
-    for type in (F32, F64):
-        limit = float(loops.spell("trigonometric_limit", type).rstrip("f"))
-        x = (np.random.default_rng(0).uniform(-1, 1, 999) ** 9 * limit).astype(type.dtype)
-        forms = [(macro, {"scalar": True}) for macro in LONG_UNARY + CIRCULAR]
-        for macro, keywords in forms + [(macro, {"moderate": True}) for macro in CIRCULAR]:
-            general = loops.add(loops.spell(macro, type, "a"), [type], type)
-            special = loops.add(loops.spell(macro, type, "a", **keywords), [type], type)
-            checks.append((macro, general, special, np.append(x, np.array([limit, np.nan], type.dtype))))
-    loops.build(tmp_path, TUNED)
-    for macro, general, special, x in checks:
-        np.testing.assert_array_equal(loops(special, x), loops(general, x), err_msg=macro)
-
-
-@pytest.mark.skipif(
-    platform.machine() != "x86_64" or not shutil.which("gcc"), reason="reads GCC's x86 report"
-)
-def test_loops_vectorise_with_avx2(tmp_path):
-    loops = Loops()
-    for type in (F32, F64):
-        for macro in [*LONG_UNARY, "sign", "round_nearest_afz", "round_nearest_even"]:
-            loops.add(loops.spell(macro, type, "a"), [type], type)
-        for macro in CIRCULAR:
-            loops.add(loops.spell(macro, type, "a", moderate=True), [type], type)
-        for macro in ("power", "atan2", "maximum", "minimum"):
-            loops.add(loops.spell(macro, type, "a", "b"), [type] * 2, type)
-        loops.add(loops.spell("convert", type, "a", to=S32), [type], S32)
-        loops.add(loops.spell("select", type, "a", "b", "c"), [PRED, type, type], type)
-    for type in NARROW_FLOATS:
-        loops.add(loops.spell("convert", type, "a", to=F32), [type], F32)
-        loops.add(loops.spell("convert", F32, "a", to=type), [F32], type)
-    report = loops.build(tmp_path, [*TUNED, "-march=haswell", "-fopt-info-vec-optimized"], compiler="gcc")
-    vectorised = {int(line) for line in re.findall(r":(\d+):\d+: optimized: loop vectorized", report)}
-    lines = loops.source.read_text().splitlines()
-    starts = [number for number, line in enumerate(lines, 1) if line.startswith("void loop")]
-    missed = [
-        text for start, text in zip(starts, loops.texts) if not vectorised & set(range(start, start + 10))
-    ]
-    assert not missed
