@@ -51,7 +51,7 @@ class Stages:
         self.end(
             f"{stage}.hlo",
             lambda: printer.to_text(module, self._options.dump_constants),
-            lambda: inference.verify(module.entry),
+            lambda: inference.verify(module.entry, is_flat=module is not graph),
         )
 
     def schedule(self, compute: Compute) -> None:

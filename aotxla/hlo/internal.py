@@ -1,10 +1,13 @@
 """The ops that only passes build. Every array in them is row-major, and no tuple nests.
 
+Each has a row in `OPS`, a shape rule and an evaluator, as an op of HLO has. Only dumps may name them in text.
+
 loop(state..)             `while` on separate values. `condition` and `body` take one parameter for each,
                           and `body` returns a tuple of them, as the loop does.
 switch(selector, x..)     `conditional` whose `branch_computations` all take every x and return a tuple.
 routine(x..)              A call to a C function from the templates, once for each index of the first
                           `batch_rank` dimensions, which all operands and results share. Returns a tuple.
+                          A comparator `less` becomes a C function, whose name the macro gets as `less`.
 effect(token, x..)        An `action` that must happen, in order. Returns a tuple of a token and its results.
 windows(x)                A view of every window: result[i.., j..] = x[i * strides + j * dilations].
 cumulative(x.., init..)   Like `reduce` along one `dimension`, but keeps each partial result. Returns a tuple.
@@ -19,14 +22,14 @@ store(x)                  x, which is written to memory here and never fused int
 
 from __future__ import annotations
 
-from collections.abc import Hashable, Iterable, Sequence
-from dataclasses import dataclass
-from typing import Any, NamedTuple
+from collections.abc import Hashable, Iterable, Mapping, Sequence
+from dataclasses import dataclass, field
+from typing import Any, NamedTuple, get_args
 
 from aotxla.hlo import ops
 from aotxla.hlo.graph import Computation, Node
 from aotxla.hlo.shapes import Shape, tuple_shape
-from aotxla.hlo.types import TOKEN
+from aotxla.hlo.types import TOKEN, Kind
 
 # Once composite ops are expanded, a bitcast-convert keeps the width.
 ELEMENTWISE = ops.ELEMENTWISE | {"bitcast-convert"}
@@ -48,15 +51,27 @@ class Routine:
     shared: tuple[int, ...] = ()  # operands without batch dimensions, which every call gets whole
 
 
+class Signature(NamedTuple):
+    """The shapes of one batch item, for which a routine was written. Passes may change only the batch."""
+
+    operands: tuple[Shape, ...]
+    results: tuple[Shape, ...]
+
+
 def routine(
     function: Routine,
-    operands: Iterable[Node],
-    results: Iterable[Shape],
+    operands: Sequence[Node],
+    results: Sequence[Shape],
     batch_rank: int,
-    **callees: Computation,
+    less: Computation | None = None,
 ) -> Node:
-    """Each callee, on scalars, becomes a C function whose name the macro gets under the same keyword."""
-    attributes: dict[str, Any] = {"routine": function, "batch_rank": batch_rank, **callees}
+    signature = Signature(
+        tuple(
+            Shape(x.type, x.dims[0 if n in function.shared else batch_rank :]) for n, x in enumerate(operands)
+        ),
+        tuple(Shape(shape.type, shape.dims[batch_rank:]) for shape in results),
+    )
+    attributes = {"routine": function, "signature": signature, "batch_rank": batch_rank, "less": less}
     return Node("routine", tuple(operands), tuple_shape(results), attributes)
 
 
@@ -125,3 +140,46 @@ class Grid(NamedTuple):
     rows: int
     result_dims: tuple[int, ...]  # the dimension of each result that the rows run along
     is_vectorised: bool  # a tile is one row in C locals, and the loop over the rows is a vector loop
+
+
+@dataclass(frozen=True)
+class Op(ops.Op):
+    attribute_types: Mapping[str, Any] = field(
+        default_factory=dict
+    )  # each is immutable, as `isinstance` takes it
+
+
+def _op(arity: int | range, types: tuple[Kind, ...], /, **attribute_types: Any) -> Op:
+    """An attribute that may be None need not be written."""
+    defaults = {
+        key: None if isinstance(None, kind) else ops.REQUIRED for key, kind in attribute_types.items()
+    }
+    return Op(arity, types, defaults, needs_shape=True, attribute_types=attribute_types)
+
+
+_LEAVES: tuple[Kind, ...] = (*ops.ARRAYS, "token")
+
+OPS: Mapping[str, Op] = {
+    "cumulative": _op(ops.at_least(2), ops.VALUES, dimension=int, reverse=bool, to_apply=Computation),
+    "effect": _op(ops.at_least(1), _LEAVES, action=Action),
+    "loop": _op(ops.at_least(0), _LEAVES, condition=Computation, body=Computation),
+    "matmul": _op(
+        range(2, 4), ops.REAL, batch_rank=int, depth_rank=int, panel=int, packed=bool, paired=bool, fixed=bool
+    ),
+    "routine": _op(
+        ops.at_least(1),
+        ops.VALUES,
+        routine=Routine,
+        signature=Signature,
+        batch_rank=int,
+        less=Computation | None,
+    ),
+    "store": _op(1, ops.ARRAYS),
+    "switch": _op(ops.at_least(1), _LEAVES, branch_computations=tuple),
+    "tiled": _op(ops.at_least(0), ops.ARRAYS, body=Computation, grid=Grid, work=int),
+    "windows": _op(1, ops.VALUES, strides=tuple, dilations=tuple),
+}
+ALL_OPS: Mapping[str, ops.Op] = {**ops.OPS, **OPS}
+
+# The classes of attributes that a dump writes field by field.
+RECORDS: Mapping[str, type] = {kind.__name__: kind for kind in (Grid, Routine, Signature, *get_args(Action))}

@@ -32,7 +32,7 @@ class Op:
     has_effect: bool = False
 
 
-def _at_least(count: int) -> range:
+def at_least(count: int) -> range:
     return range(count, sys.maxsize)
 
 
@@ -46,7 +46,7 @@ def _required(*names: str) -> dict[str, Any]:
 
 def _collective(attributes: Mapping[str, Any]) -> Op:
     ignored = ("channel_id", "constrain_layout", "use_global_device_ids", "all_reduce_id", "barrier")
-    return Op(_at_least(1), VALUES, {"replica_groups": (), **attributes}, ignored, needs_shape=True)
+    return Op(at_least(1), VALUES, {"replica_groups": (), **attributes}, ignored, needs_shape=True)
 
 
 def _transfer(arity: int, *ignored: str) -> Op:
@@ -178,16 +178,16 @@ OPS: Mapping[str, Op] = {
     "bitcast": Op(1, needs_shape=True),
     "bitcast-convert": Op(1, VALUES, needs_shape=True),
     "broadcast": Op(1, ARRAYS, _DIMENSIONS, needs_shape=True),
-    "concatenate": Op(_at_least(1), ARRAYS, _required("dimensions")),
-    "dynamic-reshape": Op(_at_least(1), needs_shape=True),
-    "dynamic-slice": Op(_at_least(1), ARRAYS, _lists("dynamic_slice_sizes")),
-    "dynamic-update-slice": Op(_at_least(2)),
+    "concatenate": Op(at_least(1), ARRAYS, _required("dimensions")),
+    "dynamic-reshape": Op(at_least(1), needs_shape=True),
+    "dynamic-slice": Op(at_least(1), ARRAYS, _lists("dynamic_slice_sizes")),
+    "dynamic-update-slice": Op(at_least(2)),
     "gather": Op(2, ARRAYS, _GATHER),
     "get-dimension-size": Op(1, ARRAYS, _required("dimensions")),
     "pad": Op(2, ARRAYS, _lists("padding")),
     "reshape": Op(1, ignored=("inferred_dimension",), needs_shape=True),
     "reverse": Op(1, ARRAYS, _DIMENSIONS),
-    "scatter": Op(_at_least(3), ARRAYS, _SCATTER),
+    "scatter": Op(at_least(3), ARRAYS, _SCATTER),
     "set-dimension-size": Op(2, ARRAYS, _required("dimensions")),
     "shuffle": Op(1, ARRAYS, _required("dimensions", "mode", "shifts")),
     "slice": Op(1, ARRAYS, _lists("slice")),
@@ -201,32 +201,32 @@ OPS: Mapping[str, Op] = {
     "dot": Op(2, VALUES, _DOT, _PRECISION),
     "fft": Op(1, INEXACT, _required("fft_type", "fft_length")),
     "ragged-dot": Op(3, VALUES, _DOT | _lists("lhs_ragged_dims", "rhs_group_dims"), _PRECISION),
-    "reduce": Op(_at_least(2), VALUES, _DIMENSIONS | _CALLEE),
-    "reduce-window": Op(_at_least(2), VALUES, _lists("window") | _CALLEE),
+    "reduce": Op(at_least(2), VALUES, _DIMENSIONS | _CALLEE),
+    "reduce-window": Op(at_least(2), VALUES, _lists("window") | _CALLEE),
     "scaled-dot": Op(4, REAL, _DOT, _PRECISION, needs_shape=True),
     "select-and-scatter": Op(3, VALUES, _lists("window") | _required("select", "scatter")),
-    "sort": Op(_at_least(1), VALUES, _required("dimensions", "to_apply") | {"is_stable": False}),
+    "sort": Op(at_least(1), VALUES, _required("dimensions", "to_apply") | {"is_stable": False}),
     "topk": Op(1, ("pred", *REAL), {"k": REQUIRED, "largest": True}, ("is_stable",)),
     "triangular-solve": Op(2, INEXACT, _TRIANGULAR),
     # Tuples, tokens and control flow
     "add-dependency": Op(2, ANYTHING),
-    "after-all": Op(_at_least(0), ANYTHING),
-    "call": Op(_at_least(0), ANYTHING, _CALLEE, ("is_composite",)),
-    "conditional": Op(_at_least(2), ANYTHING, _required("branch_computations")),
+    "after-all": Op(at_least(0), ANYTHING),
+    "call": Op(at_least(0), ANYTHING, _CALLEE, ("is_composite",)),
+    "conditional": Op(at_least(2), ANYTHING, _required("branch_computations")),
     "copy": Op(1, ANYTHING),
-    "custom-call": Op(_at_least(0), ANYTHING, _CUSTOM_CALL, _CUSTOM_CALL_HINTS, needs_shape=True),
+    "custom-call": Op(at_least(0), ANYTHING, _CUSTOM_CALL, _CUSTOM_CALL_HINTS, needs_shape=True),
     "domain": Op(1, ANYTHING, ignored=("domain",)),
-    "fusion": Op(_at_least(0), ANYTHING, _required("calls"), ("kind", "output_to_operand_aliasing")),
+    "fusion": Op(at_least(0), ANYTHING, _required("calls"), ("kind", "output_to_operand_aliasing")),
     "get-tuple-element": Op(1, ("tuple",), _required("index")),
-    "map": Op(_at_least(1), VALUES, _DIMENSIONS | _CALLEE),
+    "map": Op(at_least(1), VALUES, _DIMENSIONS | _CALLEE),
     "opt-barrier": Op(1, ANYTHING),
     "scan": Op(
-        _at_least(1),
+        at_least(1),
         ARRAYS,
         _required("dimensions", "num_carries", "to_apply") | {"is_reverse": False},
         ("is_associative",),
     ),
-    "tuple": Op(_at_least(0), ANYTHING),
+    "tuple": Op(at_least(0), ANYTHING),
     "while": Op(1, ANYTHING, _required("condition", "body")),
     # Transfers to a host or another device, which are read only to be refused by name
     "infeed": _transfer(1, "infeed_config"),

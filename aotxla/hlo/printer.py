@@ -1,4 +1,4 @@
-"""Writes a module as HLO text, which reads back as the same module unless it has internal ops."""
+"""Writes a module as HLO text, which reads back as the same module."""
 
 from __future__ import annotations
 
@@ -10,10 +10,10 @@ from typing import Any
 import numpy as np
 from numpy.typing import NDArray
 
-from aotxla.hlo import types
+from aotxla.hlo import internal, types
 from aotxla.hlo.graph import Computation, DimensionLabels, Module, Node, WindowDimension
 from aotxla.hlo.literal import Literal
-from aotxla.hlo.ops import OPS, REQUIRED
+from aotxla.hlo.ops import REQUIRED
 from aotxla.hlo.shapes import Shape, tuple_shape
 
 _SHORT_CONSTANT = 10  # elements; XLA's own limit
@@ -78,11 +78,13 @@ class _Printer:
             attributes = dict(zip(("true_computation", "false_computation"), node["branch_computations"]))
         if node.opcode == "fusion":
             attributes["kind"] = "kLoop"  # it changes no value, but XLA's parser requires one
-        defaults = OPS[node.opcode].attributes if node.opcode in OPS else {}
+        # A dump is written before it is verified, so the op may be unknown.
+        defaults = op.attributes if (op := internal.ALL_OPS.get(node.opcode)) else {}
         parts = [f"{names[node]} = {_shape(node.shape)} {node.opcode}({operands})"]
         for key, value in attributes.items():
             if value != defaults.get(key, REQUIRED) or key in _NEVER_OMITTED:
-                parts.append(f"{key}={self.attribute(key, value)}")
+                text = self.record(value) if node.opcode in internal.OPS else self.attribute(key, value)
+                parts.append(f"{key}={text}")
         return ", ".join(parts + _metadata(node))
 
     def attribute(self, key: str, value: Any) -> str:
@@ -115,6 +117,24 @@ class _Printer:
             case tuple():
                 return f"{{{','.join(map(self.value, value))}}}"
         return str(value)
+
+    def record(self, value: Any) -> str:
+        """An internal op's attribute, as `parser.records` reads it."""
+        if type(value) in internal.RECORDS.values():
+            fields = (f"{name}={self.record(getattr(value, name))}" for name in value.__match_args__)
+            return f"{type(value).__name__}({', '.join(fields)})"
+        match value:
+            case None:
+                return "none"
+            case str():
+                return _quoted(value)
+            case complex():
+                return f"({float(value.real)}, {float(value.imag)})"
+            case Shape():
+                return str(value)
+            case tuple():
+                return f"{{{','.join(map(self.record, value))}}}"
+        return self.value(value)
 
     def literal(self, literal: Literal | tuple[Any, ...]) -> str:
         if isinstance(literal, tuple):

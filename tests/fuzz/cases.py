@@ -80,11 +80,17 @@ class Case:
             for x in module.entry.parameters
         ]
 
-    def model(self, name, red_zones=False):
+    @contextlib.contextmanager
+    def settings(self):
+        """Gives the target, and changes the thresholds meanwhile."""
         target = TARGETS[self.target]
         l1_bytes, l2_bytes = (size // self.cache_divisor for size in (target.l1_bytes, target.l2_bytes))
         target = replace(target, l1_bytes=l1_bytes, l2_bytes=l2_bytes)
         with mock.patch.multiple(cost, **self.thresholds) if self.thresholds else contextlib.nullcontext():
+            yield target
+
+    def model(self, name, red_zones=False):
+        with self.settings() as target:
             return native.generate(parse(self.text), name, target, red_zones)
 
 

@@ -22,7 +22,7 @@ _TRANSFORMS: dict[str, Callable[..., Array]] = {
 }
 
 
-def _for_sums(node: Node, *xs: Array) -> list[Array]:
+def for_sums(node: Node, *xs: Array) -> list[Array]:
     """In a type that holds the sums of their products. Integers wrap, as they would in a narrower one."""
     kinds = {node.type.kind, *(type_of(x).kind for x in xs)}
     dtype = np.complex128 if "complex" in kinds else np.float64 if "float" in kinds else np.int64
@@ -46,7 +46,7 @@ def _grouped(x: Array, *groups: Sequence[int]) -> Array:
 
 @rule("dot")
 def dot(node: Node, lhs: Array, rhs: Array) -> Array:
-    return convert(_product(node, *_for_sums(node, lhs, rhs)), node.type)
+    return convert(_product(node, *for_sums(node, lhs, rhs)), node.type)
 
 
 @rule("scaled-dot")
@@ -56,7 +56,7 @@ def scaled_dot(node: Node, *operands: Array) -> Array:
             scale = np.repeat(scale, x.shape[d] // blocks, d)
         return x * scale if scale.ndim else x  # a scalar stands for no scale
 
-    lhs, rhs, lhs_scale, rhs_scale = _for_sums(node, *operands)
+    lhs, rhs, lhs_scale, rhs_scale = for_sums(node, *operands)
     return convert(_product(node, scaled(lhs, lhs_scale), scaled(rhs, rhs_scale)), node.type)
 
 
@@ -67,7 +67,7 @@ def ragged_dot(node: Node, lhs: Array, rhs: Array, sizes: Array) -> Array:
         node["lhs_batch_dims"],
         node["lhs_contracting_dims"],
     )
-    lhs, rhs = _for_sums(node, lhs, rhs)
+    lhs, rhs = for_sums(node, lhs, rhs)
     if ragged in batch:
         return convert(_product(node, lhs, rhs), node.type)
     order = batch + (contracting if ragged in contracting else other_dims(lhs.ndim, batch, contracting))
@@ -89,7 +89,7 @@ def ragged_dot(node: Node, lhs: Array, rhs: Array, sizes: Array) -> Array:
 @rule("convolution")
 def convolution(node: Node, lhs: Array, rhs: Array) -> Array:
     labels, window = node["dim_labels"], node["window"]
-    lhs, rhs = _for_sums(node, lhs.transpose(labels.lhs), rhs.transpose(labels.rhs))
+    lhs, rhs = for_sums(node, lhs.transpose(labels.lhs), rhs.transpose(labels.rhs))
     rhs = np.flip(rhs, tuple(2 + d for d, dimension in enumerate(window) if dimension.rhs_reversal))
     batch, outputs, *places = (node.dims[d] for d in labels.result)
     groups, inputs, spatial = (

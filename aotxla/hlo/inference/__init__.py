@@ -3,40 +3,39 @@
 from __future__ import annotations
 
 from aotxla.hlo.graph import Computation, Module, Node
-from aotxla.hlo.inference import contraction, control, elementwise, movement
+from aotxla.hlo.inference import contraction, control, elementwise, internal, movement
 from aotxla.hlo.inference.checks import UNKNOWN, refuse, show
-from aotxla.hlo.ops import OPS
+from aotxla.hlo.internal import ALL_OPS
+from aotxla.hlo.internal import Op as InternalOp
 from aotxla.hlo.shapes import Shape
 
 __all__ = ["UNKNOWN", "check", "infer", "refuse", "verify"]
 
-_RULES = elementwise.rule | movement.rule | contraction.rule | control.rule
+_RULES = elementwise.rule | movement.rule | contraction.rule | control.rule | internal.rule
+_FLATTENED = ("add-dependency", "bitcast", "call", "conditional", "copy", "domain", "fusion", "rng", "while")
 
 
 def infer(node: Node) -> Shape:
     """The shape that a node should have. Its own is read for what the operands leave open."""
-    op, count = OPS.get(node.opcode), len(node.operands)
-    if op:
-        if isinstance(op.arity, int):
-            if count != op.arity:
-                refuse(
-                    node,
-                    f"{node.opcode} has the wrong number of operands",
-                    f"It takes {op.arity}, not {count}.",
-                )
-        elif count not in op.arity:
+    op, count = ALL_OPS[node.opcode], len(node.operands)
+    if isinstance(op.arity, int):
+        if count != op.arity:
             refuse(
-                node,
-                f"{node.opcode} has too few operands",
-                f"It takes at least {op.arity.start}, not {count}.",
+                node, f"{node.opcode} has the wrong number of operands", f"It takes {op.arity}, not {count}."
             )
-        for x in node.operands:
-            if x.shape.type.kind not in op.types:
-                refuse(
-                    node,
-                    f"{node.opcode} cannot take {show(x)}",
-                    f"It takes these types: {', '.join(op.types)}.",
-                )
+    elif count < op.arity.start:
+        refuse(
+            node, f"{node.opcode} has too few operands", f"It takes at least {op.arity.start}, not {count}."
+        )
+    for x in node.operands:
+        if x.shape.type.kind not in op.types:
+            refuse(
+                node, f"{node.opcode} cannot take {show(x)}", f"It takes these types: {', '.join(op.types)}."
+            )
+    if isinstance(op, InternalOp):
+        for key, kind in op.attribute_types.items():
+            if not isinstance(node[key], kind):
+                refuse(node, f"{node.opcode} cannot have {key}={node[key]!r}", f"That must be a {kind}.")
     return _RULES[node.opcode](node)
 
 
@@ -47,18 +46,31 @@ def check(node: Node) -> None:
         refuse(node, f"%{node.name or node.opcode} has the wrong shape", detail)
 
 
-def verify(computation: Computation) -> None:
-    """Checks a computation and all that it calls. An op that only passes build may have no rule."""
-    for callee in Module(computation.name, computation).computations():
-        parameters = set(callee.parameters)
-        for node in callee.nodes:
-            if node.opcode == "parameter" and node not in parameters:
+def verify(entry: Computation, is_flat: bool = False) -> None:
+    """Checks a computation and all that it calls."""
+    for computation in Module(entry.name, entry).computations():
+        numbers = {parameter: number for number, parameter in enumerate(computation.parameters)}
+        for node in computation.nodes:
+            _check_row(node)
+            check(node)
+            if node.opcode == "parameter" and numbers.get(node) != node["number"]:
+                detail = f"That is not its parameter {node['number']}."
+                refuse(node, f"%{computation.name} uses {show(node)}", detail)
+            if is_flat and (node.opcode in _FLATTENED or any(x.is_tuple for x in node.shape.elements)):
                 refuse(
-                    node, f"%{callee.name} uses {show(node)}", "That is a parameter of another computation."
+                    node, f"{show(node)} is not flat", "Flattening leaves no such op, and no nested tuple."
                 )
-            if node.opcode in OPS and (
-                missing := OPS[node.opcode].attributes.keys() - node.attributes.keys()
-            ):
-                refuse(node, f"{node.opcode} lacks attributes", f"It needs {', '.join(sorted(missing))}.")
-            if node.opcode in _RULES:
-                check(node)
+
+
+def _check_row(node: Node) -> None:
+    """What the parser makes sure of as it reads."""
+    if node.opcode not in ALL_OPS:
+        refuse(node, f"{node.opcode} is no opcode", "Give it a row in hlo/internal.py.")
+    declared = ALL_OPS[node.opcode].attributes
+    if node.attributes.keys() != declared.keys():
+        detail = f"It has {sorted(node.attributes)}, but its row declares {sorted(declared)}."
+        refuse(node, f"{node.opcode} has the wrong attributes", detail)
+    try:
+        hash(tuple(node.attributes.values()))
+    except TypeError as error:
+        refuse(node, f"{node.opcode} has an attribute that can change", str(error))

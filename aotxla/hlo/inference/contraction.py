@@ -136,7 +136,7 @@ def convolution(node: Node) -> Shape:
     return Shape(_product_type(node), tuple(size for _, size in sorted(zip(labels.result, sizes))))
 
 
-def _reduced_types(node: Node) -> list[ElementType]:
+def reduced_types(node: Node) -> list[ElementType]:
     count, odd = divmod(len(node.operands), 2)
     if odd:
         detail = "It takes n arrays, and then an initial value for each."
@@ -153,13 +153,13 @@ def _reduced_types(node: Node) -> list[ElementType]:
 def reduce(node: Node) -> Shape:
     x = node.operands[0]
     dims = tuple(x.dims[d] for d in other_dims(x.rank, dimension_list(node, x.rank, "dimensions")))
-    return results_shape([Shape(type, dims) for type in _reduced_types(node)])
+    return results_shape([Shape(type, dims) for type in reduced_types(node)])
 
 
 @rule("reduce-window")
 def reduce_window(node: Node) -> Shape:
     dims = _windowed(node, node.operands[0].dims)
-    return results_shape([Shape(type, dims) for type in _reduced_types(node)])
+    return results_shape([Shape(type, dims) for type in reduced_types(node)])
 
 
 @rule("select-and-scatter")

@@ -81,6 +81,8 @@ def conditional(node: Node) -> Shape:
 
 @rule("switch")
 def switch(node: Node) -> Shape:
+    selector, count = node.operands[0], len(node["branch_computations"])
+    has_shape(node, selector, Shape(PRED if selector.type is PRED and count == 2 else S32), "selector")
     for branch in node["branch_computations"]:
         calls(node, branch, _shapes(node.operands[1:]), node.shape)
     return node.shape

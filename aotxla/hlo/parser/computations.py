@@ -14,12 +14,12 @@ from contextlib import contextmanager
 from dataclasses import dataclass, field
 from typing import Any, NoReturn
 
-from aotxla.hlo import inference
+from aotxla.hlo import inference, internal
 from aotxla.hlo.graph import Computation, Node
 from aotxla.hlo.limits import MAX_CALL_DEPTH, MAX_INSTRUCTIONS, MAX_OPERAND_DEPTH
 from aotxla.hlo.ops import IGNORED_EVERYWHERE, OPS, REQUIRED
 from aotxla.hlo.origin import Origin
-from aotxla.hlo.parser import asynchronous
+from aotxla.hlo.parser import asynchronous, records
 from aotxla.hlo.parser.attributes import READERS, skip_value
 from aotxla.hlo.parser.lexer import NAME, Lexer, token
 from aotxla.hlo.parser.literals import LiteralReader
@@ -38,6 +38,7 @@ _CALLEES = (
     "calls",
     "condition",
     "false_computation",
+    "less",
     "scatter",
     "select",
     "to_apply",
@@ -60,8 +61,9 @@ class _Scope:
 
 
 class ComputationParser:
-    def __init__(self, lexer: Lexer) -> None:
+    def __init__(self, lexer: Lexer, is_dump: bool) -> None:
         self.lexer = lexer
+        self.ops = internal.ALL_OPS if is_dump else OPS
         self.shapes = ShapeReader(lexer)
         self.literals = LiteralReader(lexer)
         self.metadata = MetadataReader(lexer)
@@ -138,9 +140,12 @@ class ComputationParser:
         if opcode in OLD_OPCODES:
             opcode, implied = OLD_OPCODES[opcode]
             attributes.update(implied)
-        elif opcode not in OPS:
+        elif opcode in internal.OPS and opcode not in self.ops:
+            detail = "Only aotxla's own dumps have it. Of those, NAME.0.input.hlo can be compiled."
+            lexer.fail(offset, f"unknown opcode {opcode}", detail)
+        elif opcode not in self.ops:
             opcode, phase = asynchronous.split(opcode) or self.unknown("opcode", opcode, OPS, offset, _NEWER)
-        if shape is None and (phase == "start" or (OPS[opcode].needs_shape and not phase)):
+        if shape is None and (phase == "start" or (self.ops[opcode].needs_shape and not phase)):
             lexer.fail(offset, f"{written[1]} needs its result's shape", "Write it before the opcode.")
 
         operands: tuple[Node, ...] = ()
@@ -168,7 +173,7 @@ class ComputationParser:
 
     def complete(self, node: Node, attributes: dict[str, Any]) -> Node:
         """Normalises and checks a new node, and enters it in its computation."""
-        op, scope = OPS[node.opcode], self.scope
+        op, scope = self.ops[node.opcode], self.scope
         if normalise := NORMALISERS.get(node.opcode):
             normalise(node, attributes)
         for key, default in op.attributes.items():
@@ -247,7 +252,7 @@ class ComputationParser:
 
     def attributes(self, opcode: str, phase: str, values: dict[str, Any]) -> tuple[str, str]:
         """Adds those that matter to `values`, and returns what the metadata says."""
-        lexer, op = self.lexer, OPS[opcode]
+        lexer, op = self.lexer, self.ops[opcode]
         metadata, seen = ("", ""), set()
         while match := lexer.match(ATTRIBUTE):
             key = OLD_ATTRIBUTES.get((opcode, match[1]), match[1])
@@ -257,7 +262,7 @@ class ComputationParser:
             if key == "metadata":
                 metadata = self.metadata.read()
             elif key in op.attributes or (opcode, key) in EXTRA_ATTRIBUTES:
-                values[key] = self.attribute_value(key)
+                values[key] = self.attribute_value(opcode, key)
             elif key == "literal" and key in op.ignored:
                 self.literals.skip_typed()
             elif (
@@ -271,11 +276,13 @@ class ComputationParser:
                 self.unknown("attribute", key, [*op.attributes, *IGNORED_EVERYWHERE], match.start(1), takes)
         return metadata
 
-    def attribute_value(self, key: str) -> Any:
+    def attribute_value(self, opcode: str, key: str) -> Any:
         if key in _CALLEES:
             return self.callee()
         if key in _CALLEE_LISTS:
             return self.lexer.list_of(self.callee)
+        if opcode in internal.OPS:
+            return records.read(self.lexer)
         if key == "operand_layout_constraints":
             return self.lexer.list_of(self.shapes.read)
         return READERS[key](self.lexer)

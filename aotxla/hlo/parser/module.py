@@ -22,13 +22,16 @@ _ENTRY = token(r"ENTRY(?![\w.\-])")
 _HEADLESS = token(rf"ENTRY\s|FileNames\s|%?{NAME}\s*+(?:\{{|\(\s*+(?:\)|%?{NAME}\s*+:))")
 
 
-def parse(text: str, path: str = "<hlo>") -> Module:
-    """Raises an `Error` that points into `path` unless the text is a valid module."""
+def parse(text: str, path: str = "<hlo>", *, is_dump: bool = False) -> Module:
+    """Raises an `Error` that points into `path` unless the text is a valid module.
+
+    Only a dump may have internal ops, which name C macros and functions. No user's text is read as one.
+    """
     if len(text) > MAX_TEXT_BYTES:
         limit = f"the limit is {MAX_TEXT_BYTES >> 30} GiB of text; pass large weights as parameters"
         raise Error(f"{path}: error: the module is too large: {limit}")
     lexer = Lexer(SourceText(path, text.removeprefix("\ufeff").replace("\r\n", "\n")))
-    parser = ComputationParser(lexer)
+    parser = ComputationParser(lexer, is_dump)
     name, aliases, aliases_offset = "", [], 0
     if lexer.match(_HEADER):
         name = lexer.name("the module's name")

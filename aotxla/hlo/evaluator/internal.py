@@ -1,0 +1,76 @@
+"""The ops that only passes build, other than routines and the twins of HLO's control flow."""
+
+from __future__ import annotations
+
+import math
+
+import numpy as np
+
+from aotxla.errors import Error
+from aotxla.hlo import internal
+from aotxla.hlo.evaluator.contraction import for_sums
+from aotxla.hlo.evaluator.conversion import convert
+from aotxla.hlo.evaluator.interpreter import apply, rule, run
+from aotxla.hlo.evaluator.values import Array, Value, give_up
+from aotxla.hlo.graph import Node
+
+
+@rule("windows")
+def windows(node: Node, x: Array) -> Value:
+    at = np.indices(node.dims, sparse=True)
+    places = zip(at, at[x.ndim :], node["strides"], node["dilations"])
+    return x[tuple(corner * stride + inside * dilation for corner, inside, stride, dilation in places)]
+
+
+@rule("cumulative")
+def cumulative(node: Node, *operands: Array) -> Value:
+    count, along = len(operands) // 2, node["dimension"]
+    rows = [np.moveaxis(x, along, 0) for x in operands[:count]]
+    results = [np.empty(x.shape, x.dtype) for x in rows]
+    totals = [np.broadcast_to(init, rows[0].shape[1:]) for init in operands[count:]]
+    for i in range(len(rows[0]))[:: -1 if node["reverse"] else 1]:
+        elements = [x[i, ...] for x in rows]
+        totals = apply(node["to_apply"], *(elements + totals if node["reverse"] else totals + elements))
+        for result, total in zip(results, totals):
+            result[i] = total
+    return tuple(np.moveaxis(result, 0, along) for result in results)
+
+
+@rule("matmul")
+def matmul(node: Node, a: Array, b: Array, *left_over: Array) -> Array:
+    if node["packed"]:
+        panels = np.moveaxis(b, node["batch_rank"], 0)
+        b = np.concatenate([*panels, *left_over], -1)
+    batch, depth = math.prod(a.shape[: node["batch_rank"]]), math.prod(a.shape[a.ndim - node["depth_rank"] :])
+    a, b = a.reshape(batch, -1, depth), b.reshape(batch, depth, -1)
+    if node["paired"]:
+        a, b = _halves(a, 2), _halves(b, 1)
+    a, b = for_sums(node, a, b)
+    return convert(a @ b, node.type).reshape(node.dims)
+
+
+def _halves(pairs: Array, axis: int) -> Array:
+    return np.concatenate([pairs.astype(np.int16), (pairs >> 16).astype(np.int16)], axis)
+
+
+@rule("tiled")
+def tiled(node: Node, *operands: Array) -> Value:
+    grid: internal.Grid = node["grid"]
+    results = tuple(np.empty(shape.dims, shape.type.dtype) for shape in node.shape.elements)
+    for first in range(0, grid.extent, grid.rows):
+        start = min(first, grid.extent - grid.rows)
+        tiles = run(node["body"], np.asarray(start, np.int64), *operands)
+        for result, tile, d in zip(results, tiles, grid.result_dims):
+            np.moveaxis(result, d, 0)[start : start + grid.rows] = np.moveaxis(tile, d, 0)
+    return results
+
+
+@rule("effect")
+def effect(node: Node, token: None, *operands: Array) -> Value:
+    match node["action"]:
+        case internal.Log() if len(node.shape.elements) == 1:
+            return (token,)
+        case internal.Fail(messages):
+            number = operands[0].item()
+            raise Error(messages[number if 0 <= number < len(messages) else 0])
+    give_up(node, "It needs the state or the functions of compiled code.")

@@ -1,0 +1,97 @@
+"""The shapes of the ops that only passes build. Those of `loop` and `switch` are with their HLO twins."""
+
+from __future__ import annotations
+
+from collections.abc import Callable
+
+from aotxla.hlo import internal
+from aotxla.hlo.graph import Node
+from aotxla.hlo.inference.checks import calls, has_length, has_shape, in_range, refuse, show
+from aotxla.hlo.inference.contraction import reduced_types
+from aotxla.hlo.shapes import Shape, tuple_shape
+from aotxla.hlo.table import OpcodeTable
+from aotxla.hlo.types import PRED, S32, S64, TOKEN
+
+rule = OpcodeTable[Callable[[Node], Shape]]()
+
+
+@rule("windows")
+def windows(node: Node) -> Shape:
+    [x] = node.operands
+    for key in ("strides", "dilations"):
+        has_length(node, key, x.rank)
+        if min(node[key], default=1) < 1:
+            refuse(node, f"windows cannot have {key}={node[key]}", "Each must be at least 1.")
+    return internal.windows(x, node.dims[x.rank :], node["strides"], node["dilations"]).shape
+
+
+@rule("cumulative")
+def cumulative(node: Node) -> Shape:
+    in_range(node, "dimension", 0, node.operands[0].rank - 1)
+    return tuple_shape(Shape(type, node.operands[0].dims) for type in reduced_types(node))
+
+
+@rule("matmul")
+def matmul(node: Node) -> Shape:
+    a, b, *rest = node.operands
+    batch_rank = in_range(node, "batch_rank", 0, a.rank)
+    outer = a.rank - in_range(node, "depth_rank", 1, a.rank - batch_rank)
+    batch, depth = a.dims[:batch_rank], a.dims[outer:]
+    columns = node.dims[-1] if node.dims else 0
+    panel = in_range(node, "panel", 1, columns)
+    wanted = [(*batch, *depth, columns)]
+    if node["packed"]:
+        panels, left_over = divmod(columns, panel)
+        wanted = [(*batch, panels, *depth, panel)] + [(*batch, *depth, left_over)] * bool(left_over)
+    if len(wanted) != 1 + len(rest):
+        refuse(node, f"matmul has {len(node.operands)} operands", f"Packed so, it takes {1 + len(wanted)}.")
+    for part, dims in zip((b, *rest), wanted):
+        has_shape(node, part, Shape(b.type, dims), "right operand")
+    if (b.type is not a.type and b.type.bits >= a.type.bits) or (node["paired"] and b.type is not S32):
+        detail = "The right one has the left one's type or a narrower, and pairs are held in s32."
+        refuse(node, f"matmul cannot multiply {show(a)} by {show(b)}", detail)
+    return Shape(a.type, (*a.dims[:outer], columns))
+
+
+@rule("tiled")
+def tiled(node: Node) -> Shape:
+    grid: internal.Grid = node["grid"]
+    tiles = calls(node, node["body"], [Shape(S64), *(x.shape for x in node.operands)]).elements
+    cuts = list(zip(tiles, grid.result_dims))
+    are_rows = len(tiles) == len(grid.result_dims) and all(t.dims[d : d + 1] == (grid.rows,) for t, d in cuts)
+    if not are_rows or not 1 <= grid.rows <= grid.extent:
+        refuse(node, f"the tiles {tuple_shape(tiles)} do not fill the grid", f"It is {grid}.")
+    return tuple_shape(Shape(t.type, (*t.dims[:d], grid.extent, *t.dims[d + 1 :])) for t, d in cuts)
+
+
+@rule("routine")
+def routine(node: Node) -> Shape:
+    function: internal.Routine = node["routine"]
+    takes, gives = node["signature"]
+    first = next(node.shape.leaves(), Shape(TOKEN))
+    batch = first.dims[: in_range(node, "batch_rank", 0, len(first.dims))]
+    if len(takes) != len(node.operands):
+        refuse(node, f"{function.macro} has {len(node.operands)} operands", f"It takes {len(takes)}.")
+    for number, (x, item) in enumerate(zip(node.operands, takes)):
+        has_shape(
+            node, x, item if number in function.shared else Shape(item.type, batch + item.dims), "operand"
+        )
+    for result, operand in function.updates:
+        if operand in function.shared or gives[result : result + 1] != (takes[operand],):
+            refuse(
+                node, f"{function.macro} cannot update {show(node.operands[operand])}", "No result fits it."
+            )
+    if node["less"]:
+        calls(node, node["less"], [Shape(x.type) for x in node.operands for _ in range(2)], Shape(PRED))
+    return tuple_shape(Shape(item.type, batch + item.dims) for item in gives)
+
+
+@rule("effect")
+def effect(node: Node) -> Shape:
+    token, *operands = node.operands
+    has_shape(node, token, Shape(TOKEN), "first operand")
+    if isinstance(node["action"], internal.Fail) and [(x.type.is_integer, x.size) for x in operands] != [
+        (True, 1)
+    ]:
+        refuse(node, "a failure takes one integer", "That is the number of its message.")
+    return tuple_shape([token.shape, *node.shape.elements[1:]])
