@@ -92,7 +92,7 @@ def test_verify_finds_the_faults_of_a_pass():
     wrong = build.function("wrong", [Shape(F32)] * 2, lambda a, b: Node("add", (a, b), Shape(F32, (1,))))
     faults = {
         "declared f32\\[1\\]": build.reduce([x], [build.constant(0, F32)], [0], wrong),
-        "another computation": build.add(x, stranger),
+        "not its parameter": build.add(x, stranger),
         "needs direction, type": Node("compare", (x, x), x.shape),
     }
     for message, root in faults.items():
