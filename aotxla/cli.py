@@ -16,10 +16,9 @@ from aotxla import frontends, pipeline
 from aotxla.codegen import names
 from aotxla.errors import Error
 from aotxla.frontends.program import Program
-from aotxla.library.sources import Sources
 from aotxla.options import NAMES, SWITCHES, Options, resolve
 from aotxla.targets.processors import TARGET_NAMES, find_targets
-from aotxla.toolchain import build, folders, output
+from aotxla.toolchain import build, folders, output, signals
 from aotxla.tools import commands as tools
 
 _INTERRUPTED = 128 + signal.SIGINT
@@ -29,51 +28,49 @@ Programs = Program | dict[str, Program]  # one function, or entry points by name
 
 def main(argv: Sequence[str] | None = None) -> int:
     parser = _parser()
-    previous_handler = signal.signal(signal.SIGTERM, signal.default_int_handler)  # to clean up as for Ctrl-C
     try:
-        arguments = parser.parse_args(argv)
-        if arguments.cmake_dir:
-            print(folders.CMAKE)
-        elif arguments.command:
-            arguments.command(arguments)
-        else:
-            parser.error("name a command")
+        with signals.handled_by(signal.default_int_handler):  # SIGTERM cleans up as Ctrl-C does
+            arguments = parser.parse_args(argv)
+            if arguments.cmake_dir:
+                print(folders.CMAKE)
+            elif arguments.command:
+                arguments.command(arguments)
+            else:
+                parser.error("name a command")
     except Error as error:
         print(error, file=sys.stderr)
         return 1
+    except MemoryError as error:
+        print(f"error: out of memory: {error}".removesuffix(": "), file=sys.stderr)
+        return 1
     except KeyboardInterrupt:
         return _INTERRUPTED
-    finally:
-        signal.signal(signal.SIGTERM, previous_handler)
     return 0
 
 
 def _compile(arguments: argparse.Namespace) -> None:
-    programs, options = _load_library(arguments)
-    sources = pipeline.generate(programs, options, arguments.portable)
-    with output.staged(arguments.output, replacing=sources.name if options.debug_info else None) as folder:
-        _write_extras(arguments, programs, sources, folder)
-        if options.debug_info:
-            sources = replace(sources, kept_in=arguments.output)
-            sources.write(folder)
-        build.write_libraries(sources, options.compiler_flags, folder)
+    _write_library(arguments, builds=True)
 
 
 def _generate(arguments: argparse.Namespace) -> None:
+    _write_library(arguments, builds=False)
+
+
+def _write_library(arguments: argparse.Namespace, builds: bool) -> None:
     programs, options = _load_library(arguments)
     sources = pipeline.generate(programs, options, arguments.portable)
-    with output.staged(arguments.output, replacing=sources.name) as folder:
-        _write_extras(arguments, programs, sources, folder)
-        sources.write(folder)
-
-
-def _write_extras(arguments: argparse.Namespace, programs: Programs, sources: Sources, folder: Path) -> None:
-    if arguments.self_test and (arguments.entry or sources.weights):
-        raise Error("error: a self-test runs one function with its weights built in\n  test each MODEL so")
-    if isinstance(programs, Program):
-        tools.write_self_test(arguments, programs, sources.name, folder)
-    if sources.weights:
-        sources.weights.write(folder / f"{sources.name}.weights")
+    self_test = tools.self_test_source(arguments, programs, options)
+    keeps_sources = options.debug_info or not builds
+    with output.staged(arguments.output, replacing=sources.name if keeps_sources else None) as folder:
+        if keeps_sources:
+            sources = replace(sources, kept_in=arguments.output)
+            sources.write(folder)
+        if self_test:
+            (folder / f"{sources.name}_self_test.c").write_bytes(self_test.encode())
+        if sources.weights:
+            sources.weights.write(folder / f"{sources.name}.weights")
+        if builds:
+            build.write_libraries(sources, options.compiler_flags, folder)
 
 
 def _weights(arguments: argparse.Namespace) -> None:

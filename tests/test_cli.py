@@ -1,15 +1,19 @@
 """The command line."""
 
+import _thread
 import ctypes
 import os
+import re
 import select
 import signal
 import subprocess
 import sys
+import time
+from pathlib import Path
 
 import numpy as np
 import pytest
-from c_programs import REPOSITORY, aotxla, contents, generate, lookup_module, scale_module
+from c_programs import REPOSITORY, aotxla, contents, generate, lookup_module, run, scale_module
 
 
 def run_library(path, name, *arrays):
@@ -92,7 +96,24 @@ def test_the_example_is_what_its_script_exports(tmp_path):
     np.testing.assert_allclose(torques[:3], torques[3:], rtol=1e-3)
 
 
-def test_ctrl_c_leaves_no_process_and_no_file(tmp_path):
+def start(*arguments, **options):
+    handler = signal.signal(signal.SIGINT, signal.default_int_handler)  # a background job would ignore it
+    process = subprocess.Popen(
+        [sys.executable, "-m", "aotxla", *arguments], stderr=subprocess.PIPE, **options
+    )
+    signal.signal(signal.SIGINT, handler)
+    return process
+
+
+@pytest.mark.parametrize(
+    ("command", "stop", "status"),
+    [
+        ("compile model.hlo -o out", signal.SIGINT, 130),
+        ("compile model.hlo -o out", signal.SIGTERM, 130),
+        ("run model.hlo", signal.SIGKILL, -signal.SIGKILL),
+    ],
+)
+def test_a_stopped_build_leaves_no_process_and_no_file(command, stop, status, tmp_path):
     """The compiler's own child holds a pipe open, so reading ends only when that child is gone."""
     (tmp_path / "model.hlo").write_text(scale_module(2))
     (tmp_path / "tmp").mkdir()
@@ -101,21 +122,67 @@ def test_ctrl_c_leaves_no_process_and_no_file(tmp_path):
     (tmp_path / "slow-cc").chmod(0o755)
     before = sorted(tmp_path.rglob("*"))
     settings = {"CC": "./slow-cc", "PIPE": str(tmp_path / "pipe"), "TMPDIR": str(tmp_path / "tmp")}
-    handler = signal.signal(signal.SIGINT, signal.default_int_handler)  # a background job would ignore it
-    process = subprocess.Popen(
-        [sys.executable, "-m", "aotxla", "compile", "model.hlo", "-o", "out"],
-        cwd=tmp_path,
-        env=os.environ | settings,
-        stderr=subprocess.PIPE,
-    )
-    signal.signal(signal.SIGINT, handler)
+    process = start(*command.split(), cwd=tmp_path, env=os.environ | settings)
     pipe = os.open(tmp_path / "pipe", os.O_RDONLY | os.O_NONBLOCK)
     assert select.select([pipe], [], [], 60)[0]
-    process.send_signal(signal.SIGINT)
-    assert (process.communicate(timeout=30)[1], process.returncode) == (b"", 130)
+    process.send_signal(stop)
+    assert (process.communicate(timeout=30)[1], process.returncode) == (b"", status)
     while True:
         assert select.select([pipe], [], [], 10)[0], "a child is still running"
         if not os.read(pipe, 100):
             break
     os.close(pipe)
+    deadline = time.monotonic() + 30  # after a kill, another process tidies up
+    while any((tmp_path / "tmp").iterdir()) and time.monotonic() < deadline:
+        time.sleep(0.01)
     assert sorted(tmp_path.rglob("*")) == before
+
+
+@pytest.mark.parametrize(("tool", "stop"), [("run", signal.SIGINT), ("check", signal.SIGTERM)])
+def test_a_tool_stops_during_a_run(tool, stop, tmp_path):
+    call = 'f32[] custom-call(f32[] parameter(0)), custom_call_target="spin"'
+    (tmp_path / "spin.hlo").write_text(f"ENTRY e {{ ROOT y = {call} }}")
+    (tmp_path / "spin.c").write_text(
+        '#include <unistd.h>\nint spin(const float *x, float *y) { write(2, "!", 1); for (;;) pause(); }\n'
+    )
+    with start(tool, "spin.hlo", "--custom-call=spin=spin", "--link=spin.c", cwd=tmp_path) as process:
+        try:
+            assert process.stderr.read(1) == b"!"
+            process.send_signal(stop)
+            assert process.wait(30) == -stop
+        finally:
+            process.kill()
+
+
+def test_ctrl_c_waits_until_all_files_are_in_place(tmp_path, monkeypatch):
+    """Whichever thread receives the signal, Python raises it on the main one."""
+
+    def interrupted(file, destination, real=Path.replace):
+        _thread.interrupt_main(signal.SIGTERM)
+        return real(file, destination)
+
+    generate(scale_module(2), tmp_path / "whole")
+    monkeypatch.setattr(Path, "replace", interrupted)
+    assert aotxla("generate", tmp_path / "whole.hlo", "-o", tmp_path / "out") == 130
+    assert contents(tmp_path / "out") == contents(tmp_path / "whole")
+
+
+def test_generate_needs_nothing_that_python_lacks_on_windows(tmp_path):
+    script = (
+        "import os, signal, sys, numpy\n"
+        "del os.fork, os.register_at_fork, os.getuid, os.killpg, signal.pthread_sigmask, signal.SIGKILL\n"
+        "from aotxla import cli\n"
+        "sys.exit(cli.main(sys.argv[1:]))"
+    )
+    (tmp_path / "model.hlo").write_text(scale_module(2))
+    run(sys.executable, "-c", script, "generate", tmp_path / "model.hlo", "-o", tmp_path / "out")
+    assert (tmp_path / "out" / "scale.h").is_file()
+
+
+def test_a_result_too_large_for_memory(tmp_path):
+    (tmp_path / "big.hlo").write_text(
+        "ENTRY e { ROOT y = f32[100000000000] broadcast(f32[] parameter(0)), dimensions={} }"
+    )
+    limited = f'ulimit -v {64 << 20}; "$0" -m aotxla run big.hlo 2>&1; echo status $?'
+    output = run("sh", "-c", limited, sys.executable, cwd=tmp_path)
+    assert re.fullmatch(r"error: out of memory: .*\nstatus 1\n", output)

@@ -82,17 +82,19 @@ class Caller:
         if not isinstance(out, list | tuple) or len(out) != len(self.results):
             raise Error(f"out= must be a list of {len(self.results)} arrays")
         results = [leaf.check_output(value) for leaf, value in zip(self.results, out)]
-        for r, (leaf, result) in enumerate(zip(self.results, results)):
-            for other, earlier in zip(self.signature.result_names, results[:r]):
-                if np.may_share_memory(result, earlier):
-                    raise Error(f"{leaf.name} overlaps {other}. Each result needs an array of its own.")
-            for a, argument in enumerate(arguments):
-                in_place = (r, a) in self.aliases and result.ctypes.data == argument.ctypes.data
-                if np.may_share_memory(result, argument) and not in_place:
-                    raise Error(
-                        f"{leaf.name} overlaps {self.arguments[a].name}, which is not donated to it. "
-                        "Pass another array, or donate the argument when you compile."
-                    )
+        # An argument whose place a result takes is covered by that result.
+        replaced = {a for r, a in self.aliases if results[r].ctypes.data == arguments[a].ctypes.data}
+        numbered = [*enumerate(results), *((~a, x) for a, x in enumerate(arguments) if a not in replaced)]
+        if pair := _overlap(numbered):
+            other, result = sorted(pair)
+            name = self.results[result].name
+            if other >= 0:
+                earlier = self.signature.result_names[other]
+                raise Error(f"{name} overlaps {earlier}. Each result needs an array of its own.")
+            raise Error(
+                f"{name} overlaps {self.arguments[~other].name}, which is not donated to it. "
+                "Pass another array, or donate the argument when you compile."
+            )
         return results
 
     def _run(self, arrays: Sequence[Array]) -> None:
@@ -121,6 +123,19 @@ def _leaves(role: str, described: Sequence[Mapping[str, Any]], trees: Iterator[A
         Leaf(f"{role} {leaf['name']}", TYPES[leaf["type"]].dtype, tuple(leaf["dims"]), tree.detail)
         for leaf, (_, tree) in zip(described, trees, strict=True)
     )
+
+
+def _overlap(arrays: Sequence[tuple[int, Array]]) -> tuple[int, int] | None:
+    """The numbers of two that share bytes. Two arguments, whose numbers are negative, may."""
+    furthest = furthest_result = (0, 0)  # of those that start earlier: a limit and a number
+    for start, size, number in sorted((x.ctypes.data, x.nbytes, number) for number, x in arrays if x.size):
+        limit, other = furthest if number >= 0 else furthest_result
+        if start < limit:
+            return other, number
+        furthest = max(furthest, (start + size, number))
+        if number >= 0:
+            furthest_result = furthest
+    return None
 
 
 def _fresh(leaf: Leaf) -> Array:

@@ -10,7 +10,7 @@
 #include "storage.h"
 #include "trees.h"
 
-enum { MAX_RANK = 64 /* as in hlo/limits.py */, STACK_LEAVES = 32 };
+enum { MAX_RANK = 64 /* as in hlo/limits.py */, STACK_LEAVES = 32, MAX_KEYWORDS = 256 };
 
 typedef int run_table(const aotxla_run_options *options, void *workspace, void *const *leaves);
 
@@ -47,12 +47,18 @@ typedef union {
   npy_cdouble widest;
 } scalar;
 
+typedef struct {
+  uintptr_t start, limit;
+  int is_result;
+} span;
+
 /* One call's state, with an item for each leaf. */
 typedef struct {
   PyObject **values; /* owned up to `end` */
   PyObject **end;
   void **pointers;
   scalar *scalars;
+  span *spans;
 } frame;
 
 /* Leaves */
@@ -141,22 +147,38 @@ static int allocate_results(const model *m, frame *f) {
   return 1;
 }
 
-static int is_alias(const model *m, Py_ssize_t result, Py_ssize_t other) {
-  PyObject *argument = PyTuple_GET_ITEM(m->aliases, result - m->arguments);
-  return argument != Py_None && PyLong_AsSsize_t(argument) == other;
+/* Shell's sort: for a few spans, qsort alone would take longer than the rest of a call. */
+static void sort_spans(span *spans, Py_ssize_t count) {
+  for (Py_ssize_t gap = count; gap > 1;) {
+    gap = gap < 12 ? 1 : gap * 4 / 9;
+    for (Py_ssize_t i = gap, j; i < count; i++) {
+      const span moved = spans[i];
+      for (j = i; j >= gap && spans[j - gap].start > moved.start; j -= gap) spans[j] = spans[j - gap];
+      spans[j] = moved;
+    }
+  }
 }
 
 /* Whether the arrays of `out=` are right, and overlap nothing but the arguments that are donated to them. */
 static int accept_results(const model *m, frame *f) {
-  for (Py_ssize_t i = m->arguments; i < m->count; i++) {
-    if (!is_ready(&m->leaves[i], f->values[i], NPY_ARRAY_CARRAY)) return 0;
-    f->pointers[i] = PyArray_DATA((PyArrayObject *)f->values[i]);
-    const uintptr_t start = (uintptr_t)f->pointers[i], limit = start + m->leaves[i].bytes;
-    for (Py_ssize_t j = 0; j < i; j++) {
-      const uintptr_t other = (uintptr_t)f->pointers[j];
-      const int overlaps = other < limit && start < other + m->leaves[j].bytes;
-      if (overlaps && !(other == start && is_alias(m, i, j))) return 0;
+  for (Py_ssize_t i = 0; i < m->count; i++) {
+    const int is_result = i >= m->arguments;
+    if (is_result) {
+      if (!is_ready(&m->leaves[i], f->values[i], NPY_ARRAY_CARRAY)) return 0;
+      f->pointers[i] = PyArray_DATA((PyArrayObject *)f->values[i]);
+      PyObject *number = PyTuple_GET_ITEM(m->aliases, i - m->arguments);
+      span *donor = number == Py_None ? NULL : &f->spans[PyLong_AsSsize_t(number)];
+      if (donor && donor->start == (uintptr_t)f->pointers[i]) donor->limit = donor->start; /* this covers it */
     }
+    f->spans[i] = (span){(uintptr_t)f->pointers[i], (uintptr_t)f->pointers[i] + m->leaves[i].bytes, is_result};
+  }
+  sort_spans(f->spans, m->count);
+  uintptr_t furthest = 0, furthest_result = 0; /* as in `_overlap` of caller.py */
+  for (const span *s = f->spans; s < f->spans + m->count; s++) {
+    if (s->start == s->limit) continue;
+    if (s->start < (s->is_result ? furthest : furthest_result)) return 0;
+    if (s->limit > furthest) furthest = s->limit;
+    if (s->is_result) furthest_result = furthest;
   }
   return 1;
 }
@@ -164,23 +186,24 @@ static int accept_results(const model *m, frame *f) {
 /* Runs */
 
 static int run(model *m, const frame *f) {
-  workspace *space = m->idle;
-  if (space != NULL) {
-    m->idle = space->next;
-  } else if ((space = allocate(m->workspace_bytes)) == NULL) {
-    return 0;
-  }
   aotxla_run_options options = *m->options;
+  LOCK();
+  workspace *space = m->idle;
+  if (space != NULL) m->idle = space->next;
   aotxla_rng_state rng = *options.rng; /* a stream of its own, as in `Caller._run` */
   options.rng->counter_high++;
+  UNLOCK();
   options.rng = &rng;
+  if (space == NULL && (space = allocate(m->workspace_bytes)) == NULL) return 0;
 
   PyThreadState *thread = PyEval_SaveThread();
   const int status = m->run(&options, space, f->pointers);
   PyEval_RestoreThread(thread);
 
+  LOCK();
   space->next = m->idle;
   m->idle = space;
+  UNLOCK();
   if (status == AOTXLA_OK) return 1;
   PyObject *error = PyObject_CallMethod(m->caller, "failure", "i", status);
   if (error != NULL) PyErr_SetObject((PyObject *)Py_TYPE(error), error);
@@ -220,6 +243,7 @@ static int gather_flat(const model *m, const request *r, Py_ssize_t given, PyObj
 static int gather_trees(const model *m, const request *r, Py_ssize_t given, PyObject *out, frame *f) {
   PyObject *trees = CHILDREN(m->argument_tree), *names = KEYS(m->argument_tree);
   if (given != PyTuple_GET_SIZE(trees)) return 0;
+  if (given - r->positional > MAX_KEYWORDS) return 0; /* Python's dict then beats a search for each */
   for (Py_ssize_t i = 0; i < given; i++) {
     const Py_ssize_t position = PyLong_AsSsize_t(PyTuple_GET_ITEM(m->positions, i));
     PyObject *value = position < r->positional ? r->values[position] : keyword(r, PyTuple_GET_ITEM(names, i));
@@ -262,12 +286,15 @@ static PyObject *serve(PyObject *capsule, const request *r) {
   PyObject *values[STACK_LEAVES];
   void *pointers[STACK_LEAVES];
   scalar scalars[STACK_LEAVES];
-  frame f = {values, values, pointers, scalars};
+  span spans[STACK_LEAVES];
+  frame f = {values, values, pointers, scalars, spans};
   if (m->count > STACK_LEAVES) {
-    f.scalars = PyMem_Malloc((size_t)m->count * (sizeof *scalars + sizeof *pointers + sizeof *values));
+    const size_t item = sizeof *scalars + sizeof *pointers + sizeof *values + sizeof *spans;
+    f.scalars = PyMem_Malloc((size_t)m->count * item);
     if (f.scalars == NULL) return PyErr_NoMemory();
     f.pointers = (void **)(f.scalars + m->count);
     f.values = f.end = (PyObject **)(f.pointers + m->count);
+    f.spans = (span *)(f.values + m->count);
   }
   PyObject *result = call_in_frame(m, r, &f);
   for (PyObject **value = f.values; value < f.end; value++) Py_DECREF(*value);
@@ -301,7 +328,9 @@ static void unbind(PyObject *capsule) {
   }
   Py_DECREF(m->bound);
   PyMem_Free(m);
+  LOCK();
   if (--live_models == 0) free_spares();
+  UNLOCK();
 }
 
 static int read_leaf(PyObject *described, leaf *to) {
@@ -342,7 +371,9 @@ static PyObject *bind(PyObject *unused, PyObject *bound) {
     return NULL;
   }
   Py_INCREF(bound);
+  LOCK();
   live_models++;
+  UNLOCK();
   PyObject *functions = Py_BuildValue("NN", PyCFunction_New(&entry_points[0], capsule),
                                       PyCFunction_New(&entry_points[1], capsule));
   Py_DECREF(capsule);
@@ -355,6 +386,7 @@ static void aotxla_export(uintptr_t dictionary) {
   const PyGILState_STATE state = PyGILState_Ensure();
   flatten_method = PyUnicode_InternFromString("flatten_up_to");
   unflatten_method = PyUnicode_InternFromString("unflatten");
+  fields_attribute = PyUnicode_InternFromString("_fields");
   out_keyword = PyUnicode_InternFromString("out");
   PyObject *function = _import_array() == 0 ? PyCFunction_New(&definition, NULL) : NULL;
   if (function == NULL || PyDict_SetItemString((PyObject *)dictionary, "bind", function) < 0) {

@@ -31,7 +31,7 @@ class Leaf(NamedTuple):
     name: str  # as messages say it: "argument state.x"
     dtype: np.dtype[Any]
     dims: tuple[int, ...]
-    accepts: str | None = None  # a wider dtype that the example had
+    accepts: str | None = None  # the example's dtype if that was wider, or a typed key's such as "key<fry>"
 
     def convert(self, value: Any) -> Array:
         """The value as a row-major, aligned array. It is copied only if it is not one yet."""
@@ -59,6 +59,11 @@ class Leaf(NamedTuple):
         return value
 
     def _as_array(self, value: Any) -> Array:
+        if is_typed_key(value) and self.accepts not in (None, str(value.dtype)):
+            raise Error(
+                f"{self.name} must be a {self.accepts}, but is a {value.dtype}, of another generator. "
+                "Make the key with the example's impl=, or compile again with this one."
+            )
         try:
             array = to_numpy(value)
         except (TypeError, ValueError, RuntimeError) as error:
@@ -89,12 +94,15 @@ class Leaf(NamedTuple):
         return Error(f"{self.name} must be {_describe(self.dtype, self.dims)}, but is {found}")
 
 
+def is_typed_key(value: Any) -> bool:
+    """Of an array, or of JAX's description of one."""
+    dtype = getattr(value, "dtype", None)
+    return dtype is not None and not isinstance(dtype, np.dtype) and str(dtype).startswith("key<")
+
+
 def to_numpy(value: Any) -> Array:
     """`np.asarray`, which also gives the words of a typed JAX key."""
-    jax = sys.modules.get("jax")
-    if jax and isinstance(value, jax.Array) and not isinstance(value.dtype, np.dtype):
-        value = jax.random.key_data(value)
-    return np.asarray(value)
+    return np.asarray(sys.modules["jax"].random.key_data(value) if is_typed_key(value) else value)
 
 
 def _kind(dtype: np.dtype[Any]) -> str:

@@ -16,7 +16,7 @@ import cffi
 
 from aotxla.calls.leaves import Array, aligned_array
 from aotxla.errors import Error
-from aotxla.toolchain import folders
+from aotxla.toolchain import elf, folders
 from aotxla.toolchain.description import read_description
 
 
@@ -44,8 +44,7 @@ class Library:
         self.name: str = description["name"]
         self.entries: dict[str, dict[str, Any]] = description.get("entries") or {"": description}
         self.weights: Array | None = None
-        with path.open("rb") as file:  # kept for pickling, whatever becomes of the path
-            self.image = mmap.mmap(file.fileno(), 0, access=mmap.ACCESS_READ)
+        self.image = _mapped(path)  # kept for pickling, whatever becomes of the path
         ffi = cffi.FFI()
         ffi.include(shared_ffi())
         ffi.cdef(_declarations().replace("NAME_", f"{self.name}_"))
@@ -98,20 +97,28 @@ def open_copy(source: Path | bytes) -> Library:
                 shutil.copyfile(source, copy)
             else:
                 copy.write_bytes(source)
-            _check_whole(copy)
+            elf.check_whole(copy)
             return Library(copy, read_description(copy))
         except OSError as error:
             raise _unloadable(origin, error, copy) from None
 
 
-def _check_whole(path: Path) -> None:
-    """The system's loader crashes on an ELF file that is cut short. Its section table comes last."""
+def _mapped(path: Path) -> Any:
+    """A buffer of the file. `mmap.mmap` would hold it open, and a process has few descriptors."""
+    ffi, libc = shared_ffi(), _libc()
     with path.open("rb") as file:
-        header = file.read(64)
-    if header.startswith(b"\x7fELF"):
-        offset = header[0x28:0x30] if header[4:5] == b"\2" else header[0x20:0x24]
-        if int.from_bytes(offset, "little") > path.stat().st_size:
-            raise OSError("the file is truncated")
+        size = os.fstat(file.fileno()).st_size
+        address = libc.mmap(ffi.NULL, size, mmap.PROT_READ, mmap.MAP_PRIVATE, file.fileno(), 0)
+    if int(ffi.cast("intptr_t", address)) == -1:
+        raise OSError(ffi.errno, os.strerror(ffi.errno))
+    return ffi.buffer(ffi.gc(address, lambda address: libc.munmap(address, size)), size)
+
+
+@cache
+def _libc() -> Any:
+    ffi = cffi.FFI()
+    ffi.cdef("void *mmap(void *, size_t, int, int, int, long); int munmap(void *, size_t);")
+    return ffi.dlopen(None)
 
 
 def _unloadable(origin: object, error: OSError, opened: Path) -> Error:

@@ -16,7 +16,7 @@ _VERSION = 1
 class Kind(IntEnum):
     """The caller extension has the same numbers. Each comment says what a tree's `detail` holds."""
 
-    ARRAY = 0  # the name of a wider dtype that is accepted because the example had it, or None
+    ARRAY = 0  # the name of the example's dtype if that was wider, or a typed key's; or else None
     STATIC = 1  # the value; None stands for itself and for a token
     TUPLE = 2
     LIST = 3
@@ -73,11 +73,19 @@ class Tree(NamedTuple):
                 raise Error(f"{name} must be a tuple or list of {len(self.keys)} items, but is a {found}")
             if len(value) != len(self.keys):
                 raise Error(f"{name} must have {len(self.keys)} items, but has {len(value)}")
-            return value
+            fields = getattr(value, "_fields", self.keys)
+            if fields == self.keys or not isinstance(self.keys[0], str):
+                return value
+            if set(fields) != set(self.keys):
+                raise Error(f"{name} must have the fields {list(self.keys)}, but has {list(fields)}")
+            return [getattr(value, key) for key in self.keys]
         if isinstance(value, Mapping):
-            if value.keys() != set(self.keys):
+            keys = set(self.keys)
+            # A loaded model knows a key that JSON cannot hold only by its label.
+            items = {key if key in keys else _plain(key): item for key, item in value.items()}
+            if items.keys() != keys or len(value) != len(keys):
                 raise Error(f"{name} must have the keys {list(self.keys)}, but has {list(value)}")
-            return [value[key] for key in self.keys]
+            return [items[key] for key in self.keys]
         # A loaded model knows a custom class only as a dict of its fields.
         if self.keys and all(hasattr(value, str(key)) for key in self.keys):
             return [getattr(value, key) for key in self.keys]
@@ -113,11 +121,17 @@ class Tree(NamedTuple):
         elif kind is Kind.CUSTOM:
             kind = Kind.TUPLE if self.keys and self.keys == tuple(range(len(self.keys))) else Kind.DICT
         children = [[_plain(key), child.to_json()] for key, child in zip(self.keys, self.children)]
+        for key, (_, child) in zip(self.keys, children):
+            if type(key) is tuple and all(_plain(part) is part for part in key):
+                child["tuple_key"] = list(key)  # beside its label, which is all that older readers take
         return {"kind": kind.name.lower(), "children": children}
 
     @staticmethod
     def from_json(stored: Mapping[str, Any]) -> Tree:
-        children = {key: Tree.from_json(child) for key, child in stored.get("children", ())}
+        children = {
+            tuple(child["tuple_key"]) if "tuple_key" in child else key: Tree.from_json(child)
+            for key, child in stored.get("children", ())
+        }
         return container(Kind[stored["kind"].upper()], children, stored.get("value", stored.get("accepts")))
 
 
@@ -149,7 +163,7 @@ class Signature:
 
     def flatten(self, args: Sequence[Any], kwargs: Mapping[str, Any]) -> list[Any]:
         """The array leaves of a call."""
-        names = self.arguments.keys
+        names = dict.fromkeys(self.arguments.keys)
         takes = f"the function takes ({', '.join(names)})"
         if len(args) > len(self.positional):
             raise Error(f"{len(args)} positional arguments are too many: {takes}")

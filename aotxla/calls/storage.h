@@ -1,6 +1,6 @@
 /* Fresh result arrays. Large ones are aligned to a cache line, and reuse the storage of results that have
    been dropped: malloc would hand it back to the system, and every call would fault each of its pages in
-   again. The GIL guards everything here. */
+   again. */
 #include <stdlib.h>
 #include <string.h>
 #include <sys/mman.h>
@@ -12,6 +12,16 @@ enum {
   MAX_SPARE_BLOCKS = 256,
   MAX_SPARE_BYTES = 256 << 20
 };
+
+/* Guards what calls share, where the GIL does not. No Python runs while it is held. */
+#ifdef Py_GIL_DISABLED
+static PyMutex mutex;
+#define LOCK() PyMutex_Lock(&mutex)
+#define UNLOCK() PyMutex_Unlock(&mutex)
+#else
+#define LOCK() (void)0
+#define UNLOCK() (void)0
+#endif
 
 typedef struct {
   void *data;
@@ -25,7 +35,9 @@ static size_t spare_bytes;
 static void *allocate(size_t bytes) {
   const int is_huge = bytes >= 2 * HUGE_PAGE;
   void *data;
-  if (posix_memalign(&data, is_huge ? HUGE_PAGE : CACHE_LINE, bytes) != 0) return PyErr_NoMemory();
+  if (posix_memalign(&data, is_huge ? HUGE_PAGE : CACHE_LINE, bytes) != 0) {
+    return PyErr_Format(PyExc_MemoryError, "cannot allocate %zu bytes for a result or a workspace", bytes);
+  }
 #ifdef MADV_HUGEPAGE
   if (is_huge) madvise(data, bytes, MADV_HUGEPAGE); /* as NumPy does */
 #endif
@@ -45,10 +57,13 @@ static void free_spares(void) {
 }
 
 static void *obtain(size_t bytes) {
-  for (int i = spare_count - 1; i >= 0; i--) {
-    if (spare[i].bytes == bytes) return take_spare(i);
+  void *data = NULL;
+  LOCK();
+  for (int i = spare_count - 1; i >= 0 && data == NULL; i--) {
+    if (spare[i].bytes == bytes) data = take_spare(i);
   }
-  return allocate(bytes);
+  UNLOCK();
+  return data ? data : allocate(bytes);
 }
 
 /* The destructor of the capsule that is a large result's base. Its context is the size. */
@@ -58,10 +73,12 @@ static void recycle(PyObject *owner) {
     free(dropped.data);
     return;
   }
+  LOCK();
   while (spare_count == MAX_SPARE_BLOCKS || spare_bytes + dropped.bytes > MAX_SPARE_BYTES)
     free(take_spare(0));
   spare[spare_count++] = dropped;
   spare_bytes += dropped.bytes;
+  UNLOCK();
 }
 
 static PyObject *new_array(PyArray_Descr *dtype, int rank, const npy_intp *dims, size_t bytes) {

@@ -8,6 +8,7 @@ enum { ARRAY, STATIC, TUPLE, LIST, DICT, NAMED_TUPLE, CUSTOM };
 #define DETAIL(tree) PyTuple_GET_ITEM(tree, 3)
 
 static PyObject *flatten_method, *unflatten_method; /* the names of a JAX tree definition's methods */
+static PyObject *fields_attribute;
 
 static int flatten(PyObject *tree, PyObject *value, PyObject ***next);
 
@@ -37,6 +38,17 @@ static int flatten_custom(PyObject *tree, PyObject *value, PyObject ***next) {
   return matches;
 }
 
+/* A named tuple is read by position only if it has the example's fields, in their order. */
+static int is_in_order(PyObject *tree, PyObject *value) {
+  if (PyTuple_CheckExact(value) || PyList_CheckExact(value)) return 1;
+  if ((PyObject *)Py_TYPE(value) == DETAIL(tree) || PyTuple_GET_SIZE(KEYS(tree)) == 0) return 1;
+  if (!PyUnicode_Check(PyTuple_GET_ITEM(KEYS(tree), 0))) return 1;
+  PyObject *fields = PyObject_GetAttr(value, fields_attribute);
+  const int matches = fields != NULL && PyObject_RichCompareBool(fields, KEYS(tree), Py_EQ) == 1;
+  Py_XDECREF(fields);
+  return matches;
+}
+
 /* Stores a new reference to each leaf at `*next`, which it advances. Returns whether the value matches. */
 static int flatten(PyObject *tree, PyObject *value, PyObject ***next) {
   switch (KIND(tree)) {
@@ -51,7 +63,7 @@ static int flatten(PyObject *tree, PyObject *value, PyObject ***next) {
     case CUSTOM:
       return flatten_custom(tree, value, next);
     default:
-      return flatten_sequence(CHILDREN(tree), value, next);
+      return is_in_order(tree, value) && flatten_sequence(CHILDREN(tree), value, next);
   }
 }
 

@@ -19,7 +19,7 @@ def _features(names: str, needs_gcc_11: bool = False) -> dict[str, Feature]:
 
 
 FEATURES = {
-    **_features("sse4.2 avx avx2 fma bmi bmi2 gfni"),
+    **_features("sse4.2 popcnt avx avx2 fma bmi bmi2 gfni"),
     **_features("avx512f avx512cd avx512vl avx512bw avx512dq"),
     **_features("avx512ifma avx512vbmi avx512vbmi2 avx512vnni avx512bitalg avx512vpopcntdq"),
     **_features("f16c lzcnt movbe avxvnni avxvnniint8 avx512bf16 avx512fp16", needs_gcc_11=True),
@@ -30,5 +30,5 @@ def named(names: str) -> tuple[Feature, ...]:
     return tuple(FEATURES[name] for name in names.split())
 
 
-X86_64_V3 = named("avx2 fma bmi bmi2 f16c lzcnt movbe")
+X86_64_V3 = named("popcnt avx2 fma bmi bmi2 f16c lzcnt movbe")
 X86_64_V4 = X86_64_V3 + named("avx512f avx512cd avx512vl avx512bw avx512dq")

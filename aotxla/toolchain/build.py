@@ -29,7 +29,7 @@ def cached_library(sources: Sources, flags: Command, link: Sequence[str | os.Pat
     with _scratch(sources.name) as (folder, jobs):
         (folder / f"{sources.name}.h").write_bytes(sources.header.encode())
         inputs, inputs_key = _users_inputs(link, toolchain, folder, jobs)
-        runtime_key = cache.key_of(toolchain.identity(), *runtime_files().values())
+        runtime_key = cache.key_of(toolchain.identity(jobs), *runtime_files().values())
         key = cache.key_of(
             runtime_key, inputs_key, *_debug_flags(sources), *sources.model, *sources.model.values()
         )

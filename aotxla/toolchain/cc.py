@@ -7,12 +7,13 @@ import shlex
 import shutil
 from collections.abc import Sequence
 from dataclasses import dataclass
-from functools import cache
 from pathlib import Path
 
 from aotxla.errors import Error
 from aotxla.toolchain import zig
-from aotxla.toolchain.jobs import Command, output_of
+from aotxla.toolchain.jobs import Command, Jobs
+
+_IDENTITIES: dict[str, str] = {}
 
 
 @dataclass(frozen=True)
@@ -23,13 +24,17 @@ class Toolchain:
     @classmethod
     def find(cls, flags: Sequence[str]) -> Toolchain:
         compiler = _find_tool("CC", "C compiler", ("cc", "gcc", "clang"), zig.COMPILER)
-        return cls(compiler, ("-fPIC", *flags))
+        return cls(compiler, ("-fPIC", *flags, "-fvisibility=default"))
 
-    def identity(self) -> str:
+    def identity(self, jobs: Jobs) -> str:
         """Changes whenever the compiler, its flags or the processor that they mean does."""
         status = os.stat(self.compiler[0])
         command = (*self.compiler, *self.flags)
-        return _identity(command, status.st_size, status.st_mtime_ns)
+        known = repr((command, status.st_size, status.st_mtime_ns))
+        if known not in _IDENTITIES:  # the macros have the version and the instruction sets
+            macros = jobs.output_of((*command, "-dM", "-E", "-x", "c", os.devnull))
+            _IDENTITIES[known] = known + repr(sorted(macros.splitlines()))
+        return _IDENTITIES[known]
 
     def compile(self, source: str, output: str, *flags: str) -> Command:
         return (*self.compiler, *self.flags, *flags, "-pipe", "-I.", "-c", source, "-o", output)
@@ -40,12 +45,6 @@ class Toolchain:
 
     def archive(self, objects: Sequence[str], output: str) -> Command:
         return (*_find_tool("AR", "archiver", ("ar", "llvm-ar"), zig.ARCHIVER), "rcs", output, *objects)
-
-
-@cache
-def _identity(command: Command, *file_status: int) -> str:
-    macros = output_of((*command, "-dM", "-E", "-x", "c", os.devnull))  # the version and the instruction sets
-    return repr((command, file_status, sorted(macros.splitlines())))
 
 
 def _find_tool(variable: str, role: str, usual: Sequence[str], in_zig: Command) -> Command:

@@ -3,13 +3,13 @@
 from __future__ import annotations
 
 import contextlib
-import signal
 import tempfile
 from collections.abc import Iterator
 from pathlib import Path
 
 from aotxla.errors import Error
 from aotxla.library.sources import model_of
+from aotxla.toolchain import signals
 
 
 @contextlib.contextmanager
@@ -46,15 +46,12 @@ def _publish(files: list[Path], destination: Path, replacing: str | None) -> Non
     others = destination.glob(f"{replacing}_*") if replacing else ()
     stale = [path for path in others if path.name not in names and model_of(path) == replacing]
 
-    unblocked = signal.pthread_sigmask(signal.SIG_BLOCK, {signal.SIGINT, signal.SIGTERM})
-    try:
+    with signals.deferred():
         destination.mkdir(parents=True, exist_ok=True)
         for file in files:
             file.replace(destination / file.name)
         for path in stale:
             path.unlink()
-    finally:
-        signal.pthread_sigmask(signal.SIG_SETMASK, unblocked)
 
 
 def _check_replaceable(old: Path, new: Path) -> None:

@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import zipfile
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from pathlib import Path
 
 import numpy as np
@@ -26,8 +26,8 @@ def result_shapes(program: Program) -> dict[str, Shape]:
     return dict(zip(program.result_names, array_leaves([program.module.entry.root])))
 
 
-def read_arguments(path: Path, program: Program) -> list[Array]:
-    """Each is stored under its name, or under its position as `np.savez(path, *arrays)` does."""
+def read_arguments(path: Path, programs: Mapping[str, Program]) -> dict[str, list[Array]]:
+    """By entry point. Each is stored under its name, as `step.x`, or in order, as `np.savez` can."""
     try:
         with path.open("rb") as file, np.lib.npyio.NpzFile(file) as archive:
             stored = dict(archive)
@@ -37,10 +37,14 @@ def read_arguments(path: Path, program: Program) -> list[Array]:
             "  name a file from numpy.savez"
         ) from None
 
-    shapes = argument_shapes(program)
-    takes = ", ".join(f"{name}: {shape}" for name, shape in shapes.items())
-    arguments = []
-    for position, (name, shape) in enumerate(shapes.items()):
+    shapes = {
+        (entry, f"{entry}.{name}" if entry else name): shape
+        for entry, program in programs.items()
+        for name, shape in argument_shapes(program).items()
+    }
+    takes = ", ".join(f"{name}: {shape}" for (_, name), shape in shapes.items())
+    arguments: dict[str, list[Array]] = {entry: [] for entry in programs}
+    for position, ((entry, name), shape) in enumerate(shapes.items()):
         key = name if name in stored else f"arr_{position}"
         if key not in stored:
             raise Error(f"{path}: error: it has no array called {name}\n  the model takes ({takes})")
@@ -48,7 +52,7 @@ def read_arguments(path: Path, program: Program) -> list[Array]:
         if getattr(array, "dtype", None) == f"V{dtype.itemsize}":  # how .npz keeps bfloat16 and its kin
             array = array.view(dtype)
         leaf = Leaf(f"{path}: error: {key}", dtype, shape.dims)
-        arguments.append(leaf.convert(array if shape.dims else array[()]))  # a scalar converts as a number
+        arguments[entry].append(leaf.convert(array if shape.dims else array[()]))  # a scalar, as a number
     if stored:
         raise Error(f"{path}: error: {min(stored)} is not an argument\n  the model takes ({takes})")
     return arguments

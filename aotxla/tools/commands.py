@@ -5,7 +5,7 @@ from __future__ import annotations
 import argparse
 import math
 import sys
-from collections.abc import Callable
+from collections.abc import Callable, Mapping
 from functools import partial
 from pathlib import Path
 
@@ -18,7 +18,7 @@ from aotxla.errors import Error
 from aotxla.frontends.program import Program
 from aotxla.hlo.origin import describe
 from aotxla.options import Options
-from aotxla.toolchain import output
+from aotxla.toolchain import output, signals
 from aotxla.tools import arrays, bench, compare, page, references, report, self_test, text, xla
 from aotxla.tools.check import Search
 from aotxla.tools.excerpts import excerpt, for_reference
@@ -77,21 +77,30 @@ def add_self_test_arguments(parser: argparse.ArgumentParser) -> None:
     _add_reference_arguments(add)
 
 
-def write_self_test(flags: argparse.Namespace, program: Program, name: str, folder: Path) -> None:
+def self_test_source(
+    flags: argparse.Namespace, programs: Program | Mapping[str, Program], options: Options
+) -> str | None:
     if not flags.self_test:
         if flags.inputs or flags.against or flags.random is not None or flags.tolerance is not None:
             raise Error("error: --inputs, --random, --against and --tolerance need --self-test")
-        return
-    arguments, origin = _arguments(flags, program)
-    reference, expected = references.expected_results(for_reference(program.module), arguments, flags.against)
-    _warn_of_nans(program, expected, origin)
-    source = self_test.source(name, program, arguments, expected, reference.title, flags.tolerance)
-    (folder / f"{name}_self_test.c").write_bytes(source.encode())
+        return None
+    by_entry = {"": programs} if isinstance(programs, Program) else programs
+    runs = []
+    for entry, (arguments, origin) in _entry_arguments(flags, by_entry).items():
+        program = by_entry[entry]
+        with signals.fatal():
+            reference, expected = references.expected_results(
+                for_reference(program.module), arguments, flags.against
+            )
+        _warn_of_nans(program, expected, origin)
+        runs.append(self_test.record(entry, program, arguments, expected, reference.title, flags.tolerance))
+    return self_test.source(options.name, runs, options.separate_weights)
 
 
 def _run(subject: Subject, flags: argparse.Namespace) -> None:
     arguments, origin = _arguments(flags, subject.program)
-    results = subject.build().call_flat(*arguments)
+    with signals.fatal():
+        results = subject.build().call_flat(*arguments)
     if arguments and not flags.inputs:
         print(f"note: ran on {origin}; --inputs gives your own", file=sys.stderr)
     if flags.output:
@@ -101,6 +110,7 @@ def _run(subject: Subject, flags: argparse.Namespace) -> None:
         print(f"{name}: {shape} ={chr(10) if len(shape.dims) > 1 else ' '}{result!s}")
 
 
+@signals.fatal()
 def _check(subject: Subject, flags: argparse.Namespace) -> None:
     program = subject.program
     arguments, origin = _arguments(flags, program)
@@ -128,6 +138,7 @@ def _check(subject: Subject, flags: argparse.Namespace) -> None:
     raise Error("\n".join(lines))
 
 
+@signals.fatal()
 def _bench(subject: Subject, flags: argparse.Namespace) -> None:
     arguments, origin = _arguments(flags, subject.program)
     timings = {"aotxla": bench.latencies(partial(subject.build().call_flat, *arguments), flags.seconds)}
@@ -153,9 +164,9 @@ def _bench(subject: Subject, flags: argparse.Namespace) -> None:
 def _inspect(subject: Subject, flags: argparse.Namespace) -> None:
     if subject.options.variants:
         raise Error("error: each variant has kernels of its own\n  inspect one target at a time")
-    findings = report.examine(
-        subject, None if flags.no_run else _arguments(flags, subject.program)[0], flags.seconds
-    )
+    arguments = None if flags.no_run else _arguments(flags, subject.program)[0]
+    with signals.fatal():
+        findings = report.examine(subject, arguments, flags.seconds)
     if flags.html:
         with output.staged_file(flags.html, "report.html") as file:
             file.write_bytes(page.render(findings).encode(errors="replace"))
@@ -163,14 +174,25 @@ def _inspect(subject: Subject, flags: argparse.Namespace) -> None:
 
 
 def _arguments(flags: argparse.Namespace, program: Program) -> tuple[list[Array], str]:
-    """The arrays to run on, and where they are from."""
+    return _entry_arguments(flags, {"": program})[""]
+
+
+def _entry_arguments(
+    flags: argparse.Namespace, programs: Mapping[str, Program]
+) -> dict[str, tuple[list[Array], str]]:
+    """The arrays to run each entry point on, and where they are from."""
     if flags.inputs and flags.random is not None:
         raise Error("error: give --inputs or --random, not both")
     if flags.inputs:
-        return arrays.read_arguments(flags.inputs, program), str(flags.inputs)
-    if flags.random is None and (examples := arrays.example_arguments(program)):
-        return examples, "its example arguments"
-    return arrays.random_arguments(program, flags.random or 0), "random arguments"
+        stored = arrays.read_arguments(flags.inputs, programs)
+        return {entry: (arguments, str(flags.inputs)) for entry, arguments in stored.items()}
+
+    def made_up(program: Program) -> tuple[list[Array], str]:
+        if flags.random is None and (examples := arrays.example_arguments(program)):
+            return examples, "its example arguments"
+        return arrays.random_arguments(program, flags.random or 0), "random arguments"
+
+    return {entry: made_up(program) for entry, program in programs.items()}
 
 
 def _warn_of_nans(program: Program, expected: list[Array], origin: str) -> None:

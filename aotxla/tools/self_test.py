@@ -24,22 +24,39 @@ class Recorded:
     typical_size: float = 0
 
 
-def source(
-    name: str,
+@dataclass(frozen=True)
+class Run:
+    entry: str  # empty if the library is one function
+    reference: str
+    arguments: list[Recorded]
+    results: list[Recorded]
+
+
+def record(
+    entry: str,
     program: Program,
     arguments: Sequence[Array],
     expected: Sequence[Array],
     reference: str,
     tolerance: float | None,
-) -> str:
-    results = [_record(label, array, tolerance) for label, array in zip(program.result_names, expected)]
+) -> Run:
+    prefix = f"{entry}." if entry else ""
+    return Run(
+        entry,
+        reference,
+        [_record(prefix + label, array, None) for label, array in zip(program.argument_names, arguments)],
+        [_record(prefix + label, array, tolerance) for label, array in zip(program.result_names, expected)],
+    )
+
+
+def source(name: str, runs: Sequence[Run], has_weights: bool) -> str:
+    results = [result for run in runs for result in run.results]
     float_types = list(dict.fromkeys(x.type for x in results if x.type.is_inexact and x.elements.size))
     template = environment().get_template("tools/self_test.c.j2")
     text = template.render(
         name=name,
-        reference=reference,
-        arguments=[_record(label, array, None) for label, array in zip(program.argument_names, arguments)],
-        results=results,
+        runs=runs,
+        has_weights=has_weights,
         float_types=float_types,
         byte_floats={type: _every_value(type) for type in float_types if type.bytes == 1},
     )

@@ -6,6 +6,7 @@ import pickle
 import subprocess
 import sys
 import textwrap
+from collections import namedtuple
 from concurrent.futures import ThreadPoolExecutor
 
 import ml_dtypes
@@ -40,6 +41,7 @@ LARGE = """ENTRY large {
 X = np.arange(6, dtype=np.float32).reshape(2, 3)
 NARROW = np.array([1.5, -2], ml_dtypes.bfloat16)
 PAIR = (2.0, 3, None)
+State = namedtuple("State", "pos vel")
 
 
 def scaling(factor):
@@ -69,6 +71,11 @@ def reopen(request, monkeypatch, tmp_path):
         return copied
 
     return copy
+
+
+def library_of(function, folder):
+    (folder / "copy.so").write_bytes(function.__getstate__()["library"])
+    return folder / "copy.so"
 
 
 def python(script, *arguments, **environment):
@@ -148,6 +155,53 @@ def test_out_is_filled_and_may_be_the_donated_argument(small, reopen):
             f(argument, PAIR, NARROW, out=out)
 
 
+def test_out_is_checked_among_many_leaves(reopen):
+    count, shapes = 40, ", ".join(["f32[2]"] * 40)
+    f = reopen(aotxla.compile(f"ENTRY e {{ ROOT x = ({shapes}) parameter(0) }}"))
+    rows = list(np.random.default_rng(0).permutation(2 * count))
+    storage = np.arange(4 * count, dtype=np.float32)
+    arguments, out = ([storage[2 * r : 2 * r + 2] for r in half] for half in (rows[:count], rows[count:]))
+    arguments[1] = arguments[0]
+    np.testing.assert_array_equal(f.call_flat(*arguments, out=out), arguments)
+    for number in range(2, count):
+        with pytest.raises(aotxla.Error, match=rf"result.7 overlaps argument x.{number}\b"):
+            f.call_flat(*arguments, out=[*out[:7], arguments[number], *out[8:]])
+        with pytest.raises(aotxla.Error, match=rf"result.{number} overlaps result.1\b"):
+            f.call_flat(*arguments, out=[*out[:number], out[1], *out[number + 1 :]])
+
+
+def test_a_named_tuple_is_read_by_name(reopen, tmp_path):
+    pytest.importorskip("jax")
+    swapped, other = namedtuple("State", "vel pos"), namedtuple("State", "pos speed")
+    f = aotxla.compile(lambda state: State(state.pos - state.vel, state.pos), State(X, X))
+    for g in (reopen(f), aotxla.load(library_of(f, tmp_path))):
+        for state in (State(3 * X, X), swapped(X, 3 * X), (3 * X, X)):
+            np.testing.assert_array_equal(g(state), [2 * X, 3 * X])
+        g(State(3 * X, X), out=(out := swapped(X.copy(), X.copy())))
+        np.testing.assert_array_equal([out.pos, out.vel], [2 * X, 3 * X])
+        with pytest.raises(aotxla.Error, match=r"state must have the fields \['pos', 'vel'\]"):
+            g(other(X, X))
+
+
+@pytest.mark.parametrize("form", ["function", "lowered", "exported"])
+def test_a_key_must_be_of_the_examples_generator(form, tmp_path):
+    jax = pytest.importorskip("jax")
+    key, split = jax.random.key(0, impl="rbg"), jax.jit(lambda key: jax.random.key_data(key) + 1)
+    sources = {"function": [split, key], "lowered": [split.lower(key)]}
+    f = aotxla.compile(*sources.get(form) or [jax.export.export(split)(key)])
+    for g in (f, aotxla.load(library_of(f, tmp_path))):
+        np.testing.assert_array_equal([g(key), g(jax.random.key_data(key))], [split(key)] * 2)
+        with pytest.raises(aotxla.Error, match="another generator"):
+            g(jax.random.key(0, impl="unsafe_rbg"))
+
+
+def test_a_loaded_library_takes_keys_that_are_not_strings(tmp_path):
+    pytest.importorskip("jax")
+    flat, by_bytes = {("dense", 0): X}, {b"w": X}
+    f = aotxla.compile(lambda p, q: {("sum", 1): p["dense", 0] + q[b"w"]}, flat, by_bytes)
+    np.testing.assert_array_equal(aotxla.load(library_of(f, tmp_path))(flat, by_bytes)["sum", 1], 2 * X)
+
+
 def test_calls_keep_no_reference(small):
     x, wrong = X.copy(), X.T
     before = sys.getrefcount(x), sys.getrefcount(wrong)
@@ -177,6 +231,22 @@ def test_threads_call_at_once(large, reopen):
         assert all(threads.map(lambda k: np.array_equal(f(k * x), k * k * x), range(24)))
 
 
+def test_threads_share_workspaces_and_spare_results():
+    """Without the GIL, this is a race for both."""
+    dims = "lhs_contracting_dims={1}, rhs_contracting_dims={0}"
+    f = aotxla.compile(
+        f"ENTRY e {{ x = f32[32,32] parameter(0) y = f32[32,32] dot(x, x), {dims}\n"
+        f"ROOT z = f32[32,32] dot(y, x), {dims} }}"
+    )
+
+    def is_right(k):
+        x = np.full((32, 32), k, np.float32)
+        return all(f(x)[31, 31] == 1024 * k**3 for _ in range(10_000))
+
+    with ThreadPoolExecutor(4) as threads:
+        assert all(threads.map(is_right, range(4)))
+
+
 def test_rng_follows_the_seed(reopen):
     text = "ENTRY e { r = f32[8] rng(f32[] constant(0), f32[] constant(1)), distribution=rng_uniform }"
     f = aotxla.compile(text, seed=1)
@@ -204,6 +274,21 @@ def test_a_rebuilt_library_is_a_new_model(tmp_path):
     ]:
         with pytest.raises(aotxla.Error, match=message):
             aotxla.load(tmp_path / file)
+
+
+def test_a_library_with_a_zeroed_or_missing_tail_is_refused(small, tmp_path):
+    image = library_of(small, tmp_path).read_bytes()
+    for kept in range(1, len(image) - 64, 509):
+        for tail in (b"", bytes(len(image) - kept)):
+            (tmp_path / "damaged.so").write_bytes(image[:kept] + tail)
+            with pytest.raises(aotxla.Error):
+                aotxla.load(tmp_path / "damaged.so")
+
+
+def test_a_live_model_holds_no_file_open(small):
+    before = len(os.listdir("/dev/fd"))
+    copies = [pickle.loads(pickle.dumps(small)) for _ in range(3)]
+    assert len(os.listdir("/dev/fd")) <= before and pickle.dumps(copies[0])
 
 
 def test_a_pickle_runs_alone_forks_and_unloads(large, tmp_path):

@@ -77,10 +77,10 @@ def test_add_subdirectory_with_options(tmp_path):
     source, build = tmp_path / "project", tmp_path / "build"
     arguments = 'SOURCE "the model.hlo" TARGET plain SHARED PORTABLE PROFILE NO_THREADS'
     write_project(source, f'add_subdirectory("{REPOSITORY}" aotxla)', arguments)
-    configure(source, build, "-DCMAKE_C_FLAGS=-ffast-math")
+    configure(source, build, "-DCMAKE_C_FLAGS=-ffast-math", "-DCMAKE_C_VISIBILITY_PRESET=hidden")
     commands = run("cmake", "--build", build, "--verbose")
     assert run(build / "app") == "12"
-    assert "-fopenmp-simd" in commands and "-march" not in commands
+    assert "-fopenmp-simd" in commands and "-mavx" not in commands and "-march" not in commands
     assert "pthread_create" not in run("nm", "-D", build / "libmodel.so")
 
 

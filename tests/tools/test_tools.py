@@ -6,7 +6,7 @@ import subprocess
 import ml_dtypes
 import numpy as np
 import pytest
-from c_programs import STRICT, aotxla, contents, run, scale_module
+from c_programs import STRICT, aotxla, contents, lookup_module, run, scale_module
 
 from aotxla.hlo.evaluator.interpreter import rule
 from aotxla.tools import xla
@@ -176,3 +176,27 @@ def test_the_self_test_notices_a_wrong_element_of_each_type(folder):
     assert "element 0 of result.0 is -inf, but should be 1.09" in failed.stdout
     assert failed.stdout.count("is 0, but should be 3\n") == len(TYPES) - 1
     assert "is 0, but should be 1\n" in failed.stdout
+
+
+def test_a_self_test_of_entry_points_with_separate_weights(folder, capsys):
+    (folder / "a.hlo").write_text(lookup_module(100))
+    (folder / "b.hlo").write_text(scale_module(2))
+    command = ["generate", "--entry=a=a.hlo", "--entry=b=b.hlo", "--name=t", "-o", "out", "--self-test"]
+    command += ["--separate-weights", "--inputs=x.npz"]
+    np.savez("x.npz", **{"a.i": 4095})
+    assert aotxla(*command) == 1 and "no array called b.x" in capsys.readouterr().err
+    np.savez("x.npz", **{"a.i": 4095, "b.x": np.float32([1, 2, 3])})
+    assert aotxla(*command) == 0
+    run("cc", *STRICT, "-Iout", *(folder / "out").glob("*.c"), "-lm", "-pthread", "-o", "test")
+    assert run(folder / "test") == "t passed its self-test\n"
+
+    def failure(*arguments):
+        done = subprocess.run([folder / "test", *arguments], capture_output=True, text=True, check=False)
+        assert done.returncode == 1
+        return done.stdout
+
+    assert "FAILED to read its weights" in failure("missing")
+    assert "bad weights" in failure("a.hlo")
+    (folder / "a.hlo").write_text(lookup_module(200))
+    assert aotxla("weights", *command[1:4], "-o", "t.weights") == 0
+    assert "element 0 of a.result is 4295, but should be 4195" in failure()

@@ -6,7 +6,7 @@
 
 extern char data_in_flash[], data_start[], data_end[], bss_start[], bss_end[], stack_top[];
 void initialise_monitor_handles(void); /* newlib's: opens the standard streams through semihosting */
-int main(void);
+int main(int count, char **words);
 
 #define COPROCESSOR_ACCESS (*(volatile uint32_t *)0xE000ED88)
 
@@ -16,7 +16,7 @@ void reset(void) {
   memcpy(data_start, data_in_flash, (size_t)(data_end - data_start));
   memset(bss_start, 0, (size_t)(bss_end - bss_start));
   initialise_monitor_handles();
-  const int status = main();
+  const int status = main(0, NULL);
   fflush(stdout);
   _exit(status);
 }
