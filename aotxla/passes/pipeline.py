@@ -12,15 +12,13 @@ from aotxla.passes.expand import collectives, composite, fft, linalg, random, so
 from aotxla.passes.prepare.bounded import remove_bounded_sizes
 from aotxla.passes.prepare.flatten import flatten
 from aotxla.passes.prepare.refusals import refuse_uncompilable
-from aotxla.passes.rewrite import Rules, rewrite
+from aotxla.passes.rewrite import Pass, Rules, rewrite
 from aotxla.passes.schedule import dots, reductions, tables
 from aotxla.passes.schedule.contraction import contract
 from aotxla.passes.schedule.siblings import merge_siblings
 from aotxla.passes.schedule.tiling import tile
 from aotxla.passes.simplify import algebra, control, fast_math, folding, movement
 from aotxla.targets.processors import Target
-
-Pass = Callable[[Computation], Computation]
 
 _EXPAND = Rules(
     collectives.RULES, composite.RULES, fft.RULES, linalg.RULES, random.RULES, sort.RULES, windows.RULES

@@ -3,12 +3,13 @@
 from __future__ import annotations
 
 from collections.abc import Iterable, Iterator, Sequence
-from typing import Any
+from functools import cache
 
 from aotxla.frontends.model import array_leaves
 from aotxla.hlo import build
 from aotxla.hlo.graph import Computation, Module, Node
 from aotxla.hlo.shapes import Shape
+from aotxla.passes.rewrite import WithEffects, map_nodes
 
 
 def excerpt(computation: Computation, values: Sequence[Node]) -> Module:
@@ -27,28 +28,21 @@ def for_reference(module: Module) -> Computation:
 
     Fusions become calls, as XLA does not take back every one that it has made.
     """
-    rewritten: dict[Computation, Computation] = {}
-    for old in module.computations():
-        copies: dict[Node, Node] = {parameter: parameter for parameter in old.parameters}
-        for node in old.nodes[len(old.parameters) :]:
-            if node.attributes.get("custom_call_target") == "aotxla.log":
-                copies[node] = _nest(node.shape, iter(()))
-                continue
-            callees: dict[str, Any] = {
-                key: rewritten[value]
-                for key, value in node.attributes.items()
-                if isinstance(value, Computation)
-            }
-            if branches := node.attributes.get("branch_computations"):
-                callees["branch_computations"] = tuple(rewritten[branch] for branch in branches)
-            operands = tuple(copies[x] for x in node.operands)
-            if node.opcode == "fusion":
-                attributes = {"to_apply": callees["calls"]}
-                copies[node] = Node("call", operands, node.shape, attributes, node.name, node.origin)
-            else:
-                copies[node] = node.with_operands(operands, **callees)
-        rewritten[old] = Computation(old.name, old.parameters, copies[old.root])
-    return rewritten[module.entry]
+
+    @cache
+    def plain(computation: Computation) -> Computation:
+        return map_nodes(computation, _plain, plain)
+
+    return plain(module.entry)
+
+
+def _plain(old: Node, new: dict[Node, Node]) -> WithEffects:
+    node = new[old]
+    if node.attributes.get("custom_call_target") == "aotxla.log":
+        node = _nest(node.shape, iter(()))
+    elif node.opcode == "fusion":
+        node = Node("call", node.operands, node.shape, {"to_apply": node["calls"]}, node.name, node.origin)
+    return WithEffects(node, ())
 
 
 def _nest(shape: Shape, arrays: Iterator[Node]) -> Node:

@@ -10,6 +10,7 @@ from typing import NamedTuple
 
 from aotxla.hlo import build, printer
 from aotxla.hlo.graph import Computation, Module, Node
+from aotxla.passes.rewrite import rebuilt
 from aotxla.plan.steps import Step
 
 _CONTEXT_LINES = 1
@@ -47,7 +48,7 @@ def fused(step: Step) -> Computation:
         elif missing := [x for x in node.operands if x not in copies]:
             pending += reversed(missing)
         else:
-            copies[node] = node.with_operands(copies[x] for x in node.operands)
+            copies[node] = rebuilt(node, copies)
     root = copies[results[0]] if len(results) == 1 else build.tuple_of(copies[x] for x in results)
     return Computation("kernel", tuple(parameters), root)
 

@@ -93,7 +93,7 @@ def test_verify_finds_the_faults_of_a_pass():
     faults = {
         "declared f32\\[1\\]": build.reduce([x], [build.constant(0, F32)], [0], wrong),
         "not its parameter": build.add(x, stranger),
-        "needs direction, type": Node("compare", (x, x), x.shape),
+        "declares .*direction": Node("compare", (x, x), x.shape),
     }
     for message, root in faults.items():
         with pytest.raises(Error, match=message):

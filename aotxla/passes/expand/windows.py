@@ -10,7 +10,7 @@ from aotxla.hlo.graph import Computation, Node, WindowDimension
 from aotxla.hlo.patterns import is_arg_extreme, monoid
 from aotxla.hlo.shapes import Shape, tuple_shape
 from aotxla.hlo.types import PRED
-from aotxla.passes.rewrite import Rules, inline
+from aotxla.passes.rewrite import Rules, Turn, inline
 from aotxla.passes.schedule.reductions import accumulate_in_f32
 from aotxla.targets import cost
 
@@ -45,7 +45,7 @@ def relabel_transposed(node: Node) -> Node | None:
 
 
 # Ahead of the padding, since some narrow floats have no infinity or no zero to pad with.
-RULES("reduce-window")(accumulate_in_f32)
+RULES("reduce-window", turn=Turn.FIRST)(accumulate_in_f32)
 
 
 @RULES("reduce-window")
@@ -93,7 +93,7 @@ def skip_holes(node: Node) -> Node | None:
     return None
 
 
-@RULES("convolution")
+@RULES("convolution", turn=Turn.LAST)
 def expand_convolution(node: Node) -> Node:
     """result[g, b, s.., o] = the sum of windows[g, b, s.., k.., i] * kernel[g, k.., i, o]"""
     if 0 in node.operands[0].dims + node.operands[1].dims:
@@ -158,7 +158,7 @@ def recognise_cumulative(node: Node) -> Node | None:
     return cumulative if count > 1 else build.element(cumulative, 0)
 
 
-@RULES("reduce-window")
+@RULES("reduce-window", turn=Turn.LAST)
 def expand_reduce_window(node: Node) -> Node:
     count = len(node.operands) // 2
     xs, inits, combiner = list(node.operands[:count]), list(node.operands[count:]), node["to_apply"]

@@ -4,8 +4,9 @@ from __future__ import annotations
 
 import difflib
 import json
-from collections.abc import Callable, Collection, Sequence
+from collections.abc import Collection, Sequence
 from dataclasses import replace
+from functools import cache
 from typing import Any
 
 from numpy.typing import NDArray
@@ -15,6 +16,7 @@ from aotxla.hlo.graph import Computation, Module, Node
 from aotxla.hlo.literal import Literal
 from aotxla.hlo.ops import OPS, REQUIRED
 from aotxla.hlo.shapes import tuple_shape
+from aotxla.passes.rewrite import Change, WithEffects, map_nodes
 
 _LARGEST_TABLE_BYTES = 1024  # smaller integer constants are taken to be indices, and so part of the program
 
@@ -36,7 +38,16 @@ def add_logs(module: Module, names: Collection[str]) -> Module:
     """Each time an instruction with one of these names runs, its value goes to the log hook."""
     if not names:
         return module
-    return _rebuild(module, lambda node: (node, _log(node) if node.name in names else None))
+    effects = {effect for computation in module.computations() for effect in computation.effects}
+
+    def logged(old: Node, new: dict[Node, Node]) -> Node | WithEffects:
+        node = new[old]
+        if old.name not in names:
+            return node
+        has_effect = old in effects or any(callee.effects for callee in node.callees())
+        return WithEffects(node, (node, _log(node)) if has_effect else (_log(node),))
+
+    return _changed(module, logged)
 
 
 def mark_weights(module: Module, fixed: Collection[NDArray[Any]]) -> Module:
@@ -52,7 +63,7 @@ def mark_weights(module: Module, fixed: Collection[NDArray[Any]]) -> Module:
     def as_weight(node: Node) -> Node:
         return node.with_operands((), value=node.literal.as_weight())
 
-    return _rebuild(module, lambda node: (as_weight(node) if is_weight(node) else node, None))
+    return _changed(module, lambda node, new: as_weight(node) if is_weight(node) else new[node])
 
 
 def _log(node: Node) -> Node:
@@ -66,30 +77,9 @@ def _log(node: Node) -> Node:
     return Node("custom-call", (node,), tuple_shape([]), attributes, f"log.{node.name}", node.origin)
 
 
-def _rebuild(module: Module, change: Callable[[Node], tuple[Node, Node | None]]) -> Module:
-    """`change` gives each node's replacement, and any effect that is to follow it."""
-    rebuilt: dict[Computation, Computation] = {}
-    for computation in module.computations():
-        new: dict[Node, Node] = {}
-        effects, old_effects = [], set(computation.effects)
-        for old in computation.nodes:
-            callees: dict[str, Any] = {
-                key: rebuilt[value] if isinstance(value, Computation) else tuple(rebuilt[x] for x in value)
-                for key, value in old.attributes.items()
-                if _is_callee(value)
-            }
-            node, effect = change(old.with_operands([new[x] for x in old.operands], **callees))
-            new[old] = node
-            if old in old_effects or any(callee.effects for callee in node.callees()):
-                effects.append(node)
-            if effect:
-                effects.append(effect)
-        parameters = tuple(new[parameter] for parameter in computation.parameters)
-        rebuilt[computation] = Computation(
-            computation.name, parameters, new[computation.root], tuple(effects)
-        )
-    return replace(module, entry=rebuilt[module.entry])
+def _changed(module: Module, change: Change) -> Module:
+    @cache
+    def changed(computation: Computation) -> Computation:
+        return map_nodes(computation, change, changed)
 
-
-def _is_callee(value: object) -> bool:
-    return isinstance(value[0] if isinstance(value, tuple) and value else value, Computation)
+    return replace(module, entry=changed(module.entry))

@@ -8,7 +8,7 @@ from aotxla.hlo import build
 from aotxla.hlo.graph import Node
 from aotxla.hlo.shapes import Shape
 from aotxla.hlo.types import BF16, F16, F32, F64, S8, S16, S32, U8, U32
-from aotxla.passes.rewrite import Rules
+from aotxla.passes.rewrite import Rules, Turn
 from aotxla.targets import cost
 
 RULES = Rules()
@@ -17,7 +17,7 @@ RULES = Rules()
 _LOADED_AS = {BF16: (F32,), F16: (F32,), S8: (F32, S32), U8: (F32, S32), S16: (F32, S32)}
 
 
-@RULES("dot")
+@RULES("dot", turn=Turn.FIRST)
 def widen(node: Node) -> Node | None:
     """Products accumulate in the result's type, or in 32 bits if that is narrower."""
     wide = node.type.compute

@@ -9,7 +9,7 @@ from aotxla.hlo.graph import Computation, Node, postorder
 from aotxla.hlo.patterns import is_invariant, is_literal, is_splat, splat
 from aotxla.hlo.types import PRED, TOKEN
 from aotxla.hlo.views import VIEWS
-from aotxla.passes.rewrite import Rules, inline, substitute
+from aotxla.passes.rewrite import Rules, Turn, inline, rebuilt, substitute
 from aotxla.targets import cost
 
 RULES = Rules()
@@ -43,7 +43,7 @@ def trip_count(loop: Node) -> int | None:
     return None
 
 
-@RULES("loop")
+@RULES("loop", turn=Turn.FIRST)
 def unroll(node: Node) -> Node | None:
     trips, body = trip_count(node), node["body"]
     if trips is None or trips > cost.UNROLLED_LOOP_TRIPS:
@@ -76,7 +76,7 @@ def separate_invariants(node: Node) -> Node | None:
     if state == list(node.operands) and all(is_invariant(node, n) for n in range(len(varying), len(state))):
         return None
 
-    def rebuilt(old: Computation, result: Node) -> Computation:
+    def remade(old: Computation, result: Node) -> Computation:
         parameters = _parameters(state)
         inside = dict(zip(carried, parameters[len(varying) :]))
         values = {x: inside.get(outside[x], outside[x]) for x in hoisted}
@@ -87,7 +87,7 @@ def separate_invariants(node: Node) -> Node | None:
         return Computation(new.name, new.parameters, build.tuple_of([*new.results, *inside.values()]))
 
     results = iter(
-        build.elements(internal.loop(state, rebuilt(condition, condition.root), rebuilt(body, root)))
+        build.elements(internal.loop(state, remade(condition, condition.root), remade(body, root)))
     )
     return build.tuple_of(outside[p] if p in outside else next(results) for p in body.parameters)
 
@@ -106,7 +106,7 @@ def _invariant_frontier(nodes: Sequence[Node], outside: dict[Node, Node]) -> lis
     for node in nodes:
         movable = node.opcode not in ("parameter", "tuple") and node.type is not TOKEN
         if movable and all(x in outside for x in node.operands) and _surely_ends(node):
-            outside[node] = node.with_operands(outside[x] for x in node.operands)
+            outside[node] = rebuilt(node, outside)
             grows = node.size > max([cost.FOLDED_ELEMENTS, *(_source_size(x) for x in node.operands)])
             if (
                 not node.operands
@@ -139,7 +139,7 @@ def _source_size(node: Node) -> int:
     return 0 if node.opcode == "iota" else node.size
 
 
-@RULES("switch")
+@RULES("switch", turn=Turn.FIRST)
 def take_known_branch(node: Node) -> Node | None:
     selector, *operands = node.operands
     branches = node["branch_computations"]
@@ -166,10 +166,10 @@ def pass_less(node: Node) -> Node | None:
     if passed == operands and not unchanged:
         return None
 
-    def rebuilt(branch: Computation, root: Node) -> Computation:
+    def remade(branch: Computation, root: Node) -> Computation:
         inside = dict(zip(passed, _parameters(passed)))
         values = {parameter: inside.get(x, x) for parameter, x in zip(branch.parameters, operands)}
         return _with_parameters(branch, list(inside.values()), values, root)
 
-    results = iter(build.elements(internal.switch(selector, passed, list(map(rebuilt, branches, roots)))))
+    results = iter(build.elements(internal.switch(selector, passed, list(map(remade, branches, roots)))))
     return build.tuple_of(unchanged.get(n) or next(results) for n in range(len(node.shape.elements)))
