@@ -1,108 +1,365 @@
-"""For each op, the rows of its operands that it takes to compute some rows of its result."""
+"""How dimensions pass through each op. Views, tiling, layout and dynamic sizes all read this one table.
+
+An op has axes, as its loop nest would. An axis runs along at most one dimension of each result and of each
+operand. An operand's dimension that is on no axis is read whole, or at indices that are data.
+"""
 
 from __future__ import annotations
 
 import math
-from collections.abc import Sequence
+from collections import defaultdict
+from collections.abc import Callable, Container, Hashable, Iterable, Iterator, Sequence
+from enum import Enum, auto
+from typing import Generic, NamedTuple, TypeVar
 
 from aotxla.hlo.graph import Node
 from aotxla.hlo.internal import ELEMENTWISE
-from aotxla.hlo.shapes import Shape, other_dims, tuple_shape
+from aotxla.hlo.shapes import other_dims
+from aotxla.hlo.table import OpcodeTable
 
-# For each operand, the dimension with the same rows, or None if all of it is read.
-Cuts = Sequence[int | None]
-
-
-def dims_of(node: Node) -> tuple[int, ...]:
-    return node.shape.elements[0].dims if node.shape.is_tuple else node.dims
+Key = TypeVar("Key", bound=Hashable)
 
 
-def operand_cuts(node: Node, d: int) -> Cuts | None:
-    """None if a row of the result needs other rows, or its own number."""
-    operands = node.operands
-    alike = [d if x.rank else None for x in operands]
-    match node.opcode:
-        case opcode if opcode in ELEMENTWISE or opcode in ("store", "get-tuple-element", "map"):
-            return [d] * len(operands)
-        case "broadcast":
-            return [node["dimensions"].index(d) if d in node["dimensions"] else None]
-        case "transpose":
-            return [node["dimensions"][d]]
-        case "reshape":
-            source, before = operands[0].dims, math.prod(node.dims[:d])
-            same = [e for e, n in enumerate(source) if n == node.dims[d] and math.prod(source[:e]) == before]
-            return same[:1] or None
-        case "slice" | "dynamic-slice":
-            return alike if operands[0].dims[d] == node.dims[d] else None
-        case "dynamic-update-slice":
-            return alike if operands[1].dims[d] == node.dims[d] else None
-        case "concatenate" | "reverse":
-            return None if d in node["dimensions"] else alike
-        case "cumulative":
-            return None if d == node["dimension"] else alike
-        case "pad":
-            return None if any(node["padding"][d]) else alike
-        case "windows":
-            return alike if d < operands[0].rank and operands[0].dims[d] == node.dims[d] else None
-        case "reduce":
-            kept = other_dims(operands[0].rank, node["dimensions"])[d]
-            return [kept if x.rank else None for x in operands]
-        case "matmul" if d < node.rank - 1:
-            return [d, *(d if d < node["batch_rank"] else None for _ in operands[1:])]
-        case "routine" if d < node["batch_rank"]:
-            return [None if number in node["routine"].shared else d for number in range(len(operands))]
-        case "gather":
-            return _gather_cuts(node, d)
-        case "scatter":
-            return _scatter_cuts(node, d)
-    return None
+class Role(Enum):
+    PARALLEL = auto()  # row r of the results needs only row r of the operands, and does not depend on r
+    REDUCED = auto()  # no result has it
+    OPAQUE = auto()  # elements move or mix along it
 
 
-def _gather_cuts(node: Node, d: int) -> Cuts | None:
-    x = node.operands[0]
-    if d in node["offset_dims"]:
-        sliced = other_dims(x.rank, node["collapsed_slice_dims"], node["operand_batching_dims"])
-        source = sliced[node["offset_dims"].index(d)]
-        return [source, None] if x.dims[source] == node.dims[d] else None
-    batch = other_dims(node.rank, node["offset_dims"]).index(d)
-    batch += batch >= node["index_vector_dim"]
-    return [dict(zip(node["start_indices_batching_dims"], node["operand_batching_dims"])).get(batch), batch]
+class Axis(NamedTuple):
+    role: Role
+    results: tuple[int | None, ...]  # its dimension in each, or None
+    operands: tuple[int | None, ...]
+    # Of a view other than reshape: index i of the result adds `first + step * i` to that of the operand.
+    step: int = 1
+    first: int = 0
 
 
-def _scatter_cuts(node: Node, d: int) -> Cuts | None:
-    count, rank = len(node.operands) // 2, node.operands[-1].rank
-    if d in node["input_batching_dims"]:
-        batch = node["scatter_indices_batching_dims"][node["input_batching_dims"].index(d)]
-        update = other_dims(rank, node["update_window_dims"])[batch - (batch > node["index_vector_dim"])]
-        return [*[d] * count, batch, *[update] * count]
-    spanned = other_dims(node.operands[0].rank, node["inserted_window_dims"], node["input_batching_dims"])
-    if d not in spanned or d in node["scatter_dims_to_operand_dims"]:
-        return None
-    update = node["update_window_dims"][spanned.index(d)]
+_axes: OpcodeTable[Callable[[Node], Iterable[Axis]]] = OpcodeTable()
+
+
+def axes(node: Node) -> list[Axis]:
+    """One for each dimension of the results, in order, and then those that are reduced.
+
+    An op of which nothing is known has none.
+    """
+    return list(_axes[node.opcode](node)) if node.opcode in _axes else []
+
+
+def along(node: Node, d: int, result: int = 0) -> Axis | None:
+    """The axis that runs along a dimension of a result."""
+    return next((axis for axis in axes(node) if axis.results[result] == d), None)
+
+
+def _axis(node: Node, d: int | None, *operands: int | None, is_parallel: bool = True) -> Axis:
+    """One that all results share. The last operands, which it does not run along, may be left out."""
+    role = Role.REDUCED if d is None else Role.PARALLEL if is_parallel else Role.OPAQUE
+    absent = (None,) * (len(node.operands) - len(operands))
+    return Axis(role, (d,) * (len(node.shape.elements) or 1), operands + absent)
+
+
+def _alike(node: Node, opaque: Container[int] = ()) -> Iterator[Axis]:
+    """For an op that keeps each dimension's number."""
+    for d in range(len(next(node.shape.leaves(), node.shape).dims)):
+        yield _axis(node, d, *(d if d < x.rank else None for x in node.operands), is_parallel=d not in opaque)
+
+
+def _changed(node: Node, x: Node) -> list[int]:
+    return [d for d, size in enumerate(x.dims) if size != node.dims[d]]
+
+
+# Sources and elementwise ops
+
+
+@_axes(*ELEMENTWISE, "map", "store")
+def _elementwise(node: Node) -> Iterable[Axis]:
+    if node.shape.is_tuple:
+        return ()
+    return _alike(node, opaque=[node.operands[0].rank] if node.opcode == "bitcast-convert" else ())
+
+
+@_axes("iota")
+def _iota(node: Node) -> Iterable[Axis]:
+    return _alike(node, opaque=[node["iota_dimension"]])
+
+
+@_axes("get-tuple-element")
+def _element(node: Node) -> Iterable[Axis]:
+    """The operand's dimensions are those of the element that is taken."""
+    return (_axis(node, d, d) for d in range(node.rank))
+
+
+# Views
+
+
+@_axes("broadcast")
+def _broadcast(node: Node) -> Iterable[Axis]:
+    sizes = node.operands[0].dims
+    sources = {d: e for e, d in enumerate(node["dimensions"]) if sizes[e] == node.dims[d]}
+    return (_axis(node, d, sources.get(d)) for d in range(node.rank))
+
+
+@_axes("transpose")
+def _transpose(node: Node) -> Iterable[Axis]:
+    return (_axis(node, d, source) for d, source in enumerate(node["dimensions"]))
+
+
+@_axes("reshape")
+def _reshape(node: Node) -> Iterator[Axis]:
+    """A dimension passes if it keeps its size, and the number of elements ahead of it."""
+    dims = node.operands[0].dims
+    sources = {(math.prod(dims[:e]), size): e for e, size in reversed(list(enumerate(dims)))}
+    for d, size in enumerate(node.dims):
+        source = sources.pop((math.prod(node.dims[:d]), size), None)
+        yield _axis(node, d, source, is_parallel=source is not None)
+
+
+@_axes("slice")
+def _slice(node: Node) -> Iterator[Axis]:
+    for axis, (first, _, step) in zip(_alike(node, _changed(node, node.operands[0])), node["slice"]):
+        yield axis._replace(step=step, first=first)
+
+
+@_axes("reverse")
+def _reverse(node: Node) -> Iterator[Axis]:
+    for axis, size in zip(_alike(node, node["dimensions"]), node.dims):
+        yield axis._replace(step=-1, first=size - 1) if axis.role is Role.OPAQUE else axis
+
+
+@_axes("dynamic-slice")
+def _dynamic_slice(node: Node) -> Iterable[Axis]:
+    return _alike(node, _changed(node, node.operands[0]))
+
+
+@_axes("windows")
+def _windows(node: Node) -> Iterator[Axis]:
+    """Two axes run along each dimension of the operand: the windows' corners, and their insides."""
+    [x] = node.operands
+    for d, step in enumerate((*node["strides"], *node["dilations"])):
+        is_whole = d < x.rank and x.dims[d] == node.dims[d]
+        yield _axis(node, d, d % x.rank, is_parallel=is_whole)._replace(step=step)
+
+
+# Other movement
+
+
+@_axes("concatenate", "sort")
+def _along_dimensions(node: Node) -> Iterable[Axis]:
+    return _alike(node, node["dimensions"])
+
+
+@_axes("pad")
+def _pad(node: Node) -> Iterable[Axis]:
+    return _alike(node, [d for d, padding in enumerate(node["padding"]) if any(padding)])
+
+
+@_axes("dynamic-update-slice")
+def _dynamic_update_slice(node: Node) -> Iterable[Axis]:
+    return _alike(node, _changed(node, node.operands[1]))
+
+
+@_axes("gather")
+def _gather(node: Node) -> Iterator[Axis]:
+    x, indices = node.operands
+    sliced = iter(other_dims(x.rank, node["collapsed_slice_dims"], node["operand_batching_dims"]))
+    batch = iter(other_dims(indices.rank, [node["index_vector_dim"]]))
+    batching = dict(zip(node["start_indices_batching_dims"], node["operand_batching_dims"]))
+    for d, size in enumerate(node.dims):
+        if d in node["offset_dims"]:
+            yield _axis(node, d, source := next(sliced), is_parallel=x.dims[source] == size)
+        else:
+            yield _axis(node, d, batching.get(source := next(batch)), source)
+
+
+@_axes("scatter")
+def _scatter(node: Node) -> Iterator[Axis]:
+    count = len(node.operands) // 2
+    x, indices, update = node.operands[0], node.operands[count], node.operands[-1]
+    spanned = other_dims(x.rank, node["inserted_window_dims"], node["input_batching_dims"])
+    windows = dict(zip(spanned, node["update_window_dims"]))
+    batching = dict(zip(node["input_batching_dims"], node["scatter_indices_batching_dims"]))
+    batch = other_dims(indices.rank, [node["index_vector_dim"]])
+    updates = dict(zip(batch, other_dims(update.rank, node["update_window_dims"])))
+
+    def axis(d: int | None, of_indices: int | None, of_update: int | None, is_parallel: bool) -> Axis:
+        return _axis(node, d, *[d] * count, of_indices, *[of_update] * count, is_parallel=is_parallel)
+
+    for d, size in enumerate(x.dims):
+        if d in batching:
+            yield axis(d, batching[d], updates.pop(batching[d]), True)
+        else:
+            is_whole = d in windows and update.dims[windows[d]] == size
+            yield axis(d, None, windows.get(d), is_whole and d not in node["scatter_dims_to_operand_dims"])
+    yield from (axis(None, *pair, False) for pair in updates.items())
+
+
+# Ops that combine elements
+
+
+@_axes("reduce")
+def _reduce(node: Node) -> Iterator[Axis]:
+    count, reduced = len(node.operands) // 2, sorted(node["dimensions"])
+    for d, source in enumerate(other_dims(node.operands[0].rank, reduced)):
+        yield _axis(node, d, *[source] * count)
+    yield from (_axis(node, None, *[source] * count) for source in reduced)
+
+
+@_axes("cumulative")
+def _cumulative(node: Node) -> Iterable[Axis]:
+    return _alike(node, [node["dimension"]])
+
+
+@_axes("dot")
+def _dot(node: Node) -> Iterator[Axis]:
+    batch = node["lhs_batch_dims"], node["rhs_batch_dims"]
+    summed = node["lhs_contracting_dims"], node["rhs_contracting_dims"]
+    rows, columns = (other_dims(x.rank, *taken) for x, *taken in zip(node.operands, batch, summed))
+    kept = [*zip(*batch), *((d, None) for d in rows), *((None, d) for d in columns)]
+    yield from (_axis(node, d, *pair) for d, pair in enumerate(kept))
+    yield from (_axis(node, None, *pair) for pair in zip(*summed))
+
+
+@_axes("matmul")
+def _matmul(node: Node) -> Iterator[Axis]:
+    """Packing takes the columns apart, and the depth of those that are left over has another number."""
+    a, *bs = node.operands
+    for d in range(node.rank - 1):
+        yield _axis(node, d, d, *(d if d < node["batch_rank"] else None for _ in bs))
+    yield _axis(node, node.rank - 1, is_parallel=False)
+    for back in range(node["depth_rank"], 0, -1):
+        yield _axis(node, None, a.rank - back, *(b.rank - 1 - back for b in bs))
+
+
+@_axes("convolution")
+def _convolution(node: Node) -> Iterator[Axis]:
+    (batch, feature, *spatial), (outputs, inputs, *taps), result = node["dim_labels"]
+    batch_groups, feature_groups = node["batch_group_count"], node["feature_group_count"]
+    kept = [
+        _axis(node, result[0], batch, is_parallel=batch_groups == 1),
+        _axis(node, result[1], None, outputs, is_parallel=batch_groups * feature_groups == 1),
+        *(_axis(node, d, source, is_parallel=False) for d, source in zip(result[2:], spatial)),
+    ]
+    yield from (kept[result.index(d)] for d in range(node.rank))
+    yield _axis(node, None, feature, inputs)
+    yield from (_axis(node, None, None, d) for d in taps)
+
+
+@_axes("cholesky", "fft", "topk", "triangular-solve")
+def _on_last_dimensions(node: Node) -> Iterable[Axis]:
+    rank = node.operands[0].rank
+    count = len(node["fft_length"]) if node.opcode == "fft" else 1 if node.opcode == "topk" else 2
+    return _alike(node, range(rank - count, rank))
+
+
+@_axes("routine")
+def _routine(node: Node) -> Iterator[Axis]:
+    """Only the batch is known."""
+    for d in range(node["batch_rank"]):
+        yield _axis(node, d, *(None if n in node["routine"].shared else d for n in range(len(node.operands))))
+
+
+# Control flow
+
+
+class Carry(NamedTuple):
+    """An array that a loop or a switch hands on, and so has the same dimensions in all these places."""
+
+    operand: int | None  # the number of the operand that it starts as
+    parameters: tuple[Node, ...]  # of the callees
+    returned: tuple[Node, ...]  # by the callees
+    result: int | None
+
+
+def carries(node: Node) -> Iterator[Carry]:
+    if node.opcode == "loop":
+        body = node["body"]
+        for number, parameters in enumerate(zip(body.parameters, node["condition"].parameters)):
+            yield Carry(number, parameters, (body.results[number],), number)
+    elif node.opcode == "switch":
+        branches = node["branch_computations"]
+        for number, parameters in enumerate(zip(*(branch.parameters for branch in branches)), 1):
+            yield Carry(number, parameters, (), None)
+        for number, returned in enumerate(zip(*(branch.results for branch in branches))):
+            yield Carry(None, (), returned, number)
+
+
+class Links(Generic[Key]):
+    """Disjoint groups, of dimensions that are the same one in different arrays."""
+
+    def __init__(self) -> None:
+        self._parents: dict[Key, Key] = {}
+
+    def join(self, keys: Sequence[Key]) -> None:
+        for key in keys:
+            self._parents[self._find(key)] = self._find(keys[0])
+
+    def groups(self) -> list[list[Key]]:
+        groups = defaultdict(list)
+        for key in self._parents:
+            groups[self._find(key)].append(key)
+        return list(groups.values())
+
+    def _find(self, key: Key) -> Key:
+        while (parent := self._parents.setdefault(key, key)) != key:
+            self._parents[key] = key = self._parents[parent]
+        return key
+
+
+class _Dimension(NamedTuple):
+    node: Node
+    number: int  # of a tuple's element, or else 0
+    d: int
+
+
+def _dimension(x: Node, d: int) -> _Dimension:
     return (
-        [*[d] * count, None, *[update] * count]
-        if node.operands[-1].dims[update] == dims_of(node)[d]
-        else None
+        _Dimension(x.operands[0], x["index"], d) if x.opcode == "get-tuple-element" else _Dimension(x, 0, d)
     )
 
 
-def resized(dims: Sequence[int], d: int, rows: int) -> tuple[int, ...]:
-    return (*dims[:d], rows, *dims[d + 1 :])
+def _link(node: Node, links: Links[_Dimension]) -> set[_Dimension]:
+    """Joins the dimensions on each axis of a node. Returns those of its arrays that are not parallel."""
+    results = {_Dimension(node, n, d) for n, x in enumerate(node.shape.leaves()) for d in range(len(x.dims))}
+    operands = {(n, d) for n, x in enumerate(node.operands) for d in range(x.rank)}
+    for axis in axes(node):
+        made = [_Dimension(node, n, d) for n, d in enumerate(axis.results) if d is not None]
+        read = [(n, d) for n, d in enumerate(axis.operands) if d is not None]
+        links.join(made + [_dimension(node.operands[n], d) for n, d in read])
+        if axis.role is Role.PARALLEL:
+            results.difference_update(made)
+            operands.difference_update(read)
+    return results | {_dimension(node.operands[n], d) for n, d in operands}
 
 
-def on_rows(node: Node, operands: Sequence[Node], d: int, rows: int) -> Node:
-    """The same op on operands that have been cut to so many rows."""
-    shapes = [Shape(leaf.type, resized(leaf.dims, d, rows)) for leaf in node.shape.leaves()]
-    shape = tuple_shape(shapes) if node.shape.is_tuple else shapes[0]
-    match node.opcode:
-        case "slice":
-            return node.with_operands(
-                operands, shape, slice=(*node["slice"][:d], (0, rows, 1), *node["slice"][d + 1 :])
-            )
-        case "dynamic-slice":
-            return node.with_operands(operands, shape, dynamic_slice_sizes=shape.dims)
-        case "gather":
-            return node.with_operands(
-                operands, shape, slice_sizes=tuple(map(min, node["slice_sizes"], operands[0].dims))
-            )
-    return node.with_operands(operands, shape)
+@_axes("loop", "switch")
+def _control_flow(node: Node) -> list[Axis]:
+    """A dimension is parallel if it is so in every op that it passes through, and no array has it twice."""
+    links: Links[_Dimension] = Links()
+    mixed: set[_Dimension] = set()
+    for inner in (x for callee in node.callees() for x in callee.nodes):
+        if inner.opcode not in ("get-tuple-element", "parameter", "tuple"):
+            mixed |= _link(inner, links)
+    ends: dict[_Dimension, list[tuple[Carry, int]]] = defaultdict(list)
+    for carry in carries(node):
+        arrays = carry.parameters + carry.returned
+        for d in range(arrays[0].rank):
+            links.join([_dimension(x, d) for x in arrays])
+            ends[_dimension(arrays[0], d)].append((carry, d))
+
+    def axis(members: Sequence[tuple[Carry, int]], is_parallel: bool) -> Axis:
+        results, operands = {c.result: d for c, d in members}, {c.operand: d for c, d in members}
+        role = Role.REDUCED if set(results) == {None} else Role.PARALLEL if is_parallel else Role.OPAQUE
+        return Axis(
+            role,
+            tuple(map(results.get, range(len(node.shape.elements)))),
+            tuple(map(operands.get, range(len(node.operands)))),
+        )
+
+    found = []
+    for group in links.groups():
+        members = [member for dimension in group for member in ends.get(dimension, ())]
+        if len({dimension[:2] for dimension in group}) < len(group):
+            found += [axis([member], False) for member in members]
+        elif members:
+            found.append(axis(members, mixed.isdisjoint(group)))
+    return sorted(found, key=lambda axis: axis.role is Role.REDUCED)

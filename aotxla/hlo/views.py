@@ -4,6 +4,7 @@ from __future__ import annotations
 
 from collections.abc import Callable, Iterator, Sequence
 
+from aotxla.hlo import dimensions
 from aotxla.hlo.graph import Node
 from aotxla.hlo.index import Index, Variable, flatten, stride, unflatten
 from aotxla.hlo.shapes import row_major_strides
@@ -23,22 +24,14 @@ def operand_offset(view: Node, offset: Index, start: Starts) -> Index:
 
 
 def _operand_position(view: Node, at: Sequence[Index], start: Starts) -> list[Index]:
-    source = view.operands[0].dims
-    match view.opcode:
-        case "broadcast":
-            return [at[d] if size > 1 else 0 for d, size in zip(view["dimensions"], source)]
-        case "transpose":
-            return [at[view["dimensions"].index(d)] for d in range(len(at))]
-        case "slice":
-            return [i * step + first for i, (first, _, step) in zip(at, view["slice"])]
-        case "reverse":
-            return [source[d] - 1 - i if d in view["dimensions"] else i for d, i in enumerate(at)]
-        case "windows":
-            places = zip(at, at[len(source) :], view["strides"], view["dilations"])
-            return [corner * step + inside * dilation for corner, inside, step, dilation in places]
-        case _:
-            sizes = zip(at, view.operands[1:], source, view.dims)
-            return [i + start(first, whole - part) for i, first, whole, part in sizes]
+    x, *starts = view.operands
+    position: list[Index] = [0] * x.rank
+    for axis, i in zip(dimensions.axes(view), at):
+        if (d := axis.operands[0]) is not None:
+            position[d] += i * axis.step + axis.first
+    for d, first in enumerate(starts):
+        position[d] += start(first, x.dims[d] - view.dims[d])
+    return position
 
 
 def unknown_start(node: Node, limit: int) -> Index:

@@ -1,17 +1,21 @@
-"""What each op does with dynamic sizes: where its result has them, and which padding it must not read."""
+"""What each op does with dynamic sizes: where its result has them, and which padding it must not read.
+
+A size passes along a parallel axis of any op. The rules here are for the axes that are reduced or opaque.
+"""
 
 from __future__ import annotations
 
 import math
-from collections.abc import Callable, Iterable, Sequence
+from collections.abc import Callable, Iterable, Iterator, Sequence
 from functools import reduce
 from typing import NamedTuple
 
 from aotxla.errors import Error
-from aotxla.hlo import build, ops
+from aotxla.hlo import build
+from aotxla.hlo.dimensions import Axis, Role, axes
 from aotxla.hlo.graph import Node, WindowDimension
 from aotxla.hlo.origin import describe
-from aotxla.hlo.shapes import Shape, other_dims, row_major_strides
+from aotxla.hlo.shapes import Shape, row_major_strides
 from aotxla.hlo.table import OpcodeTable
 from aotxla.hlo.types import PRED, S32, S64
 from aotxla.passes.rewrite import inline
@@ -38,23 +42,13 @@ class Padded(NamedTuple):
         dynamic = [d for d in dimensions if d in self.sizes]
         return build.select(self.inside(dynamic), self.array, filler) if dynamic else self.array
 
-    def moved(self, places: Iterable[tuple[int, int]]) -> Sizes:
-        """The sizes of a result, given pairs of a dimension here and the same one there."""
-        return {there: self.sizes[here] for here, there in places if here in self.sizes}
-
-    def gathered(self, dimensions: Iterable[int]) -> Sizes:
-        """The sizes of a result that starts with these dimensions."""
-        return self.moved((here, there) for there, here in enumerate(dimensions))
-
 
 # (node, operands..) -> the new node, and the sizes that its results share
 _propagates: OpcodeTable[Callable[..., tuple[Node, Sizes]]] = OpcodeTable()
 
 
 def propagate(node: Node, operands: Sequence[Padded]) -> list[Padded]:
-    if node.opcode not in _propagates:
-        raise _unsupported(node, "an operand")
-    result, sizes = _propagates[node.opcode](node, *operands)
+    result, sizes = _propagates.get(node.opcode, _parallel)(node, *operands)
     return [Padded(x, sizes) for x in build.elements(result)]
 
 
@@ -65,6 +59,36 @@ def _unsupported(node: Node, what: str) -> Error:
 
 def _unmasked(node: Node, operands: Iterable[Padded]) -> Node:
     return node.with_operands(x.array for x in operands)
+
+
+def _along(node: Node, operands: Sequence[Padded], *roles: Role) -> Iterator[tuple[Axis, Node]]:
+    """The op's axes of these roles along which some operand has a dynamic size, and that size."""
+    for axis in axes(node):
+        sizes = [x.sizes[d] for x, d in zip(operands, axis.operands) if d is not None and d in x.sizes]
+        if sizes and axis.role in roles:
+            yield axis, sizes[-1]
+
+
+def _passed(node: Node, operands: Sequence[Padded], role: Role = Role.PARALLEL) -> Sizes:
+    """By the dimensions of the result."""
+    return {d: size for axis, size in _along(node, operands, role) if (d := axis.results[0]) is not None}
+
+
+def _masked(node: Node, operands: Sequence[Padded], fillers: Sequence[build.Operand]) -> list[Node]:
+    """The first operands, each with its filler wherever any operand has padding along a reduced axis."""
+    reduced = list(_along(node, operands, Role.REDUCED))
+    masked = []
+    for number, (x, filler) in enumerate(zip(operands, fillers)):
+        sizes = {d: size for axis, size in reduced if (d := axis.operands[number]) is not None}
+        masked.append(Padded(x.array, sizes | x.sizes).masked(sizes, filler))
+    return masked
+
+
+def _parallel(node: Node, *operands: Padded) -> tuple[Node, Sizes]:
+    passing = {pair for axis, _ in _along(node, operands, Role.PARALLEL) for pair in enumerate(axis.operands)}
+    if any((number, d) not in passing for number, x in enumerate(operands) for d in x.sizes):
+        raise _unsupported(node, "an operand")
+    return _unmasked(node, operands), _passed(node, operands)
 
 
 def _shared(operands: Iterable[Padded]) -> Sizes:
@@ -151,28 +175,6 @@ def _reshaped(x: Padded, dims: tuple[int, ...], sizes: Sizes) -> Node:
 # Data movement
 
 
-@_propagates(*ops.ELEMENTWISE, "map")
-def _elementwise(node: Node, *operands: Padded) -> tuple[Node, Sizes]:
-    return _unmasked(node, operands), _shared(operands)
-
-
-@_propagates("bitcast-convert")
-def _bitcast_convert(node: Node, x: Padded) -> tuple[Node, Sizes]:
-    if node.rank in x.sizes:
-        raise _unsupported(node, "the parts of an element")
-    return _unmasked(node, [x]), x.sizes
-
-
-@_propagates("broadcast")
-def _broadcast(node: Node, x: Padded) -> tuple[Node, Sizes]:
-    return _unmasked(node, [x]), x.moved(enumerate(node["dimensions"]))
-
-
-@_propagates("transpose")
-def _transpose(node: Node, x: Padded) -> tuple[Node, Sizes]:
-    return _unmasked(node, [x]), x.gathered(node["dimensions"])
-
-
 @_propagates("reverse")
 def _reverse(node: Node, x: Padded) -> tuple[Node, Sizes]:
     result = build.reverse(x.array, (d for d in node["dimensions"] if d not in x.sizes))
@@ -193,11 +195,10 @@ def _slice(node: Node, x: Padded) -> tuple[Node, Sizes]:
     return _unmasked(node, [x]), sizes
 
 
-@_propagates("dynamic-slice")
-def _dynamic_slice(node: Node, x: Padded, *starts: Padded) -> tuple[Node, Sizes]:
-    return _unmasked(node, [x, *starts]), {
-        d: n for d, n in x.sizes.items() if node.dims[d] == x.array.dims[d]
-    }
+@_propagates("dynamic-slice", "gather")
+def _look_up(node: Node, *operands: Padded) -> tuple[Node, Sizes]:
+    """As in XLA, a part of a dimension is taken to be there."""
+    return _unmasked(node, operands), _passed(node, operands)
 
 
 @_propagates("dynamic-update-slice")
@@ -233,30 +234,20 @@ def _concatenate(node: Node, *parts: Padded) -> tuple[Node, Sizes]:
     return result, sizes
 
 
-@_propagates("gather")
-def _gather(node: Node, x: Padded, indices: Padded) -> tuple[Node, Sizes]:
-    batch = other_dims(indices.array.rank, [node["index_vector_dim"]])
-    sliced = other_dims(x.array.rank, node["collapsed_slice_dims"], node["operand_batching_dims"])
-    whole = [(d, at) for d, at in zip(sliced, node["offset_dims"]) if node.dims[at] == x.array.dims[d]]
-    sizes = x.moved(whole) | indices.moved(zip(batch, other_dims(node.rank, node["offset_dims"])))
-    return _unmasked(node, [x, indices]), sizes
-
-
 @_propagates("scatter")
 def _scatter(node: Node, *operands: Padded) -> tuple[Node, Sizes]:
     count = len(operands) // 2
     targets, indices, updates = operands[:count], operands[count], operands[count + 1 :]
-    sizes, update = _shared(targets), Padded(updates[0].array, _shared(updates))
-    windowed = other_dims(targets[0].array.rank, node["inserted_window_dims"], node["input_batching_dims"])
-    if any(at in update.sizes and d not in sizes for d, at in zip(windowed, node["update_window_dims"])):
-        raise _unsupported(node, "a window")
+    sizes = _shared(targets)
+    dynamic = list(_along(node, operands, *Role))
+    for axis, _ in dynamic:
+        is_window = axis.operands[count] is None and any(axis.operands[-1] in x.sizes for x in updates)
+        if is_window and axis.results[0] not in sizes:
+            raise _unsupported(node, "a window")
 
     # An update in the padding is sent out of bounds, where it is skipped.
-    batch = other_dims(indices.array.rank, [node["index_vector_dim"]])
-    counts = indices.sizes | update.moved(
-        zip(other_dims(update.array.rank, node["update_window_dims"]), batch)
-    )
-    masked = Padded(build.convert(indices.array, S64), counts).masked(batch, -1) if counts else indices.array
+    counts = {d: size for axis, size in dynamic if (d := axis.operands[count]) is not None}
+    masked = Padded(build.convert(indices.array, S64), counts).masked(counts, -1) if counts else indices.array
     return node.with_operands([*(x.array for x in targets), masked, *(x.array for x in updates)]), sizes
 
 
@@ -265,23 +256,16 @@ def _scatter(node: Node, *operands: Padded) -> tuple[Node, Sizes]:
 
 @_propagates("reduce")
 def _reduce(node: Node, *operands: Padded) -> tuple[Node, Sizes]:
-    first, masked = _masked_by_inits(operands, node["dimensions"])
-    return node.with_operands(masked), first.gathered(other_dims(first.array.rank, node["dimensions"]))
+    inits = [x.array for x in operands[len(operands) // 2 :]]
+    return node.with_operands([*_masked(node, operands, inits), *inits]), _passed(node, operands)
 
 
 @_propagates("reduce-window")
 def _reduce_window(node: Node, *operands: Padded) -> tuple[Node, Sizes]:
-    first, masked = _masked_by_inits(operands, range(len(node["window"])))
-    return node.with_operands(masked), {
-        d: _window_count(n, node["window"][d]) for d, n in first.sizes.items()
-    }
-
-
-def _masked_by_inits(operands: Sequence[Padded], dimensions: Sequence[int]) -> tuple[Padded, list[Node]]:
-    count, sizes = len(operands) // 2, _shared(operands)
-    inits = [x.array for x in operands[count:]]
-    masked = [Padded(x.array, sizes).masked(dimensions, init) for x, init in zip(operands, inits)]
-    return Padded(operands[0].array, sizes), masked + inits
+    inits, sizes = [x.array for x in operands[len(operands) // 2 :]], _shared(operands)
+    masked = [Padded(x.array, sizes).masked(sizes, init) for x, init in zip(operands, inits)]
+    counts = {d: _window_count(size, node["window"][d]) for d, size in sizes.items()}
+    return node.with_operands(masked + inits), counts
 
 
 def _window_count(size: Node, window: WindowDimension) -> Node:
@@ -293,21 +277,8 @@ def _window_count(size: Node, window: WindowDimension) -> Node:
 
 @_propagates("dot")
 def _dot(node: Node, lhs: Padded, rhs: Padded) -> tuple[Node, Sizes]:
-    lhs_summed, rhs_summed = node["lhs_contracting_dims"], node["rhs_contracting_dims"]
-    lhs_batch, rhs_batch = node["lhs_batch_dims"], node["rhs_batch_dims"]
-    lhs_kept = (*lhs_batch, *other_dims(lhs.array.rank, lhs_batch, lhs_summed))
-    rhs_free = zip(other_dims(rhs.array.rank, rhs_batch, rhs_summed), range(len(lhs_kept), node.rank))
-    sizes = lhs.gathered(lhs_kept) | rhs.gathered(rhs_batch) | rhs.moved(rhs_free)
-    return node.with_operands(_zero_both(lhs, lhs_summed, rhs, rhs_summed)), sizes
-
-
-def _zero_both(lhs: Padded, lhs_summed: Sequence[int], rhs: Padded, rhs_summed: Sequence[int]) -> list[Node]:
     """Zeros on one side would not do, since the other's padding may be infinite."""
-    lhs_sizes, rhs_sizes = rhs.moved(zip(rhs_summed, lhs_summed)), lhs.moved(zip(lhs_summed, rhs_summed))
-    return [
-        Padded(lhs.array, lhs_sizes | lhs.sizes).masked(lhs_summed, 0),
-        Padded(rhs.array, rhs_sizes | rhs.sizes).masked(rhs_summed, 0),
-    ]
+    return node.with_operands(_masked(node, [lhs, rhs], [0, 0])), _passed(node, [lhs, rhs])
 
 
 @_propagates("convolution")
@@ -318,12 +289,10 @@ def _convolution(node: Node, lhs: Padded, rhs: Padded) -> tuple[Node, Sizes]:
     has_dynamic_features = labels.lhs[1] in lhs.sizes or bool(rhs.sizes)
     if node["batch_group_count"] > 1 or (node["feature_group_count"] > 1 and has_dynamic_features):
         raise _unsupported(node, "groups")
-    sizes = lhs.moved([(labels.lhs[0], labels.result[0])]) | rhs.moved([(labels.rhs[0], labels.result[1])])
-    for d, at, window in zip(labels.lhs[2:], labels.result[2:], node["window"]):
-        if d in lhs.sizes:
-            sizes[at] = _window_count(lhs.sizes[d], window)
+    windows, sizes = dict(zip(labels.result[2:], node["window"])), _passed(node, [lhs, rhs])
+    sizes |= {d: _window_count(n, windows[d]) for d, n in _passed(node, [lhs, rhs], Role.OPAQUE).items()}
     lhs = Padded(lhs.masked(labels.lhs[2:], 0), lhs.sizes)
-    return node.with_operands(_zero_both(lhs, labels.lhs[1:2], rhs, labels.rhs[1:2])), sizes
+    return node.with_operands(_masked(node, [lhs, rhs], [0, 0])), sizes
 
 
 @_propagates("sort")

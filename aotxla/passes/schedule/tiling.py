@@ -14,9 +14,10 @@ from collections.abc import Iterator
 from dataclasses import dataclass
 
 from aotxla.hlo import build, internal, views
-from aotxla.hlo.dimensions import dims_of, on_rows, operand_cuts, resized
+from aotxla.hlo.dimensions import Role, along
 from aotxla.hlo.graph import Computation, Node, users_of
 from aotxla.hlo.internal import ELEMENTWISE
+from aotxla.hlo.restate import on_rows, resized
 from aotxla.hlo.shapes import Shape, tuple_shape
 from aotxla.hlo.types import S64
 from aotxla.hlo.views import VIEWS
@@ -100,7 +101,7 @@ class _Finder:
             [cut, *others] = wanted[node]
             if cut is None or others or not self.may_join(node, seed, group):
                 continue
-            cuts = operand_cuts(node, cut)
+            cuts = _operand_cuts(node, cut)
             if cuts is None or (in_registers and not self.fits_registers(node, group)):
                 continue
             if node.opcode in ("dynamic-update-slice", "scatter") and not in_registers:
@@ -138,7 +139,7 @@ class _Finder:
         limit = cost.UNROLLED_WORK if is_summed or node.opcode in VIEWS else cost.REGISTER_ELEMENTS
         return (
             node.opcode not in ("store", "matmul", "routine")
-            and math.prod(dims_of(node)) <= limit * group.extent
+            and math.prod(_dims_of(node)) <= limit * group.extent
         )
 
     def tile_rows(self, group: _Group) -> int:
@@ -155,15 +156,27 @@ class _Finder:
         return cost.even_tile(group.extent, max(1, wanted))
 
 
+def _dims_of(node: Node) -> tuple[int, ...]:
+    return node.shape.elements[0].dims if node.shape.is_tuple else node.dims
+
+
+def _operand_cuts(node: Node, d: int) -> tuple[int | None, ...] | None:
+    """The dimension of each operand that has the same rows, if a tile can run the op on its rows alone."""
+    if not node.operands or node.opcode in ("loop", "switch"):
+        return None
+    axis = along(node, d)
+    return axis.operands if axis and axis.role is Role.PARALLEL else None
+
+
 def _cuts_columns(group: _Group) -> bool:
     """Whether a tile would take a little of each row of a matrix, which suits no vector or cache."""
 
     def is_matrix_by_columns(x: Node, d: int | None) -> bool:
-        is_last = d is not None and math.prod(dims_of(x)[d:]) == group.extent
+        is_last = d is not None and math.prod(_dims_of(x)[d:]) == group.extent
         return is_last and x.size // cost.UNROLLED_INNER_EXTENT > group.extent
 
     readers = ((node, d) for node, d in group.cuts.items() if node.opcode not in VIEWS)
-    return any(any(map(is_matrix_by_columns, n.operands, operand_cuts(n, d) or ())) for n, d in readers)
+    return any(any(map(is_matrix_by_columns, n.operands, _operand_cuts(n, d) or ())) for n, d in readers)
 
 
 def _is_pass(node: Node) -> bool:
@@ -178,7 +191,7 @@ def _has_several_passes(group: _Group) -> bool:
     if len(passes) != 1 or passes[0].opcode == "routine":
         return len(passes) > 1 or (bool(passes) and len(group.cuts) > 2)
     seed = next(iter(group.cuts))
-    return seed.size > math.prod(dims_of(passes[0]))
+    return seed.size > math.prod(_dims_of(passes[0]))
 
 
 def _mixes_within_rows(group: _Group) -> bool:
@@ -222,7 +235,7 @@ def _outline(group: _Group, finder: _Finder, new: dict[Node, Node]) -> dict[Node
 
     for node, d in reversed(group.cuts.items()):
         parts[node, d] = on_rows(
-            node, list(map(part, node.operands, operand_cuts(node, d) or ())), d, group.rows
+            node, list(map(part, node.operands, _operand_cuts(node, d) or ())), d, group.rows
         )
 
     users = finder.users
