@@ -432,3 +432,26 @@ LONG_UNARY = [
 ]
 LONG_UNARY += ["log2", "log_plus_one", "asinh", "acosh", "atanh", "asin", "acos", "atan", "cbrt", "rsqrt"]
 CIRCULAR = ["sine", "cosine", "tan"]
+LONG_BINARY = ["power", "atan2"]
+
+
+@pytest.mark.parametrize("target, compiler, flags", list(vector_builds()))
+def test_vectors_give_the_bits_that_scalars_do(target, compiler, flags, tmp_path):
+    """Scalars are built with no contraction, and vectors with a product before and a sum after to fuse."""
+    require(compiler)
+    rng = np.random.default_rng(0)
+    scalars, vectors, cases = Loops(), Loops(target), []
+    for element in (F32, F64):
+        x = np.append(samples(element), rng.normal(size=4000) * 3 ** rng.normal(0, 2, 4000))
+        x = x.astype(element.dtype)
+        for macro in [*LONG_UNARY, *CIRCULAR, *LONG_BINARY]:
+            for loops in (scalars, vectors):
+                [type] = loops.widest(element)
+                operands = ["(a * c)", "b"][: 1 + (macro in LONG_BINARY)]
+                loops.add(loops.spell(macro, type, *operands, scalar=True) + " - b", [type] * 3, type)
+            cases.append((macro, x, rng.permutation(x), np.full_like(x, 0.7)))
+    scalars.build(tmp_path, [*flags, "-ffp-contract=off"], compiler)
+    vectors.build(tmp_path, flags, compiler)
+    for number, (macro, *arguments) in enumerate(cases):
+        expected = scalars(number, *arguments)
+        assert_matches(Case(macro, arguments[0].dtype, [], expected), vectors(number, *arguments))
