@@ -4,6 +4,9 @@ import numpy as np
 import pytest
 
 import aotxla
+from aotxla.hlo.parser import parse
+from aotxla.passes.expand import fft
+from aotxla.passes.rewrite import rewrite
 
 NAMES = {"float32": "f32", "float64": "f64", "complex64": "c64", "complex128": "c128"}
 REFERENCES = {"FFT": np.fft.fftn, "IFFT": np.fft.ifftn, "RFFT": np.fft.rfftn, "IRFFT": np.fft.irfftn}
@@ -71,3 +74,19 @@ def test_nan_stays_in_its_row():
     x = np.ones((3, 8), np.float32)
     x[1, 2] = np.nan
     assert np.isnan(f(x)).any(axis=1).tolist() == [False, True, False]
+
+
+@pytest.mark.parametrize("real", [np.float32, np.float64])
+def test_roots_that_are_computed_in_place_of_long_tables(real, monkeypatch):
+    monkeypatch.setattr(fft, "_LONGEST_TABLE", 64)
+    check(real, ("RFFT", [], [1024]), ("IRFFT", [2], [720]), ("FFT", [2], [131]), ("IFFT", [], [137]))
+
+
+@pytest.mark.parametrize(
+    ("kind", "n"), [("FFT", 1 << 26), ("IFFT", 100_000_007), ("IRFFT", 1 << 30), ("IRFFT", 3**17)]
+)
+def test_a_long_transform_has_small_tables(kind, n):
+    operand, result = (n // 2 + 1, "f32") if kind == "IRFFT" else (n, "c64")
+    line = f"y = {result}[{n}] fft(c64[{operand}] parameter(0)), fft_type={kind}, fft_length={{{n}}}"
+    entry = rewrite(parse(f"ENTRY e {{ {line} }}").entry, fft.RULES)
+    assert sum(node.shape.bytes for node in entry.nodes if node.opcode == "constant") < 1 << 20

@@ -16,10 +16,12 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
+from aotxla.errors import Error
 from aotxla.hlo import build, internal, types
 from aotxla.hlo.graph import Node
+from aotxla.hlo.origin import describe
 from aotxla.hlo.shapes import Shape
-from aotxla.hlo.types import S32, ElementType
+from aotxla.hlo.types import F64, S32, U64, ElementType
 from aotxla.passes.rewrite import Rules
 
 RULES = Rules()
@@ -30,6 +32,8 @@ _LANE_BYTES = 64  # the reals of a block that sit side by side: the widest vecto
 _LONGEST_ROW = 4096  # a block of longer rows falls out of the second-level cache
 _FEW_ROWS = 4  # so few leave most lanes empty..
 _SHORTEST_FOLDED_ROW = 256  # ..which is worth curing from this length
+_LONGEST_TABLE = 1 << 21  # more roots of unity than this are computed where they are used
+_LONGEST_CHIRP = 1 << 32  # the square of an index must fit 64 bits
 
 _FORWARD, _INVERSE = -1, 1  # the sign of the exponent
 
@@ -49,6 +53,12 @@ def expand_fft(node: Node) -> Node:
     kind, lengths = node["fft_type"], node["fft_length"]
     if x.size == 0 or node.size == 0:
         return build.full(node.dims, 0, node.type)
+    for n in lengths:
+        if n > _LONGEST_CHIRP and math.prod(_radices(n)) != n:
+            remedy = (
+                f"past {_LONGEST_CHIRP:,} points, no prime factor may exceed {_LARGEST_RADIX}; pad the data"
+            )
+            raise Error(describe(node.origin, f"cannot transform {n:,} points", remedy))
 
     sign = _FORWARD if kind in ("FFT", "RFFT") else _INVERSE
     if kind != "IRFFT":
@@ -92,7 +102,9 @@ def _real_inverse(x: Node, n: int) -> Node:
     re, im = _parts(x)
     im = build.pad_along(build.slice_along(im, -1, 1, (n + 1) // 2), 0, -1, 1, 1 - n % 2)
     if n % 2:
-        doubled = _times(build.elementwise("complex", re, im, type=x.type), np.array([1] + [2] * half))
+        is_first = build.compare("EQ", build.iota(x.dims, x.rank - 1, U64), 0)
+        re, im = build.select(is_first, re, build.add(re, re)), build.add(im, im)
+        doubled = build.elementwise("complex", re, im, type=x.type)
         return _parts(_complex(build.pad_along(doubled, 0, -1, 0, half), _INVERSE))[0]
     pairs = _complex(build.slice_along(_parted(re, im, _INVERSE), -1, 0, half), _INVERSE)
     return build.reshape(build.stack(_parts(pairs), -1), (*x.dims[:-1], n))
@@ -104,7 +116,12 @@ def _parted(re: Node, im: Node, sign: int) -> Node:
     mirror_re, mirror_im = build.reverse(re, [last]), build.reverse(im, [last])
     even = (build.multiply(x, 0.5) for x in (build.add(re, mirror_re), build.subtract(im, mirror_im)))
     odd = build.elementwise("complex", build.subtract(re, mirror_re), build.add(im, mirror_im), type=type)
-    twiddles = _parting_twiddles(re.dims[-1] - 1, sign)
+    points = re.dims[-1] - 1
+    if points <= _LONGEST_TABLE:
+        twiddles = build.constant(_parting_twiddles(points, sign), type)
+    else:
+        roots = _computed_roots(build.iota([points + 1], 0, F64), 2 * points, sign, type)
+        twiddles = build.multiply(roots, 0.5j * sign)
     return build.add(build.elementwise("complex", *even, type=type), _times(odd, twiddles))
 
 
@@ -114,7 +131,11 @@ def _folded(x: Node, sign: int) -> Node:
     height = max(d for d in range(1, math.isqrt(n) + 1) if n % d == 0)
     width = n // height
     transposed = _columns(build.reshape(x, (x.size // n, height, width)), sign, as_rows=True)
-    twiddles = _roots(np.outer(np.arange(width), np.arange(height)), n, sign)
+    if n <= _LONGEST_TABLE:
+        twiddles = build.constant(_roots(np.outer(np.arange(width), np.arange(height)), n, sign), x.type)
+    else:
+        column, row = (build.convert(build.iota([width, height], d), F64) for d in (0, 1))
+        twiddles = _computed_roots(build.multiply(column, row), n, sign, x.type)
     return build.reshape(_columns(_times(transposed, twiddles), sign), x.dims)
 
 
@@ -122,18 +143,33 @@ def _bluestein(x: Node, sign: int) -> Node:
     """Since 2jk = j^2 + k^2 - (k - j)^2, the transform is a convolution with a chirp, at any length."""
     n = x.dims[-1]
     padded = _next_quick_length(2 * n - 1)
-    chirp = _roots(np.arange(n, dtype=np.int64) ** 2, 2 * n, sign)
-    kernel = np.concatenate([chirp, np.zeros(padded - 2 * n + 1), chirp[:0:-1]]).conj()
-    response = np.fft.fft(kernel) / (n if sign == _INVERSE else 1)
-
+    chirp, response = (_tabled_chirp if padded <= _LONGEST_TABLE else _computed_chirp)(
+        n, padded, sign, x.type
+    )
     spectrum = _complex(build.pad_along(_times(x, chirp), 0, -1, 0, padded - n), _FORWARD)
     convolved = _complex(_times(spectrum, response), _INVERSE)
     return _times(build.slice_along(convolved, -1, 0, n), chirp)
 
 
-def _times(x: Node, factors: np.ndarray[Any, Any]) -> Node:
-    trailing = range(x.rank - factors.ndim, x.rank)
-    return build.multiply(x, build.broadcast(build.constant(factors, x.type), x.dims, trailing))
+def _tabled_chirp(n: int, padded: int, sign: int, type: ElementType) -> tuple[Node, Node]:
+    """The chirp, and the spectrum of its conjugate."""
+    chirp = _roots(np.arange(n, dtype=np.int64) ** 2, 2 * n, sign)
+    kernel = np.concatenate([chirp, np.zeros(padded - 2 * n + 1), chirp[:0:-1]]).conj()
+    response = np.fft.fft(kernel) / (n if sign == _INVERSE else 1)
+    return build.constant(chirp, type), build.constant(response, type)
+
+
+def _computed_chirp(n: int, padded: int, sign: int, type: ElementType) -> tuple[Node, Node]:
+    k = build.iota([n], 0, U64)
+    powers = build.convert(build.elementwise("remainder", build.multiply(k, k), 2 * n), F64)
+    chirp, conjugate = (_computed_roots(powers, 2 * n, s, type) for s in (sign, -sign))
+    mirrored = build.reverse(build.slice_along(conjugate, 0, 1, n), [0])
+    kernel = build.concatenate([build.pad_along(conjugate, 0, 0, 0, padded - 2 * n + 1), mirrored], 0)
+    return chirp, build.multiply(_complex(kernel, _FORWARD), 1 / n if sign == _INVERSE else 1)
+
+
+def _times(x: Node, factors: Node) -> Node:
+    return build.multiply(x, build.broadcast(factors, x.dims, range(x.rank - factors.rank, x.rank)))
 
 
 def _parts(x: Node) -> tuple[Node, Node]:
@@ -247,3 +283,12 @@ def _roots(powers: np.ndarray[Any, Any], n: int, sign: int) -> np.ndarray[Any, A
     rest = np.exp(0.5j * np.pi * (4 * powers - quarters * n) / n)
     roots: np.ndarray[Any, Any] = np.array([1, 1j, -1, -1j])[quarters % 4] * rest
     return roots if sign > 0 else roots.conj()
+
+
+def _computed_roots(powers: Node, n: int, sign: int, type: ElementType) -> Node:
+    """The same at run time, for f64 powers below n. The angles stay within half a turn."""
+    centred = build.select(build.compare("GT", powers, n / 2), build.subtract(powers, n), powers)
+    angles = build.convert(build.multiply(centred, sign * math.tau / n), type.real)
+    return build.elementwise(
+        "complex", *(build.elementwise(f, angles) for f in ("cosine", "sine")), type=type
+    )
