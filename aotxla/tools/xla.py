@@ -55,7 +55,7 @@ def _child() -> ProcessPoolExecutor:
 def _serve(use: Callable[[Call], T], text: str, results: Sequence[Shape], arguments: Sequence[Array]) -> T:
     from aotxla.tools import xla_jit
 
-    return use(xla_jit.prepare(text, results, arguments))
+    return use(xla_jit.prepare(text, results, arguments, exact=use is _results))
 
 
 def _results(call: Call) -> list[Array]:

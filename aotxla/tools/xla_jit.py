@@ -20,13 +20,17 @@ from aotxla.hlo.shapes import Shape
 _QUOTED_CHARACTERS = 600
 
 
-def prepare(text: str, results: Sequence[Shape], arguments: Sequence[Array]) -> Callable[[], Any]:
-    """A call that waits for its results."""
+def prepare(
+    text: str, results: Sequence[Shape], arguments: Sequence[Array], exact: bool
+) -> Callable[[], Any]:
+    """A call that waits for its results. Unless it is `exact`, XLA may skip roundings to narrow floats."""
     config: Any = jax.config
     config.update("jax_platforms", "cpu")
     config.update("jax_enable_x64", True)
     _lapack.initialize()  # JAX does this only when it lowers linear algebra itself
-    function = jax.jit(_primitive(text, results).bind)
+    function = jax.jit(
+        _primitive(text, results).bind, compiler_options={"xla_allow_excess_precision": not exact}
+    )
 
     def call() -> Any:
         arrays = function(*on_device)
