@@ -33,7 +33,7 @@ def as_declared(node: Node) -> Shape:
     return node.shape
 
 
-@rule("add-dependency", "collective-permute", "copy", "domain", "opt-barrier", "store")
+@rule("add-dependency", "copy", "domain", "opt-barrier", "store")
 def unchanged(node: Node) -> Shape:
     return node.operands[0].shape
 
@@ -120,10 +120,11 @@ def scan(node: Node) -> Shape:
     return tuple_shape(stacked + carries) if returned.is_tuple else (stacked + carries)[0]
 
 
-@rule(*COLLECTIVES - {"collective-permute"})
+@rule(*COLLECTIVES)
 def collective(node: Node) -> Shape:
     """Alone, a device gets its operands back. Among several it is refused later, so any shape will do."""
-    if node.opcode == "ragged-all-to-all" or any(len(group) > 1 for group in node["replica_groups"]):
+    groups = node.attributes.get("replica_groups", ())
+    if node.opcode == "ragged-all-to-all" or any(len(group) > 1 for group in groups):
         return node.shape
     shapes = _shapes(node.operands)
     return tuple_shape(shapes) if node.shape.is_tuple else results_shape(shapes)

@@ -24,6 +24,11 @@ _GRID = token(rf"({INTEGER}(?:[x_]{INTEGER})*+)")
 _KEY = token(r"(\w++)=")
 _LABELS = token(r"([bf\d]++)_([io\d]++)->([bf\d]++)")
 _BARE_VALUE = token(r"(?:[\w.%+\->?]++|\[[^\]]*+\])++")
+_ORDERS = {
+    **dict.fromkeys(("FLOAT", "SIGNED", "UNSIGNED", "PARTIAL")),
+    **dict.fromkeys(("TOTALORDER", "TOTAL"), "TOTALORDER"),
+    **dict.fromkeys(("WEAKORDER", "WEAK"), "WEAKORDER"),
+}
 
 
 def integers(lexer: Lexer) -> tuple[int, ...]:
@@ -80,8 +85,7 @@ def _number(lexer: Lexer) -> float:
 
 
 def _comparison_type(lexer: Lexer) -> str | None:
-    word = _choice(("FLOAT", "SIGNED", "UNSIGNED", "TOTALORDER", "TOTAL", "PARTIAL"), lexer)
-    return "TOTALORDER" if word.startswith("TOTAL") else None
+    return _ORDERS[_choice(tuple(_ORDERS), lexer)]
 
 
 def _backend_config(lexer: Lexer) -> str:
@@ -188,8 +192,8 @@ _INTEGERS = """
     iota_dimension k mantissa_bits num_carries
 """
 _BOOLEANS = """
-    custom_call_has_side_effect indices_are_sorted is_reverse is_stable largest left_side lower unique_indices
-    unit_diagonal
+    custom_call_has_side_effect has_dynamic_root indices_are_sorted is_reverse is_stable largest left_side
+    lower unique_indices unit_diagonal
 """
 
 # Callees and shapes are not here: they are the parser's own business.
@@ -204,6 +208,7 @@ READERS: Mapping[str, Callable[[Lexer], Any]] = {
     "dim_labels": _dim_labels,
     "direction": _one_of("EQ", "NE", "LT", "LE", "GT", "GE"),
     "distribution": _one_of("rng_uniform", "rng_normal"),
+    "dot_algorithm": lambda lexer: lexer.name("an algorithm"),
     "epsilon": _number,
     "fft_type": _one_of("FFT", "IFFT", "RFFT", "IRFFT"),
     "mode": _one_of("rotate"),

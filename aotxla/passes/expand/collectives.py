@@ -52,7 +52,9 @@ def keep_operands(node: Node) -> Node:
 @RULES("collective-permute")
 def permute_with_itself(node: Node) -> Node:
     """A device that nothing is sent to gets zeros."""
-    return node.operands[0] if (0, 0) in node["source_target_pairs"] else build.full(node.dims, 0, node.type)
+    is_sent = (0, 0) in node["source_target_pairs"]
+    results = [x if is_sent else build.full(x.dims, 0, x.type) for x in node.operands]
+    return build.tuple_of(results) if node.shape.is_tuple else results[0]
 
 
 @RULES("partition-id", "replica-id")
