@@ -204,10 +204,15 @@ class _Emitter:
 
     def perform(self, effect: Node, results: Sequence[Memory]) -> None:
         operands = effect.operands[1:]
-        pointers = [self.e.stored(x).pointer() for x in operands]
+        sources = [self.e.stored(x) for x in operands]
+        if isinstance(action := effect["action"], internal.CallExternal):
+            for result, operand in action.updates:
+                updates.copy(self.b, results[result], sources[operand], operands[operand].size)
+                sources[operand] = results[result]
+        pointers = [memory.pointer() for memory in sources]
         pointers += [memory.pointer(is_written=True) for memory in results]
         shapes = (*(x.shape for x in operands), *effect.shape.elements[1:])
-        self.b.add(ir.Effect(effect["action"], tuple(pointers), shapes))
+        self.b.add(ir.Effect(action, tuple(pointers), shapes))
 
     def deliver_results(self) -> list[Place]:
         """Moves each result to its destination, all as if at once: a loop may swap its arrays."""

@@ -2,6 +2,7 @@
 
 aotxla.fail(index)   equinox's `error_if`. The run stops with the status of `messages[index]`.
 aotxla.log(x..)      `jax.debug.print`. Its `format` has only numbered fields.
+aotxla.spsolve(..)   `jax.experimental.sparse.linalg.spsolve`, for which JAX calls SciPy.
 any other target     the name of the Python function, which the user binds to a C function.
 
 The text says nothing of what a callback does, so that is read from the closures that JAX wraps round it.
@@ -20,13 +21,19 @@ from aotxla.errors import Error
 from aotxla.frontends.model import function_name
 from aotxla.hlo import build
 from aotxla.hlo.graph import Computation, Module, Node
+from aotxla.hlo.ops import PYTHON_CALLBACK_TARGETS
 from aotxla.hlo.origin import Origin, describe
 from aotxla.hlo.shapes import Shape, tuple_shape
+from aotxla.hlo.types import S32, S64
 
 Callback = Callable[..., Any]
 
-_TARGETS = ("xla_ffi_python_cpu_callback", "xla_ffi_partitioned_python_cpu_callback")
 _WRAPPED = ("callback_without_token", "callback", "callback_func")  # where JAX's wrappers keep the next one
+# JAX's own callbacks that cannot do without Python, by module: the feature, and the remedy.
+_NEED_PYTHON = {
+    ("jax._src.checkify", "python_err"): ("checkify.check", "wrap the function in checkify.checkify"),
+    ("jax._src.debugger.core", "_breakpoint_callback"): ("jax.debug.breakpoint", "use jax.debug.print"),
+}
 
 
 def make_portable(
@@ -55,7 +62,7 @@ class _Rewriter:
         had_effect = set(old.effects)
         for node in old.nodes:
             new = self.copy(node, copies)
-            if new.opcode == "custom-call" and new["custom_call_target"] in _TARGETS:
+            if new.opcode == "custom-call" and new["custom_call_target"] in PYTHON_CALLBACK_TARGETS:
                 new, effect = self.callback(new, self.user_lines[old])
                 effects += [effect] if effect else []
             elif node in had_effect or any(callee.effects for callee in new.callees()):
@@ -90,6 +97,11 @@ class _Rewriter:
             case _, "_format_print_callback":
                 log = _effect(node, "aotxla.log", node.shape, format=_format(node, wrapper, function))
                 return log, log
+            case "jax.experimental.sparse.linalg", "_callback":
+                return _spsolve(node), None
+            case known if known in _NEED_PYTHON:
+                feature, remedy = _NEED_PYTHON[known]
+                raise Error(describe(node.origin, f"{feature} needs Python when the model runs", remedy))
         call = node.with_operands(node.operands, custom_call_target=self.target(function), backend_config="")
         return call, call if call["custom_call_has_side_effect"] else None
 
@@ -115,6 +127,16 @@ def _effect(node: Node, target: str, shape: Shape, **config: Any) -> Node:
         custom_call_target=target,
         custom_call_has_side_effect=True,
         backend_config=json.dumps(config),
+    )
+
+
+def _spsolve(node: Node) -> Node:
+    """SciPy takes any integers as indices, and promotes the matrix to the type of the right side."""
+    values, indices, starts, b = node.operands
+    index = S32 if indices.type is starts.type is S32 else S64
+    operands = build.convert(values, b.type), build.convert(indices, index), build.convert(starts, index), b
+    return node.with_operands(
+        operands, custom_call_target="aotxla.spsolve", backend_config="", operand_layout_constraints=()
     )
 
 

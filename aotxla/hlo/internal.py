@@ -106,6 +106,9 @@ class CallExternal:
     """Calls the user's C function."""
 
     symbol: str
+    updates: tuple[
+        tuple[int, int], ...
+    ] = ()  # (result, operand): the operand is passed in the result's place
 
 
 @dataclass(frozen=True)

@@ -156,7 +156,7 @@ _COLLECTIVES = {
     "all-reduce": _collective(_CALLEE),
     "all-to-all": _collective(_DIMENSIONS),
     "collective-broadcast": _collective({}),
-    "collective-permute": Op(1, VALUES, _lists("source_target_pairs"), ("channel_id",)),
+    "collective-permute": Op(at_least(1), VALUES, _lists("source_target_pairs"), ("channel_id",)),
     "collective-reduce": _collective(_CALLEE),
     "ragged-all-to-all": _collective({}),
     "reduce-scatter": _collective(_DIMENSIONS | _CALLEE),
@@ -240,12 +240,23 @@ OPS: Mapping[str, Op] = {
 ELEMENTWISE = frozenset(_ELEMENTWISE)
 COLLECTIVES = frozenset(_COLLECTIVES)
 
-_IDENTITY_TARGETS = (
-    "LayoutConstraint", "SPMDFullToShardShape", "SPMDShardToFullShape", "Sharding",
-    "annotate_device_placement",
+# These name a Python function by its number in the process that lowered the module.
+PYTHON_CALLBACK_TARGETS = (
+    "xla_buffer_python_cpu_callback", "xla_ffi_partitioned_python_cpu_callback",
+    "xla_ffi_python_cpu_callback",
 )  # fmt: skip
+_IDENTITY_TARGETS = (
+    "LayoutConstraint", "MoveToDevice", "MoveToHost", "Pin", "SPMDFullToShardShape", "SPMDShardToFullShape",
+    "Sharding", "Unpin", "annotate_device_placement",
+)  # fmt: skip
+_INERT_TARGETS = ("AllocateBuffer", "CreateBuffer", "InspectSharding", "dce_sink", "xla.sdy.ShardingGroup")
 
 
 def is_identity_target(target: str) -> bool:
     """Whether a custom call only says where or how its operand is stored."""
     return target in _IDENTITY_TARGETS or target.startswith("xla.sdy.")
+
+
+def is_inert_target(target: str) -> bool:
+    """Whether a custom call computes nothing. Any result is fresh memory, for which zeros will do."""
+    return target in _INERT_TARGETS

@@ -41,6 +41,10 @@ class Shape:
     def bytes(self) -> int:
         return self.size * self.type.bytes
 
+    @property
+    def major_to_minor(self) -> tuple[int, ...]:
+        return tuple(range(len(self.dims))) if self.layout is None else self.layout[::-1]
+
     def leaves(self) -> Iterator[Shape]:
         """The arrays and tokens, depth first."""
         if self.is_tuple:

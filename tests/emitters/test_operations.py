@@ -62,12 +62,16 @@ def test_what_the_table_calls_refused_is_refused():
 
 
 def test_the_table_lists_every_custom_call():
-    lapack, others, [top_k], identities = (names(cell) for cell, _ in table("Custom calls"))
+    lapack, others, [top_k], identities, inert = (names(cell) for cell, _ in table("Custom calls"))
     assert {re.sub(r"^lapack_.(\w+)_ffi$", r"\1", target) for target in TARGETS} == {*lapack, *others}
     calls = [
         f'v{n + 1} = f32[3] custom-call(v{n}), custom_call_target="{t}"' for n, t in enumerate(identities)
     ]
-    top = f'r = (f32[1], s32[1]) custom-call(v{len(calls)}), custom_call_target="{top_k}"'
+    effect = "custom_call_has_side_effect=true"
+    calls[:0] = (
+        f'unused{n} = () custom-call(v0), custom_call_target="{t}", {effect}' for n, t in enumerate(inert)
+    )
+    top = f'r = (f32[1], s32[1]) custom-call(v{len(identities)}), custom_call_target="{top_k}"'
     text = "\n".join(["ENTRY e { v0 = f32[3] parameter(0)", *calls, top, "}"])
     assert [x.tolist() for x in aotxla.compile(text)([1, 7, 2])] == [[7], [1]]
 

@@ -8,7 +8,7 @@ from aotxla.hlo.evaluator.interpreter import rule, run
 from aotxla.hlo.evaluator.reduction import top
 from aotxla.hlo.evaluator.values import Array, Value, give_up, unpack
 from aotxla.hlo.graph import Node
-from aotxla.hlo.ops import COLLECTIVES, is_identity_target
+from aotxla.hlo.ops import COLLECTIVES, is_identity_target, is_inert_target
 from aotxla.hlo.shapes import Shape
 from aotxla.hlo.types import S32
 
@@ -90,9 +90,17 @@ def custom_call(node: Node, *operands: Value) -> Value:
     target = node["custom_call_target"]
     if is_identity_target(target) and [x.shape for x in node.operands] == [node.shape]:
         return operands[0]
+    if is_inert_target(target):
+        return _zeros(node.shape)
     if target == "TopK" and (k := _top_count(node)) is not None:
         return top(operands[0], k, largest=True)
     give_up(node, f"It has no NumPy version of {target}.")
+
+
+def _zeros(shape: Shape) -> Value:
+    if shape.is_tuple:
+        return tuple(map(_zeros, shape.elements))
+    return np.zeros(shape.dims, shape.type.dtype) if shape.is_array else None
 
 
 def _top_count(node: Node) -> int | None:
@@ -111,13 +119,13 @@ def device_number(node: Node) -> Array:
 
 @rule(*COLLECTIVES - {"collective-permute", "ragged-all-to-all"})
 def collective(node: Node, *operands: Array) -> Value:
-    if any(len(group) > 1 for group in node["replica_groups"]):
+    if any(len(group) > 1 for group in node.attributes.get("replica_groups", ())):
         give_up(node, "It needs several devices.")
     return operands if node.shape.is_tuple else operands[0]
 
 
 @rule("collective-permute")
-def collective_permute(node: Node, x: Array) -> Array:
+def collective_permute(node: Node, *operands: Array) -> Value:
     if any(pair != (0, 0) for pair in node["source_target_pairs"]):
         give_up(node, "It needs several devices.")
-    return x if node["source_target_pairs"] else np.zeros_like(x)
+    return collective(node, *operands) if node["source_target_pairs"] else _zeros(node.shape)

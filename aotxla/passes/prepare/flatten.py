@@ -83,8 +83,12 @@ class _Flattener:
                 same: Nested = operands[0]
                 return same
             case "custom-call" if action := custom_calls.action(node, self.bindings):
-                results = self.effect(node, action, [*_leaves(tuple(operands))], [*_arrays([node.shape])])
-                return _nest(node.shape, iter(results))
+                arrays, shapes = custom_calls.as_stored(node, _leaves(tuple(operands)))
+                return _nest(
+                    node.shape, custom_calls.as_logical(node, self.effect(node, action, arrays, shapes))
+                )
+            case "custom-call" if custom_calls.is_inert(node):
+                return _nest(node.shape, (build.full(x.dims, 0, x.type) for x in _arrays([node.shape])))
         callees = {k: self.scalar_callee(v) for k, v in node.attributes.items() if isinstance(v, Computation)}
         shape = tuple_shape(_arrays([node.shape])) if node.shape.is_tuple else node.shape
         flat = node.with_operands(_leaves(tuple(operands)), shape, **callees)
@@ -205,15 +209,11 @@ def _literal(shape: Shape, value: Any) -> Nested:
 
 def _bitcast(x: Node, source: Shape, result: Shape) -> Node:
     """Puts the elements in the order of their bytes, and reads them back under the result's layout."""
-
-    def major_to_minor(shape: Shape) -> tuple[int, ...]:
-        return tuple(range(len(shape.dims))) if shape.layout is None else shape.layout[::-1]
-
-    stored = build.transpose(x, major_to_minor(source))
+    stored = build.transpose(x, source.major_to_minor)
     if source.type is not result.type:
         joined, parts = result.type.bits // source.type.bits, source.type.bits // result.type.bits
         stored = build.reshape(stored, (result.size, joined) if joined > 1 else (source.size,))
         dims = (source.size, parts) if parts > 1 else (result.size,)
         stored = Node("bitcast-convert", (stored,), Shape(result.type, dims))
-    order = major_to_minor(result)
+    order = result.major_to_minor
     return build.transpose(build.reshape(stored, [result.dims[d] for d in order]), build.inverse(order))

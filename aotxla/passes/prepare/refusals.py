@@ -5,13 +5,15 @@ from __future__ import annotations
 from aotxla.errors import Error
 from aotxla.hlo.graph import Computation, Module, Node
 from aotxla.hlo.limits import MAX_COMBINER_DEPTH
+from aotxla.hlo.ops import PYTHON_CALLBACK_TARGETS
 from aotxla.hlo.origin import describe
 from aotxla.passes.expand import collectives, linalg
 from aotxla.passes.prepare import custom_calls
 
 _LISTED = 20
 _CONTROL_FLOW = ("call", "conditional", "fusion", "scan", "while")
-_ACCELERATOR_TARGETS = ("AllocateBuffer", "LuDecomposition", "__cu", "__gpu", "cu", "hip", "tpu_", "triton_")
+_EXPANDED = frozenset({"TopK"})  # besides the targets of linear algebra
+_ACCELERATOR_TARGETS = ("LuDecomposition", "__cu", "__gpu", "cu", "hip", "tpu_", "triton_")
 
 
 def refuse_uncompilable(module: Module, bindings: custom_calls.Bindings) -> None:
@@ -21,7 +23,7 @@ def refuse_uncompilable(module: Module, bindings: custom_calls.Bindings) -> None
         for node in computation.nodes
         if (refusal := _refusal(node, bindings))
     ]
-    messages += _nested_combiners(module)
+    messages += _nested_combiners(module) + _unlike_calls(module, bindings)
     if len(messages) > _LISTED:
         messages[_LISTED:] = [f"and {len(messages) - _LISTED} more"]
     if messages:
@@ -43,16 +45,39 @@ def _nested_combiners(module: Module) -> list[str]:
     return []
 
 
+def _unlike_calls(module: Module, bindings: custom_calls.Bindings) -> list[str]:
+    """Calls that mean different things, but would look the same to the C function that they share."""
+    messages, first_calls = [], dict[str, Node]()
+    for computation in module.computations():
+        for node in computation.nodes:
+            if node.opcode == "custom-call" and (symbol := bindings.get(node["custom_call_target"])):
+                first = first_calls.setdefault(symbol, node)
+                own, firsts = custom_calls.untold(node), custom_calls.untold(first)
+                if differing := [what for what in own if own[what] != firsts[what]]:
+                    cause = f"%{node.name} and %{first.name} call {symbol} with different {differing[0]}"
+                    remedy = (
+                        "the C function is not told them, so pass what varies as an operand, "
+                        "or give each kind of call a target and a function of its own"
+                    )
+                    messages.append(describe(node.origin, cause, remedy))
+    return messages
+
+
 def _refusal(node: Node, bindings: custom_calls.Bindings) -> str | None:
     if node.opcode != "custom-call":
         return collectives.refusal(node)
     target = node["custom_call_target"]
-    if custom_calls.is_identity(node) or custom_calls.action(node, bindings):
+    if custom_calls.is_identity(node) or custom_calls.is_inert(node) or custom_calls.action(node, bindings):
         return None
-    if target == "TopK" or linalg.handles(target):
+    if target in _EXPANDED or linalg.handles(target):
         return None
     if target == "shape_assertion" or target.startswith("stablehlo.dynamic_"):
         return f"%{node.name} needs a size that is not known\npin each symbolic size, as in --dim batch=8"
+    if target in PYTHON_CALLBACK_TARGETS:
+        return (
+            f"%{node.name} is a Python callback, and the text does not say which\n"
+            "compile the JAX function itself, or write the file with `aotxla export`"
+        )
     remedy = f"bind it to a C function with custom_calls={{{target!r}: 'symbol'}} or --custom-call"
     if target.startswith(_ACCELERATOR_TARGETS):
         remedy = f"if the module was lowered for a GPU or TPU, lower it for the CPU; or else {remedy}"

@@ -28,6 +28,7 @@ TARGETS: dict[str, Target] = {}
 
 _LAPACK_PREFIXES = {F32: "s", F64: "d", C64: "c", C128: "z"}
 _FIELDS = tuple(_LAPACK_PREFIXES)
+_MOST_SPARSE_UNKNOWNS = 1 << 14  # their workspace is a gibibyte of f32
 
 
 def handles(target: str) -> bool:
@@ -142,6 +143,22 @@ def csr_product(call: Call) -> Sequence[Node]:
     operands = call.operands("z", "m", "z", dense, types=(call.type, index, index, call.type), batched=False)
     call.require(operands[1].size > 0, "operand 1 must have the start of each row, then the end of the last")
     return [sparse.csr_product(*operands)]
+
+
+@_target("aotxla.spsolve", types=_FIELDS)
+def spsolve(call: Call) -> Sequence[Node]:
+    index = S64 if any(x.type is S64 for x in call.node.operands[1:3]) else S32
+    operands = call.operands("z", "z", "m", "n", types=(call.type, index, index, call.type), batched=False)
+    n = operands[3].size
+    call.require(
+        operands[2].size == n + 1, f"operand 2 must have {n + 1} elements: each row's start, and the end"
+    )
+    call.require(
+        n <= _MOST_SPARSE_UNKNOWNS,
+        f"it has {n:,} unknowns, and spsolve takes {_MOST_SPARSE_UNKNOWNS:,}: use jax.scipy.sparse.linalg's "
+        "cg or gmres, or bind this target to a sparse solver in C",
+    )
+    return [sparse.csr_solve(*operands)]
 
 
 # QR. TensorFlow's targets take narrow floats too.

@@ -6,6 +6,7 @@ import math
 
 from aotxla.hlo import build, types
 from aotxla.hlo.graph import Node
+from aotxla.hlo.shapes import Shape
 from aotxla.passes.expand.linalg.matrices import INFO, run
 
 
@@ -42,3 +43,23 @@ def csr_product(values: Node, starts: Node, indices: Node, dense: Node) -> Node:
         columns=columns,
     )
     return build.bitcast_convert(product, dense.type)
+
+
+def csr_solve(values: Node, indices: Node, starts: Node, b: Node) -> Node:
+    """The band is not known until the run, so there is room for a dense matrix."""
+    n = b.size
+    if values.size == 0:
+        return build.full(b.dims, math.nan, b.type)
+    [x] = run(
+        "sparse.csr_solve",
+        (),
+        reads=[values, indices, starts],
+        writes=[b],
+        scratch=[Shape(b.type, (n, n))],
+        work=2 * values.size * n,
+        type=b.type,
+        index=indices.type,
+        n=n,
+        stored=values.size,
+    )
+    return x
