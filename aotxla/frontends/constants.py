@@ -4,23 +4,23 @@ from __future__ import annotations
 
 import os
 import re
-import zipfile
 from collections.abc import Iterator, Mapping
 from dataclasses import replace
 from pathlib import Path
 from typing import Any
 
-import ml_dtypes  # noqa: F401  (teaches NumPy the name bfloat16, which safetensors asks it for)
 import numpy as np
 
 from aotxla.calls.leaves import Array, Leaf
 from aotxla.calls.signature import Kind, Signature, Tree, container, static
 from aotxla.errors import Error
+from aotxla.frontends import array_files
 from aotxla.frontends.model import Model, array_leaves, rewire
 
 Constants = Mapping[Any, Any] | str | os.PathLike[str]
 
 _LISTED_NAMES = 20
+_READERS = {".npz": array_files.read_npz, ".safetensors": array_files.read_safetensors}
 
 
 def fix_constants(model: Model, constants: Constants) -> Model:
@@ -46,7 +46,7 @@ def fix_constants(model: Model, constants: Constants) -> Model:
     sources: list[int | Array] = [kept[n] if n in kept else fixed[n] for n in range(len(shapes))]
     module = rewire(model.module, [shapes[n] for n in kept], sources)
     arguments = _without(signature.arguments, (), removed) or container(Kind.DICT, {})
-    positional = tuple(name for name in signature.positional if name in arguments.keys)
+    positional = tuple(filter(set(arguments.keys).__contains__, signature.positional))
     signature = Signature(arguments, positional, signature.result)
     return replace(model, module=module, signature=signature, fixed=tuple(fixed.values()))
 
@@ -80,10 +80,12 @@ class _Parts:
         self.leaf_count = 0
         self.exact: dict[str, _Part] = {}
         self.loose: dict[str, list[_Part]] = {}
+        self.within: dict[str, list[_Part]] = {}  # without the argument's own name
         for part in self._walk(signature.arguments, ()):
             name = ".".join(map(str, part[0]))
             self.exact[name] = part
             self.loose.setdefault(_words(name), []).append(part)
+            self.within.setdefault(_words(".".join(map(str, part[0][1:]))), []).append(part)
 
     def _walk(self, tree: Tree, path: tuple[Any, ...]) -> Iterator[_Part]:
         self.leaf_count += tree.kind is Kind.ARRAY
@@ -112,13 +114,8 @@ class _Parts:
         # params['w'], params/w and params.w are one name. XLA appends a number to it, and a weight file
         # leaves out the argument's own.
         words = _words(name)
-        spellings = [
-            [words],
-            [_words(re.sub(r"\.\d+$", "", name))],
-            [_words(f"{a}.{name}") for a in arguments],
-        ]
-        for spelling in spellings:
-            found = [part for words in spelling for part in self.loose.get(words, ())]
+        unnumbered = _words(re.sub(r"\.\d+$", "", name))
+        for found in (self.loose.get(words, []), self.loose.get(unnumbered, []), self.within.get(words, [])):
             if len(found) == 1 and not name.lstrip("-").isdecimal():
                 return found[0]
         return None
@@ -143,23 +140,9 @@ def _without(tree: Tree, path: tuple[Any, ...], removed: set[tuple[Any, ...]]) -
 
 
 def _read(path: Path) -> Mapping[str, Array]:
+    if not (read := _READERS.get(path.suffix.lower())):
+        raise Error(f"{path}: error: constants must be in a .npz or .safetensors file")
     try:
-        if path.suffix == ".safetensors":
-            return _read_safetensors(path)
-        if path.suffix == ".npz":
-            with path.open("rb") as file, np.lib.npyio.NpzFile(file) as stored:
-                return dict(stored)
-    except (OSError, ValueError, EOFError, zipfile.BadZipFile) as error:
+        return read(path)
+    except ValueError as error:
         raise Error(f"{path}: error: cannot read the constants: {error}") from None
-    raise Error(f"{path}: error: constants must be in a .npz or .safetensors file")
-
-
-def _read_safetensors(path: Path) -> Mapping[str, Array]:
-    try:
-        import safetensors.numpy
-    except ImportError:
-        raise Error(f"{path}: error: reading it needs a package: pip install safetensors") from None
-    try:
-        return safetensors.numpy.load_file(path)
-    except safetensors.SafetensorError as error:
-        raise ValueError(error) from None

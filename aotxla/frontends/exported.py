@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import itertools
 import re
 from collections.abc import Mapping
 from dataclasses import replace
@@ -10,9 +11,11 @@ from typing import Any
 import jax
 
 from aotxla.errors import Error
+from aotxla.frontends import stablehlo
+from aotxla.frontends.donation import pair_donations
 from aotxla.frontends.lowered import check_platforms, from_lowered, signature_of
 from aotxla.frontends.model import Examples, Model
-from aotxla.frontends.pytrees import placeholder
+from aotxla.frontends.pytrees import placeholder, tree_of
 from aotxla.frontends.symbolic import pin
 
 
@@ -32,7 +35,50 @@ def from_exported(exported: Any, examples: Examples, dims: Mapping[str, int]) ->
             model = from_lowered(lowered, signature_of(lowered, _leaf_names(exported)))
     except (ValueError, TypeError, RuntimeError) as error:
         raise Error(f"{exported.fun_name} was not exported for these arguments: {error}") from error
-    return replace(model, module=replace(model.module, name=exported.fun_name))
+    return pair_donations(
+        replace(model, module=replace(model.module, name=exported.fun_name)), _donated(exported)
+    )
+
+
+def deserialize_as_tuples(data: bytes) -> Any:
+    """For a process of its own, which lacks the user's pytree classes and registers tuples in their place."""
+    while True:
+        try:
+            return jax.export.deserialize(bytearray(data))
+        except ValueError as error:
+            if not (missing := re.search(r"unregistered type `(.*?)`\. Use", str(error))):
+                raise
+        _register_tuple(missing[1])
+
+
+def _register_tuple(name: str) -> None:
+    own: Any = type("StandIn", (tuple,), {})
+    jax.tree_util.register_pytree_node(own, lambda items: (items[:], None), lambda _, items: own(items))
+    jax.export.register_pytree_node_serialization(
+        own, serialized_name=name, serialize_auxdata=lambda _: b"", deserialize_auxdata=lambda _: None
+    )
+
+
+def with_own_classes(model: Model, data: bytes) -> Model:
+    """Puts the pytree classes back, if this process has registered them. Otherwise they stay tuples."""
+    try:
+        exported: Any = jax.export.deserialize(bytearray(data))
+    except ValueError:
+        return model
+    leaves = itertools.repeat(placeholder((), "float32"))
+    (args, kwargs), result = (
+        tree.unflatten(itertools.islice(leaves, tree.num_leaves))
+        for tree in (exported.in_tree, exported.out_tree)
+    )
+    values = [*args, *(kwargs[name] for name in sorted(kwargs))]
+    arguments = model.signature.arguments._replace(children=tuple(map(tree_of, values)))
+    return replace(model, signature=replace(model.signature, arguments=arguments, result=tree_of(result)))
+
+
+def _donated(exported: Any) -> list[int]:
+    """The module's last arguments are the leaves that it kept."""
+    marks = stablehlo.donated_arguments(exported.mlir_module_serialized)
+    return [leaf for leaf, mark in zip(reversed(exported.module_kept_var_idx), reversed(marks)) if mark]
 
 
 def _has_wide_types(exported: Any) -> bool:

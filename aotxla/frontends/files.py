@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import re
+import sys
 from collections.abc import Mapping
 from pathlib import Path
 
@@ -13,8 +14,12 @@ from aotxla.frontends.text import from_text
 from aotxla.hlo.limits import MAX_TEXT_BYTES
 
 _MLIR_BYTECODE = b"ML\xefR"
+_GAP = r"(?:\s|//.*)*+"
+# An HLO computation may be called `module` too, but then an instruction opens it.
 _MLIR_TEXT = re.compile(
-    r'(?:\s|//.*)*+(?:#\w+ =|module\s+(?:@|attributes\b)|module\s*\{\s*func\.|"builtin\.module"|func\.func )'
+    rf"""{_GAP}(?:[#!][\w.$]+{_GAP}= | "(?:builtin\.module|func\.func)" | func\.func(?![\w.\-]){_GAP}[@a-z]
+    | (?:builtin\.)?module{_GAP}(?:@ | attributes\b | \{{{_GAP}(?!ROOT\b | /\* | %?[\w.\-]+\s*=)))""",
+    re.VERBOSE,
 )
 _KINDS = "HLO text, StableHLO, an HloModuleProto (.pb) or a jax.export file"
 
@@ -38,19 +43,28 @@ def from_path(path: Path, dims: Mapping[str, int]) -> Model:
 def from_data(data: str | bytes | bytearray, dims: Mapping[str, int], path: str = "<source>") -> Model:
     if not isinstance(data, str):
         if kind := _binary_kind(data, path):
-            return from_text(isolated.convert(kind, bytes(data), dims, path), path)
+            return _from_binary(kind, bytes(data), dims, path)
         try:
             data = data.decode("utf-8-sig")
         except UnicodeDecodeError as error:
             raise Error(
                 f"{path}: error: byte {error.start} is not UTF-8 text. A model is {_KINDS}."
             ) from None
-    text = data.removeprefix("\ufeff")
+    text = data.removeprefix("\ufeff").replace("\r\n", "\n").replace("\r", "\n")
     if path.endswith(".mlir") or _MLIR_TEXT.match(text):
         return from_text(isolated.convert("StableHLO", text.encode(), dims, path), f"{path} (as HLO)")
     if dims:
         raise Error(f"{path}: error: HLO has no symbolic dimension, so {', '.join(dims)} cannot be set")
     return from_text(text, path)
+
+
+def _from_binary(kind: isolated.Format, data: bytes, dims: Mapping[str, int], path: str) -> Model:
+    model = from_text(isolated.convert(kind, data, dims, path), path)
+    if kind == "jax.export" and "jax" in sys.modules:  # or else no pytree class is registered
+        from aotxla.frontends.exported import with_own_classes
+
+        return with_own_classes(model, data)
+    return model
 
 
 def _binary_kind(data: bytes | bytearray, path: str) -> isolated.Format | None:

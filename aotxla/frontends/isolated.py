@@ -57,15 +57,13 @@ def serve() -> None:
 
 def _to_text(format: str, data: bytes, dims: Mapping[str, int]) -> str:
     if format == "jax.export":
-        import jax
+        from aotxla.frontends.exported import deserialize_as_tuples, from_exported
 
-        from aotxla.frontends.exported import from_exported
-
-        return export_text(from_exported(jax.export.deserialize(bytearray(data)), Examples(), dims).program())
+        return export_text(from_exported(deserialize_as_tuples(data), Examples(), dims).program())
     if format == "StableHLO":
-        from aotxla.frontends.symbolic import pin_stablehlo
+        from aotxla.frontends import stablehlo
 
-        return xla_formats.stablehlo_to_text(pin_stablehlo(data, dims))
+        return stablehlo.to_hlo_text(data, dims)
     if dims:
         raise Error(f"HLO has no symbolic dimension, so {', '.join(dims)} cannot be set")
     return xla_formats.proto_to_text(data)

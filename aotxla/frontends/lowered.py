@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import re
+from collections import Counter
 from collections.abc import Sequence
 from typing import Any
 
@@ -12,7 +13,7 @@ import numpy as np
 from aotxla.calls.leaves import Array, to_numpy
 from aotxla.calls.signature import Kind, Signature, container
 from aotxla.errors import Error
-from aotxla.frontends import xla_formats
+from aotxla.frontends import stablehlo
 from aotxla.frontends.callbacks import make_portable
 from aotxla.frontends.donation import pair_donations
 from aotxla.frontends.model import Model, rewire
@@ -64,15 +65,20 @@ def signature_of(lowered: Any, leaf_names: Sequence[str]) -> Signature:
         stem = re.match(r"\w+", leaf_names[first]) if count and first < len(leaf_names) else None
         names.append(stem[0] if stem else f"arg{number}")
         first += count
-    names = [f"arg{n}" if names.count(name) > 1 or name in kwargs else name for n, name in enumerate(names)]
+    uses = Counter([*names, *kwargs])
+    names = [f"arg{n}" if uses[name] > 1 else name for n, name in enumerate(names)]
     arguments = {name: tree_of(value) for name, value in [*zip(names, args), *sorted(kwargs.items())]}
     return Signature(container(Kind.DICT, arguments), tuple(names), tree_of(lowered.out_info))
 
 
 def _hlo_text(lowered: Any) -> str:
-    if lowered._lowering.compile_args["shape_poly_state"].uses_dim_vars:
-        code = lowered.as_text(debug_info=True).encode()
-        return xla_formats.stablehlo_to_text(xla_formats.refine_shapes(code))
+    lowering = lowered._lowering
+    platforms = list(lowering._platforms or ())
+    if len(platforms) > 1:
+        index = {stablehlo.PLATFORM_INDEX: platforms.index("cpu")}
+        return stablehlo.to_hlo_text(lowered.as_text(debug_info=True).encode(), index)
+    if lowering.compile_args["shape_poly_state"].uses_dim_vars:
+        return stablehlo.refined_hlo_text(lowered.as_text(debug_info=True).encode())
     return str(lowered.as_text("hlo", debug_info=True))
 
 

@@ -15,7 +15,7 @@ from aotxla.hlo.graph import Module, Node
 from aotxla.hlo.shapes import Shape
 
 _EXPORT_VERSION = 1
-_EXPORT_HEADER = re.compile(r"// aotxla export (\d+): (.*)")
+_EXPORT_HEADER = re.compile(r"(?:\s|//(?! aotxla export \d+:).*)*+// aotxla export (\d+): (.*)")
 _QUOTED = r'(?:[^"\\\n]|\\.)*'
 _SOURCE_FOLDER = re.compile(rf'(?<=source_file="){_QUOTED}/(?={_QUOTED}" source_line=\d+\}}$)', re.MULTILINE)
 

@@ -10,6 +10,7 @@ import numpy as np
 
 from aotxla.calls.leaves import Array, Leaf, to_numpy
 from aotxla.errors import Error
+from aotxla.frontends.array_files import read_npz
 from aotxla.frontends.model import array_leaves
 from aotxla.frontends.program import Program
 from aotxla.hlo.shapes import Shape
@@ -29,12 +30,10 @@ def result_shapes(program: Program) -> dict[str, Shape]:
 def read_arguments(path: Path, programs: Mapping[str, Program]) -> dict[str, list[Array]]:
     """By entry point. Each is stored under its name, as `step.x`, or in order, as `np.savez` can."""
     try:
-        with path.open("rb") as file, np.lib.npyio.NpzFile(file) as archive:
-            stored = dict(archive)
-    except (OSError, ValueError, EOFError, zipfile.BadZipFile) as error:
+        stored = read_npz(path)
+    except ValueError as error:
         raise Error(
-            f"{path}: error: cannot read the arguments: {getattr(error, 'strerror', error)}\n"
-            "  name a file from numpy.savez"
+            f"{path}: error: cannot read the arguments: {error}\n  name a file from numpy.savez"
         ) from None
 
     shapes = {

@@ -1,5 +1,8 @@
 """Each kind of file, symbolic sizes and weight files."""
 
+import collections
+import contextlib
+import json
 import os
 import sysconfig
 
@@ -13,6 +16,8 @@ from c_programs import REPOSITORY, run
 
 import aotxla
 from aotxla import frontends
+from aotxla.frontends import array_files, files
+from aotxla.hlo.types import TYPES
 
 X = np.arange(8, dtype=np.float32).reshape(2, 4)
 TABLE = np.arange(48, dtype=np.float32).reshape(4, 12)
@@ -163,3 +168,109 @@ def test_every_kind_of_model_is_a_cmake_source(tmp_path, monkeypatch):
     for number in range(len(sources)):
         [result] = aotxla.load(tmp_path / "build" / f"libm{number}.so").call_flat(X)
         np.testing.assert_array_equal(result.reshape(2, 12), X @ TABLE)
+
+
+NEGATE = """func.func @flip(%x: tensor<3xf32>) -> tensor<3xf32> {
+  %y = stablehlo.negate %x : tensor<3xf32>
+  return %y : tensor<3xf32>
+}"""
+CALLER = """func.func @outer(%x: tensor<3xf32>) -> tensor<3xf32> {
+  %y = call @flip(%x) : (tensor<3xf32>) -> tensor<3xf32>
+  return %y : tensor<3xf32>
+}"""
+
+
+def test_stablehlo_needs_no_function_called_main():
+    text = f"module {{\r  // a comment\r{NEGATE}\r{CALLER}}}"
+    assert aotxla.compile(text)([1, 2, 3]).tolist() == [-1, -2, -3]
+    with pytest.raises(aotxla.Error, match="any of flip, flop"):
+        aotxla.compile(NEGATE + NEGATE.replace("flip", "flop"))
+
+
+@pytest.mark.parametrize(
+    ("opening", "is_stablehlo"),
+    [
+        ("module {\n  // a comment\n  func.func @main", True),
+        ("// RUN: tool\nmodule // the model\n{ sdy.mesh @mesh", True),
+        ('module { "func.func"()', True),
+        ("builtin.module attributes {", True),
+        ("!row = tensor<3xf32>", True),
+        ("#loc.1= loc(unknown)", True),
+        ("func.func\tprivate @f", True),
+        ("module {\n  // a comment\n  x = f32[] parameter(0)", False),
+        ("module { ROOT %x = f32[] constant(0)", False),
+        ("func.func { x = f32[] parameter(0)", False),
+    ],
+)
+def test_stablehlo_is_told_from_hlo(opening, is_stablehlo):
+    assert bool(files._MLIR_TEXT.match(opening)) == is_stablehlo
+
+
+@pytest.mark.parametrize("newline", ["\r", "\r\n"])
+def test_an_export_may_be_edited(newline, tmp_path):
+    model = frontends.load_model(lambda rows: {"y": -rows}, frontends.Examples((X,)), None, None)
+    text = "\n// Made for the controller.\n" + frontends.export_text(model.program())
+    (tmp_path / "model.hlo").write_text(text, "utf-8", newline=newline)
+    np.testing.assert_array_equal(aotxla.compile(tmp_path / "model.hlo")(rows=X)["y"], -X)
+
+
+def test_portable_bytecode_takes_symbolic_sizes():
+    f = aotxla.compile(symbolic().mlir_module_serialized, dims={"batch": 1})
+    np.testing.assert_array_equal(f(X), (X @ TABLE).reshape(1, 24))
+
+
+def test_several_platforms():
+    """The others' branches hold custom calls that have no C implementation."""
+    a, platforms = np.diag(np.float32([3, 1, 2])), ("cuda", "cpu", "tpu")
+    function = jax.jit(lambda a: jnp.linalg.qr(a, mode="r").diagonal() ** 2)
+    exported = jax.export.export(function, platforms=platforms)(a)
+    for source, dims in [
+        (function.trace(a).lower(lowering_platforms=platforms), None),
+        (exported, None),
+        (exported.mlir_module(), {"_platform_index": 1}),
+    ]:
+        assert aotxla.compile(source, dims=dims)(a).tolist() == [9, 1, 4]
+    with pytest.raises(aotxla.Error, match=r"several platforms.*--dim _platform_index"):
+        aotxla.compile(exported.mlir_module_serialized)
+    anywhere = jax.export.export(jax.jit(jnp.negative), platforms=platforms)(X)
+    np.testing.assert_array_equal(aotxla.compile(anywhere.mlir_module_serialized)(X), -X)
+
+
+def test_a_serialised_export_keeps_its_classes_and_donations(tmp_path):
+    state = collections.namedtuple("State", "position velocity")
+    jax.export.register_namedtuple_serialization(state, serialized_name="tests.State")
+    step = jax.jit(lambda unused, s: state(s.position + s.velocity, -s.velocity), donate_argnums=1)
+    data = jax.export.export(step)(X, state(X, X)).serialize()
+    f, now = aotxla.compile(data), state(X.copy(), X + 1)
+    np.testing.assert_array_equal(f(X, now).velocity, -X - 1)
+    f(X, now, out=now)
+    np.testing.assert_array_equal(now, [2 * X + 1, -X - 1])
+
+    elsewhere = aotxla.compile(data.replace(b"tests.State", b"other.State"))  # where it is not registered
+    np.testing.assert_array_equal(elsewhere(X, (X, X)), [2 * X, -X])
+
+
+def test_every_type_comes_from_safetensors(tmp_path):
+    names = {"F8_E4M3": "f8e4m3fn", "F8_E5M2": "f8e5m2", "F8_E8M0": "f8e8m0fnu", "BF16": "bf16", "I16": "s16"}
+    names |= {"BOOL": "pred", "U8": "u8", "F64": "f64"}
+    header, data = {}, b""
+    for name, type in names.items():
+        stored = np.array([1, 4]).astype(TYPES[type].dtype).tobytes()
+        header[type] = {"dtype": name, "shape": [2], "data_offsets": [len(data), len(data + stored)]}
+        data += stored
+    text = json.dumps(header, sort_keys=True).encode()
+    (tmp_path / "w.safetensors").write_bytes(len(text).to_bytes(8, "little") + text + data)
+    parts = (f"f32[2] convert(w.{t})" for t in names.values())
+    lines = "".join(f"w.{t} = {t}[2] parameter({n})\n" for n, t in enumerate(names.values()))
+    module = f"ENTRY e {{ {lines} y = tuple({', '.join(parts)}) }}".replace("w.", "_")
+    results = aotxla.compile(module, constants=tmp_path / "w.safetensors")()
+    assert [y.tolist() for y in results] == [[1, 1 if t == "pred" else 4] for t in names.values()]
+
+
+def test_any_damage_to_an_npz_is_an_error_or_harmless(tmp_path):
+    np.savez_compressed(tmp_path / "w.npz", x=X)
+    whole = (tmp_path / "w.npz").read_bytes()
+    for place in range(len(whole)):
+        (tmp_path / "w.npz").write_bytes(whole[:place] + bytes([whole[place] ^ 0x5D]) + whole[place + 1 :])
+        with contextlib.suppress(ValueError):
+            assert all(np.array_equal(x, X) for x in array_files.read_npz(tmp_path / "w.npz").values())
