@@ -14,7 +14,7 @@ add_library(aotxla_runtime STATIC runtime_c/NAME_fork_join.c runtime_c/NAME_pool
 target_include_directories(aotxla_runtime PUBLIC runtime_c)
 target_compile_features(aotxla_runtime PUBLIC c_std_99)
 target_compile_options(aotxla_runtime PUBLIC -Wall -Wextra)
-target_link_libraries(aotxla_runtime PUBLIC Threads::Threads)
+target_link_libraries(aotxla_runtime PUBLIC Threads::Threads m)
 
 enable_testing()
 add_subdirectory(tests/c)

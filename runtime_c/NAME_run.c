@@ -20,9 +20,23 @@ AOTXLA_ANY_PROCESSOR int AOTXLA_BEGIN_RUN(const aotxla_run_options *given, aotxl
   return AOTXLA_OK;
 }
 
-int AOTXLA_WEIGHTS_FIT(const aotxla_run_options *options, const unsigned char *header, size_t bytes) {
-  if (options->weights == NULL || (uintptr_t)options->weights % AOTXLA_ALIGNMENT != 0) return 0;
-  return options->weights_bytes >= bytes && memcmp(options->weights, header, AOTXLA_ALIGNMENT) == 0;
+AOTXLA_ANY_PROCESSOR int AOTXLA_WEIGHTS_FIT(const aotxla_run_options *options, const unsigned char *header,
+                                            size_t bytes) {
+  const unsigned char *file = options->weights;
+  if (file == NULL || (uintptr_t)file % AOTXLA_ALIGNMENT != 0 || options->weights_bytes < bytes) return 0;
+  return memcmp(file, header, AOTXLA_WEIGHTS_HEADER_BYTES) == 0 &&
+         memcmp(file + bytes - AOTXLA_WEIGHTS_HEADER_BYTES, header, AOTXLA_WEIGHTS_HEADER_BYTES) == 0;
+}
+
+/* The CRC is zlib's. That of any bytes followed by their own CRC is always the same number. */
+AOTXLA_ANY_PROCESSOR int AOTXLA_WEIGHTS_ARE_INTACT(const unsigned char *file, size_t bytes) {
+  uint32_t of_byte[256], crc = 0xffffffffu;
+  for (uint32_t byte = 0; byte < 256; byte++) {
+    of_byte[byte] = byte;
+    for (int bit = 0; bit < 8; bit++) of_byte[byte] = of_byte[byte] >> 1 ^ (of_byte[byte] & 1) * 0xedb88320u;
+  }
+  for (size_t i = 0; i < bytes - AOTXLA_WEIGHTS_HEADER_BYTES; i++) crc = crc >> 8 ^ of_byte[(crc ^ file[i]) & 0xff];
+  return crc == 0xdebb20e3u;
 }
 
 AOTXLA_ANY_PROCESSOR const char *AOTXLA_DESCRIBE_STATUS(int status) {
@@ -36,8 +50,8 @@ AOTXLA_ANY_PROCESSOR const char *AOTXLA_DESCRIBE_STATUS(int status) {
       return "unsupported processor: it lacks instructions that the model was built for; "
              "build for another target";
     case AOTXLA_BAD_WEIGHTS:
-      return "bad weights: a run needs the whole file, aligned to 64 bytes, that aotxla wrote for the same "
-             "model and options";
+      return "bad weights: a run needs the whole, undamaged file, aligned to 64 bytes, that aotxla wrote "
+             "for the same model and options";
     case AOTXLA_CUSTOM_CALL_FAILED:
       return "a custom call failed: its C function did not return 0";
     default:

@@ -6,6 +6,14 @@
 #error "-ffast-math, its parts and -Ofast break the model's arithmetic. Build its files with -O2 -fno-fast-math."
 #endif
 
+/* Clang has no macro for the flags that let it reassociate, but a pragma undoes them. */
+#if defined(__clang__) && (__clang_major__ >= 13 || (__clang_major__ >= 11 && !defined(__apple_build_version__)))
+#pragma clang fp reassociate(off)
+#endif
+
+/* Nor does any macro tell of the flag that makes the math functions' constants floats. */
+typedef char aotxla_build_without_fsingle_precision_constant[sizeof 0.1 == sizeof(double) ? 1 : -1];
+
 /* A build without aotxla's flags gets as many of them as pragmas can ask for. */
 #if defined(__OPTIMIZE__) && !defined(AOTXLA_OPENMP_SIMD) && !defined(AOTXLA_PLAIN_C)
 #if defined(__clang__)
@@ -37,6 +45,15 @@
 #define AOTXLA_ANY_PROCESSOR
 #endif
 
+/* Marks a function with so many parameters that optimising it would take minutes, and gain nothing. */
+#if defined(__clang__)
+#define AOTXLA_UNOPTIMISED __attribute__((noinline, optnone))
+#elif defined(__GNUC__)
+#define AOTXLA_UNOPTIMISED __attribute__((noinline, optimize("O0")))
+#else
+#define AOTXLA_UNOPTIMISED
+#endif
+
 /* Whether a library's variants are built each for its own instructions. */
 #if defined(__GNUC__) && defined(__x86_64__) && !defined(AOTXLA_PLAIN_C)
 #define AOTXLA_X86_VARIANTS 1
@@ -50,6 +67,7 @@
 #endif
 #define AOTXLA_BEGIN_RUN AOTXLA_RUNTIME(check_call)
 #define AOTXLA_WEIGHTS_FIT AOTXLA_RUNTIME(weights_fit)
+#define AOTXLA_WEIGHTS_ARE_INTACT AOTXLA_RUNTIME(weights_are_intact)
 #define AOTXLA_DESCRIBE_STATUS AOTXLA_RUNTIME(describe_status)
 #define AOTXLA_FORK_JOIN AOTXLA_RUNTIME(fork_join)
 #define AOTXLA_START_THREADS AOTXLA_RUNTIME(start_threads)
@@ -61,8 +79,14 @@
 /* Checks and completes the caller's options. Returns a status. */
 AOTXLA_INTERNAL int AOTXLA_BEGIN_RUN(const aotxla_run_options *given, aotxla_run_options *whole);
 
-/* Whether the options hold a whole file of weights that starts with these 64 bytes. */
+/* A file of weights is a header, the arrays, the CRC-32 of all that, and the header again. */
+#define AOTXLA_WEIGHTS_HEADER_BYTES 64
+
+/* Whether the options hold a file of `bytes` bytes with this header at both ends. It reads nothing else. */
 AOTXLA_INTERNAL int AOTXLA_WEIGHTS_FIT(const aotxla_run_options *options, const unsigned char *header, size_t bytes);
+
+/* Whether a file that fits has the right checksum. */
+AOTXLA_INTERNAL int AOTXLA_WEIGHTS_ARE_INTACT(const unsigned char *file, size_t bytes);
 
 /* The message of a status that is not one of the model's checks. */
 AOTXLA_INTERNAL const char *AOTXLA_DESCRIBE_STATUS(int status);

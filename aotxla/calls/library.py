@@ -16,6 +16,7 @@ import cffi
 
 from aotxla.calls.leaves import Array, aligned_array
 from aotxla.errors import Error
+from aotxla.library.weights import is_intact
 from aotxla.toolchain import elf, folders
 from aotxla.toolchain.description import read_description
 
@@ -75,6 +76,10 @@ class Library:
             )
         if size < weights.size:
             raise Error(f"{path}: error: the file is truncated\n  it has {size} of {weights.size} bytes")
+        if not is_intact(weights.data):
+            raise Error(
+                f"{path}: error: the file is damaged\n  its checksum is wrong; copy or write it again"
+            )
         self.weights = weights
 
 

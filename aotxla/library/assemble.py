@@ -88,7 +88,7 @@ def assemble(entries: Sequence[Entry], options: Options, portable: bool = False)
         model[f"{name}_constants.c"] = render("library/constants_portable.c.j2", rows=_rows(constants))
     elif constants.bytes:
         data[file := data_file(name, constants)] = constants
-        model[f"{name}_constants.c"] = render("library/constants.c.j2", file=file)
+        model[f"{name}_constants.c"] = render("library/constants.c.j2", file=file, bytes=constants.bytes)
     return Sources(
         name,
         model={file: stamped(name, text) for file, text in model.items()},

@@ -13,7 +13,8 @@ from aotxla.errors import Error
 from aotxla.frontends.program import Program
 from aotxla.hlo.shapes import Shape
 
-_OWN_NAMES = ("options", "workspace", "buffers")  # in the scope of NAME_run's parameters
+_OWN_NAMES = ("options", "workspace", "buffers")  # no array is called so
+_MANY_LEAVES = 100  # a C compiler's time and memory grow with the square of a function's parameters
 
 
 @dataclass(frozen=True)
@@ -44,6 +45,10 @@ class Entry:
     @property
     def forks(self) -> bool:
         return any(compute.forks for compute in self.computes)
+
+    @property
+    def has_many_leaves(self) -> bool:
+        return len(self.leaves) > _MANY_LEAVES
 
     @cached_property
     def leaves(self) -> list[Leaf]:

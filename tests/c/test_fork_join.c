@@ -1,4 +1,5 @@
-/* Partitions cover a loop exactly once, whatever the pool does. */
+/* Partitions cover a loop exactly once and in the caller's floating-point mode, whatever the pool does. */
+#include <fenv.h>
 #include <string.h>
 
 #include "NAME_buffer_table.h"
@@ -46,7 +47,34 @@ static void run_backwards(void *pool, int count, aotxla_task *task, void *arg) {
   while (count > 0) task(arg, --count);
 }
 
+static int rounds_up(const aotxla_run_options *options, const aotxla_buffer_table *buffers,
+                     const aotxla_loop_bounds *bounds, uint64_t *counters) {
+  volatile double one = 1, tiny = 1e-30;
+  (void)options, (void)buffers, (void)bounds, (void)counters;
+  CHECK(one + tiny > one);
+  return AOTXLA_OK;
+}
+
+/* A pool whose threads round otherwise than the caller, and must go on doing so. */
+static void run_rounding_down(void *pool, int count, aotxla_task *task, void *arg) {
+  volatile double one = 1, tiny = 1e-30;
+  (void)pool;
+  fesetround(FE_DOWNWARD);
+  while (count > 0) task(arg, --count);
+  CHECK(one - tiny < one);
+}
+
+static void check_mode(void) {
+  aotxla_run_options options = AOTXLA_RUN_OPTIONS_INIT;
+  options.workers = 2;
+  options.parallel_for = run_rounding_down;
+  fesetround(FE_UPWARD);
+  AOTXLA_FORK_JOIN(&options, &table, 100, rounds_up, NULL);
+  fesetround(FE_TONEAREST);
+}
+
 int main(void) {
+  check_mode();
   static const int worker_counts[] = {1, 2, 3, 8, MAX_WORKERS};
   for (size_t w = 0; w < sizeof worker_counts / sizeof *worker_counts; w++) {
     aotxla_run_options options = AOTXLA_RUN_OPTIONS_INIT;

@@ -2,10 +2,12 @@
 
 import re
 import shutil
+import subprocess
 
+import numpy as np
 import pytest
 import stack_usage
-from c_programs import STRICT, generate, run
+from c_programs import STRICT, generate, lookup_module, run, run_main
 
 from aotxla.targets.flags import c_flags
 from aotxla.targets.processors import find_target
@@ -48,3 +50,59 @@ def test_no_warning_and_no_more_stack_than_stated(compiler, target, tmp_path):
         used = sum(sorted(int(row.split("\t")[1]) for row in rows)[-8:])
     stated = int(re.search(r"VARIOUS_STACK_BYTES (\d+)", (folder / "various.h").read_text())[1])
     assert 256 < used <= stated <= 64 << 10
+
+
+MATH = """HloModule math
+ENTRY main {
+  x = f32[32] parameter(0)
+  ROOT y = f32[128] concatenate(exponential(x), sine(x), log(x), power(x, x)), dimensions={0}
+}
+"""
+MATH_MAIN = """
+#include <stdio.h>
+#include "model.h"
+static _Alignas(64) char workspace[MODEL_WORKSPACE_BYTES(1)];
+int main(void) {
+  float x[32], y[128];
+  for (int i = 0; i < 32; i++) x[i] = (float)(i + 1) / 4;
+  if (model_run(NULL, workspace, x, y) != AOTXLA_OK) return 1;
+  for (int i = 0; i < 128; i++) printf("%.9g ", y[i]);
+}
+"""
+
+
+@pytest.mark.skipif(not shutil.which("clang"), reason="clang is not installed")
+@pytest.mark.parametrize("flags", ["-funsafe-math-optimizations", "-ffast-math -fno-finite-math-only"])
+def test_clang_does_not_reassociate_the_math_functions(flags, tmp_path):
+    units = generate(MATH, tmp_path / "out", "--name", "model")
+    flags = ["-O2", "-march=native", *flags.split(), "-Iout"]
+    if "__FAST_MATH__" in run("clang", *flags, "-dM", "-E", "-xc", "/dev/null"):
+        pytest.skip("this clang owns up to the flags, and so is refused")
+    printed = run_main(MATH_MAIN, tmp_path, *flags, *units, compiler="clang")
+    x = np.arange(1, 33) / 4
+    expected = np.concatenate([np.exp(x), np.sin(x), np.log(x), x**x])
+    np.testing.assert_allclose(np.array(printed.split(), float), expected, rtol=1e-6)
+
+
+@pytest.mark.parametrize(
+    ("compiler", "flag", "unit", "remedy"),
+    [
+        ("gcc", "-fsingle-precision-constant", "kernels_0", "build_without_fsingle_precision_constant"),
+        ("gcc", "-funsafe-math-optimizations", "kernels_0", "-fno-fast-math"),
+        ("tcc", "-Wall", "constants", "--portable"),
+    ],
+)
+def test_a_build_that_cannot_work_names_the_remedy(compiler, flag, unit, remedy, tmp_path):
+    if not shutil.which(compiler):
+        pytest.skip(f"{compiler} is not installed")
+    generate(lookup_module(0), tmp_path / "out")
+    command = [compiler, flag, "-c", f"lookup_{unit}.c"]
+    done = subprocess.run(command, cwd=tmp_path / "out", capture_output=True, text=True)
+    assert done.returncode and remedy in done.stderr
+
+
+@pytest.mark.skipif(not shutil.which("clang"), reason="clang is not installed")
+def test_large_constants_build_for_webassembly(tmp_path):
+    generate(lookup_module(100), tmp_path / "out", "--target", "plain")
+    run("clang", "--target=wasm32", "-ffreestanding", "-c", "lookup_constants.c", cwd=tmp_path / "out")
+    assert np.arange(100, 4196, dtype="<i4").tobytes() in (tmp_path / "out/lookup_constants.o").read_bytes()

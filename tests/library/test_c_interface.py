@@ -276,3 +276,25 @@ def test_constants_keep_their_offsets_and_alignment():
         address.restype = ctypes.c_void_p
         assert address() % 64 == 0
         assert ctypes.string_at(address(), 140) == b"\7" + bytes(127) + arrays[128].tobytes()
+
+
+def test_thousands_of_leaves_build_in_little_memory(tmp_path):
+    """Optimising NAME_run would take GCC 800 MB here, and four times that for twice as many."""
+    count = 1200
+    lines = [f"p{i} = s32[] parameter({i})" for i in range(count)]
+    lines.append(f"ROOT y = tuple({', '.join(f'p{i}' for i in reversed(range(count)))})")
+    generate("\n".join(["HloModule many", "ENTRY e {", *lines, "}"]), tmp_path / "out")
+    run("sh", "-c", "ulimit -v 400000; cc -O2 -c many_interface.c", cwd=tmp_path / "out")
+    pointers = ", ".join(f"&numbers[{i}]" for i in range(2 * count))
+    main = f"""
+    #include <stdio.h>
+    #include "many.h"
+    static _Alignas(64) char workspace[MANY_WORKSPACE_BYTES(1)];
+    static int32_t numbers[{2 * count}] = {{5, 6}};
+    int main(void) {{
+      if (many_run(NULL, workspace, {pointers}) != AOTXLA_OK) return 1;
+      printf("%d %d", numbers[{2 * count - 2}], numbers[{2 * count - 1}]);
+    }}
+    """
+    units = [unit for unit in (tmp_path / "out").glob("*.c") if "interface" not in unit.name]
+    assert run_main(main, tmp_path, "-Iout", "out/many_interface.o", *units) == "6 5"

@@ -16,6 +16,6 @@ RUNTIME = REPOSITORY / "runtime_c"
 )
 def test_runtime(part, flags, tmp_path):
     sources = [REPOSITORY / "tests" / "c" / f"test_{part}.c", *RUNTIME.glob("*.c")]
-    run("gcc", *STRICT, "-O1", *flags.split(), "-I", RUNTIME, *sources, "-o", tmp_path / "test")
+    run("gcc", *STRICT, "-O1", *flags.split(), "-I", RUNTIME, *sources, "-o", tmp_path / "test", "-lm")
     run(tmp_path / "test", timeout=120)
     assert ("pthread" in run("nm", "-u", tmp_path / "test")) == ("-pthread" in flags)

@@ -126,6 +126,16 @@ def network(tmp_path_factory):
     return folder
 
 
+def damaged_copies(file, folder):
+    """One that was not written to its end, and one with a bit flipped."""
+    tail, bit = bytearray(file.read_bytes()), bytearray(file.read_bytes())
+    tail[-200:] = bytes(200)
+    bit[len(bit) // 2] ^= 1
+    (folder / "tail.weights").write_bytes(tail)
+    (folder / "bit.weights").write_bytes(bit)
+    return folder / "tail.weights", folder / "bit.weights"
+
+
 def test_weights_are_replaced_without_a_rebuild(network, tmp_path):
     library = network / "net" / "libnet.so"
     check_network(aotxla.load(library, weights=network / "net" / "net.weights"), untrained())
@@ -139,6 +149,7 @@ def test_weights_are_replaced_without_a_rebuild(network, tmp_path):
 
     newer.write_bytes(newer.read_bytes()[:-1])
     refusals = {None: "weights=", newer: "truncated", library: "not weights", tmp_path: "cannot read"}
+    refusals |= dict.fromkeys(damaged_copies(network / "trained.weights", tmp_path), "damaged")
     for weights, words in refusals.items():
         with pytest.raises(aotxla.Error, match=words):
             aotxla.load(library, weights=weights)
@@ -156,7 +167,7 @@ def test_c_maps_weights_and_refuses_wrong_ones(network, tmp_path):
     (tmp_path / "other.hlo").write_text(NETWORK.replace("tanh", "sine"))
     flags = ["--constants", network / "trained.npz", "-o", tmp_path / "other.weights"]
     assert command("weights", tmp_path / "other.hlo", *flags) == 0
-    shutil.copy(network / "trained.weights", tmp_path)
+    damaged_copies(shutil.copy(network / "trained.weights", tmp_path / "trained.weights"), tmp_path)
     main = r"""
     #include <fcntl.h>
     #include <sys/mman.h>
@@ -165,6 +176,7 @@ def test_c_maps_weights_and_refuses_wrong_ones(network, tmp_path):
     #include "net.h"
     static _Alignas(64) char workspace[NET_WORKSPACE_BYTES(1)];
     static float x[NET_X_SIZE], y[NET_X_SIZE], corner[2] = {0};
+    static int checked;
 
     static int run_with(const char *path, int missing) {
       aotxla_run_options options = AOTXLA_RUN_OPTIONS_INIT;
@@ -172,13 +184,16 @@ def test_c_maps_weights_and_refuses_wrong_ones(network, tmp_path):
       CHECK(lseek(file, 0, SEEK_END) == NET_WEIGHTS_BYTES);
       options.weights_bytes = NET_WEIGHTS_BYTES - missing;
       options.weights = mmap(NULL, NET_WEIGHTS_BYTES, PROT_READ, MAP_PRIVATE, file, 0);
+      checked = net_check_weights(options.weights, options.weights_bytes);
       return net_run(&options, workspace, x, y, corner);
     }
     int main(void) {
       CHECK(net_run(NULL, workspace, x, y, corner) == AOTXLA_BAD_WEIGHTS);
       CHECK(run_with(FOLDER "/other.weights", 0) == AOTXLA_BAD_WEIGHTS);
       CHECK(run_with(FOLDER "/trained.weights", 1) == AOTXLA_BAD_WEIGHTS);
-      CHECK(run_with(FOLDER "/trained.weights", 0) == AOTXLA_OK);
+      CHECK(run_with(FOLDER "/tail.weights", 0) == AOTXLA_BAD_WEIGHTS && checked == AOTXLA_BAD_WEIGHTS);
+      CHECK(run_with(FOLDER "/bit.weights", 0) == AOTXLA_OK && checked == AOTXLA_BAD_WEIGHTS);
+      CHECK(run_with(FOLDER "/trained.weights", 0) == AOTXLA_OK && checked == AOTXLA_OK);
       printf("%.9g", y[5]);
     }
     """
