@@ -13,6 +13,9 @@ from aotxla.errors import Error
 from aotxla.hlo import inference, printer
 from aotxla.hlo.graph import Computation, Module
 from aotxla.library.sources import Sources
+from aotxla.loops import dump
+from aotxla.loops.ir import Block
+from aotxla.loops.verify import verify
 from aotxla.options import Options
 
 _IS_VERIFYING = ContextVar("is_verifying", default=False)
@@ -53,6 +56,9 @@ class Stages:
             lambda: printer.to_text(module, self._options.dump_constants),
             lambda: inference.verify(module.entry, is_flat=module is not graph),
         )
+
+    def loops(self, stage: str, body: Block) -> None:
+        self.end(f"{stage}.loops", lambda: dump.to_text(body), lambda: verify(body))
 
     def schedule(self, compute: Compute) -> None:
         self.end("schedule.txt", lambda: "\n".join(_schedule(compute)))

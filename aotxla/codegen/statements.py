@@ -13,14 +13,17 @@ from aotxla.loops.ir import Block, Buffer, Pointer, Statement, Value
 
 _ATTRIBUTE_KEYWORDS = {"type": "total_order"}
 _INDEX_OPS = {"index": "index_value", "is_nonnegative": "is_nonnegative", "is_zero": "is_zero"}
+_VECTOR_OPS = ("gather", "lane", "load", "load-clamped", "pack", "shuffle", "splat")
 
 
-def _macro(support: Support, op: str) -> Callable[..., str]:
+def _macro(support: Support, op: str) -> Any:
     name = op.replace("-", "_") + "_" * (op in ("and", "or", "not"))
-    macro: Callable[..., str] = getattr(
-        support.macros("function/loops.c.j2" if op == "is-huge-angle" else "elemental/ops.c.j2"), name
-    )
-    return macro
+    return getattr(support.macros("elemental/ops.c.j2"), name)
+
+
+def _is_cast(pointer: Pointer, value: Value) -> bool:
+    """Whether an access is to something other than one element of the buffer."""
+    return pointer.buffer.storage != "variable" and value.type is not pointer.buffer.type
 
 
 class Printer:
@@ -44,7 +47,7 @@ class Printer:
     def define(self, thing: Value | Variable | Buffer, name: str) -> str:
         self.names[thing] = name
         if not isinstance(thing, Variable):
-            self.types.add(thing.type)
+            self.types.add(thing.type.element)
         return name
 
     def function_body(self, block: Block) -> str:
@@ -70,6 +73,13 @@ class Printer:
             ):
                 spelled = self.value(value)
                 text = self.loops.variable(variable.type, self._name(variable), spelled)
+            case ir.Store(pointer, value) if _is_cast(pointer, value):
+                text = self.loops.store_through(value.type, self.address(pointer), self.value(value))
+            case ir.Scatter(pointer, offsets, value, count):
+                where = self.address(pointer), self.value(offsets), offsets.type
+                text = self.loops.scatter(value.type, *where, self.value(value), count)
+            case ir.Forms(vector, plain):
+                text = self.loops.forms(self.block(vector), self.block(plain))
             case ir.Store(pointer, value):
                 text = self.loops.store(self.element(pointer), self.value(value))
             case ir.Restore(value, pointer):
@@ -100,18 +110,45 @@ class Printer:
         return self.define(buffer, self.locals.of_buffer(buffer))
 
     def expression(self, value: Value) -> str:
-        if value.op == "load":
+        if value.op == "load" and not _is_cast(value.operands[0], value):
             return self.element(value.operands[0])
+        if value.op in _VECTOR_OPS:
+            return self.vector_expression(value)
         if value.op in _INDEX_OPS:
             return str(getattr(self.loops, _INDEX_OPS[value.op])(value.type, self.index(value.operands[0])))
         first, last = value.operands[0], value.operands[-1]
         keywords = {_ATTRIBUTE_KEYWORDS.get(name, name): setting for name, setting in value.detail}
         if value.op.endswith("convert"):
             keywords["to"] = value.type
-        elif value.op in ("maximum", "minimum") and last.op == "constant":
+        macro = (
+            self.loops.rounded_multiply if value.op == "rounded-multiply" else _macro(self.support, value.op)
+        )
+        if "known" in macro.arguments and last.op == "constant":
             keywords["known"] = last.detail
+        if "scalar" in macro.arguments:
+            keywords["scalar"] = value.type.lanes == 1 and value.block.lane_level is None
         type = last.type if value.op == "select" else first.type
-        return _macro(self.support, value.op)(type, *map(self.value, value.operands), **keywords)
+        return str(macro(type, *map(self.value, value.operands), **keywords))
+
+    def vector_expression(self, value: Value) -> str:
+        spell, type = self.support.macros("elemental/vector.c.j2"), value.type
+        text: str
+        match value.op, value.operands:
+            case "splat", [x]:
+                text = spell.splat(type, self.value(x))
+            case "pack", [*scalars]:
+                text = spell.pack(type, [self.value(x) for x in scalars])
+            case "lane", [x]:
+                text = spell.lane(x.type, self.value(x), value.detail)
+            case "shuffle", [a, b]:
+                text = spell.shuffle(a.type, self.value(a), self.value(b), value.detail)
+            case "load", [pointer]:
+                text = self.loops.load_through(type, self.address(pointer))
+            case "load-clamped", [pointer, first]:
+                text = self.loops.load_clamped(type, self.address(pointer), self.index(first), value.detail)
+            case "gather", [pointer, offsets]:
+                text = spell.gather(type, self.address(pointer), self.value(offsets), offsets.type)
+        return text
 
     def bind(self, bind: ir.Bind) -> str:
         variable, source = bind.variable, bind.source
@@ -170,6 +207,13 @@ class Printer:
             if pointer.buffer.storage == "variable"
             else self.loops.element(name, self.index(pointer.offset))
         )
+
+    def address(self, pointer: Pointer) -> str:
+        """Of a real, even in a complex array."""
+        array = self.buffer(pointer.buffer)
+        if pointer.buffer.type.kind == "complex":
+            array = self.loops.as_reals(pointer.buffer.type, array, pointer.is_written)
+        return str(self.loops.pointer(array, self.index(pointer.offset)))
 
     def pointer(self, pointer: Pointer) -> str:
         return str(self.loops.pointer(self.buffer(pointer.buffer), self.index(pointer.offset)))

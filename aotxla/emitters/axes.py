@@ -90,11 +90,11 @@ def choose_loops(
     variables = _merge(dict(zip(axes, trace.axes)), trace)
     _find_cuts(variables, trace)
 
-    lanes = max(1, b.target.vector_bytes // trace.narrowest)
+    lanes = max(1, b.target.vector_bytes // trace.widest)
     candidates = [a for a in variables if may_reorder or not a.is_reduced] if trace.is_straight else []
     costs = {axis: _vector_cost(axis, variables, trace, lanes) for axis in reversed(candidates)}
     vector = min(costs, key=costs.__getitem__, default=None)
-    if vector is None or lanes == 1 or b.lane is not None or costs[vector] > trace.cost:
+    if vector is None or lanes == 1 or b.block.lane_level is not None or costs[vector] > trace.cost:
         return Loops(list(variables), None, [], 1, trace)
     unrolled = _short_axes_inside(vector, list(variables), trace)
     loops = Loops([axis for axis in variables if axis not in unrolled], vector, unrolled, lanes, trace)

@@ -61,7 +61,7 @@ class MatrixMultiply:
         trace = probe(
             b, [self.node.size], lambda at: self.epilogue(at[0], b.load(b.local(self.node.type, 1, "")))
         )
-        lanes = max(1, b.target.vector_bytes // trace.narrowest) if trace.is_straight else 1
+        lanes = max(1, b.target.vector_bytes // trace.widest) if trace.is_straight else 1
         pace = Pace(lanes, not self.step.in_place, trace.cost <= cost.CHEAP_BODY)
         # The operand that the inner loop runs over is read again and again, so it should stay in cache.
         panel_bytes = self.depth * self.columns * self.node.type.bytes
@@ -140,7 +140,7 @@ class MatrixMultiply:
 
     def _finish_row(self, products: Memory, source: Index, offset: Index, width: int, pace: Pace) -> None:
         for strip in strips(self.b, 0, width, pace):
-            for lane in self.b.loop(0, strip.width, is_vector=True):
+            for lane in self.b.lanes(strip.width):
                 for column in (vector.first + lane for vector in strip.vectors):
                     self.epilogue(offset + column, products.current(self.b, source + column))
 

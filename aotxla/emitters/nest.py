@@ -13,8 +13,7 @@ from dataclasses import dataclass, replace
 from typing import NamedTuple
 
 from aotxla.emitters.axes import Axis, Loops, Point, choose_loops, point
-from aotxla.emitters.transposes import TransposedBlock
-from aotxla.hlo import index, types
+from aotxla.hlo import index
 from aotxla.hlo.index import Index
 from aotxla.loops.scalars import Scalars
 from aotxla.targets import cost
@@ -113,17 +112,13 @@ class Cursor:
             side = nest.loops.lanes
             start = self.indices[axis.block] * side
             first = b.clamp(start, 0, axis.limit - side)
-            for row in b.loop(start, first + side):
-                b.transposed_load = (
-                    None if isinstance(row, int) else TransposedBlock(b, row, first, side).load
-                )
+            for row in b.loop(start, first + side, rows=side):
                 yield replace(self, indices={**self.indices, axis: row})
-                b.transposed_load = None
 
     def lanes(self) -> Iterator[Lane]:
         """The vector loop, in which each vector of the strip and each unrolled position comes in turn."""
         loops = self.nest.loops
-        for lane in self.nest.b.loop(0, self.strip.width, is_vector=not self.nest.is_exact_pass):
+        for lane in self.nest.b.lanes(self.strip.width):
             for number, vector in enumerate(self.strip.vectors):
                 along = {loops.vector: vector.first + lane} if loops.vector else {}
                 for copy, inside in enumerate(
@@ -139,7 +134,6 @@ class Nest:
         self.pace = Pace(loops.lanes, may_repeat, loops.trace.cost <= cost.CHEAP_BODY, group)
         self.shared: Sequence[Axis] = ()  # threads divide these loops, as one
         self.share: tuple[Index, Index] = (0, 0)
-        self.is_exact_pass = False
 
     def kernels(self, kind: str, label: str | None) -> Iterator[Cursor]:
         """Opens a kernel for each box between seams, or with no label stays in the current function."""
@@ -157,8 +151,7 @@ class Nest:
                 yield Cursor(self, {})
                 continue
             with self.b.kernel(kind, label, self.loops.work, self._choose_shared()) as self.share:
-                for _ in self._passes():
-                    yield Cursor(self, {})
+                yield Cursor(self, {})
 
     def _choose_shared(self) -> int:
         """Picks the loops that threads divide, and returns how many items they make."""
@@ -195,27 +188,6 @@ class Nest:
         for _ in self.b.only_if(self.b.is_zero(self.share[0] if is_shared else 0)):
             for segment in others:
                 yield from strips(self.b, *segment, self.pace)
-
-    def _passes(self) -> Iterator[None]:
-        """Vector sines assume a moderate angle. If one was huge, the kernel runs again without them."""
-        b = self.b
-        if not (self.loops.trace.has_angles and self.loops.vector and self.pace.may_repeat):
-            yield
-            return
-        flag_type = types.unsigned(8 * self.loops.trace.narrowest)
-        flags = b.huge_angles = b.local(flag_type, self.loops.lanes, "huge_angles")
-        for lane in b.loop(0, flags.size, is_vector=True):
-            b.store(flags, lane, b.constant(0, flag_type))
-        yield
-        b.huge_angles = None
-        any_flag = b.local(flag_type, 1, "any_huge_angle")
-        b.store(any_flag, 0, b.constant(0, flag_type))
-        for lane in b.loop(0, flags.size):
-            b.store(any_flag, 0, b.op("or", b.load(any_flag), b.load(flags, lane)))
-        for _ in b.only_if(b.compare("NE", b.load(any_flag), 0)):
-            self.is_exact_pass = True
-            yield
-            self.is_exact_pass = False
 
 
 def for_each_element(

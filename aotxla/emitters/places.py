@@ -20,7 +20,7 @@ from aotxla.targets import cost
 
 @dataclass(frozen=True)
 class Memory:
-    """Row-major, from `base` on. A short mask may be stored in a wider type than its own."""
+    """Row-major, from `base` on."""
 
     buffer: Buffer
     base: Index = 0
@@ -34,8 +34,7 @@ class Memory:
     def read(self, b: Scalars, offset: Index) -> Value:
         if (literal := self.buffer.literal) and isinstance(offset, int) and not literal.is_weight:
             return b.constant(literal.array.flat[offset], self.buffer.type)
-        transposed = b.transposed_load and b.transposed_load(self.buffer, self.address(offset))
-        return transposed or b.load_unchanging(self.buffer, self.address(offset))
+        return b.load_unchanging(self.buffer, self.address(offset))
 
     def current(self, b: Scalars, offset: Index) -> Value:
         """Reads an element of an array that is being updated."""

@@ -40,12 +40,10 @@ class Trace:
 
 def probe(b: Builder, extents: Sequence[int], body: Callable[[Sequence[Index]], object]) -> Trace:
     """Builds the body once, at a position made of variables, in a block that is then dropped."""
-    outer = b.lane, b.huge_angles
     with b.nested(is_barrier=True) as block:
         trace = Trace([b.variable(0, extent - 1, block) for extent in extents])
-        b.lane, b.huge_angles = b.variable(0, 1, block).index, None
+        block.lane_level = block.level
         body([axis.index for axis in trace.axes])
-    b.lane, b.huge_angles = outer
 
     unclamped: dict[Variable, Index] = {}
     depends: dict[object, frozenset[Variable]] = {axis: frozenset([axis]) for axis in trace.axes}
@@ -72,7 +70,6 @@ def probe(b: Builder, extents: Sequence[int], body: Callable[[Sequence[Index]], 
                     trace.tests.append((trace.indices[-1], statement.detail))
             case ir.Value(type, op):
                 trace.cost += cost.operation(op, type) if sources else 0
-                trace.has_angles |= op in cost.TRIGONOMETRIC
                 if type is not PRED and sources:
                     _widths(trace, type.real.bytes)
             case ir.Bind():

@@ -60,7 +60,7 @@ class Reduction:
             [[self.b.local(x.type, width, "total") for x in start] for _ in range(vectors)]
             for _ in range(copies)
         ]
-        for lane in self.b.loop(0, width, is_vector=True):
+        for lane in self.b.lanes(width):
             for vector in itertools.chain(*accumulators):
                 self._store(vector, lane, start)
         return accumulators
@@ -125,7 +125,7 @@ class Reduction:
                 width //= 2
                 parts.append((parts[0][0], width))
             halved = [self.b.local(buffer.type, width, "partial") for buffer in vectors[0]]
-            for lane in self.b.loop(0, width, is_vector=True):
+            for lane in self.b.lanes(width):
                 self._store(
                     halved, lane, self._tree([self._load(vector, first + lane) for vector, first in parts])
                 )

@@ -8,7 +8,8 @@ from __future__ import annotations
 
 import math
 from collections.abc import Callable, Hashable, Iterator
-from contextlib import contextmanager
+from contextlib import AbstractContextManager, contextmanager
+from dataclasses import replace
 from typing import Any
 
 import numpy as np
@@ -23,17 +24,12 @@ from aotxla.targets.processors import Target
 
 
 class Builder:
-    def __init__(self, target: Target) -> None:
+    def __init__(self, target: Target, root: Block | None = None) -> None:
         self.target = target
-        self.root = Block()
-        self.open = [self.root]
-        self.floor = 0  # nothing moves out to a lower level: that of the innermost kernel or branch
-        self.load_floor = 0  # nor a load below this, where its memory may hold something else
-        self.kernel_depth = 0
+        self.root = root or Block()
+        self.open = [self.root] * (self.root.level + 1)  # by level
+        self.load_floor = self.kernel_depth = 0
         self.step: Step | None = None  # the one being lowered
-        self.lane: Index | None = None  # inside a vector loop, its variable
-        self.huge_angles: Buffer | None = None  # if given, sines may assume that this stays zero
-        self.transposed_load: Callable[[Buffer, Index], Value | None] | None = None
         self._known: dict[Hashable, Value] = {}
         self._bound: dict[Hashable, Variable] = {}
         self._blocks: dict[Variable, Block] = {}
@@ -66,12 +62,12 @@ class Builder:
         return value
 
     def level_of(self, operands: tuple[Any, ...]) -> int:
-        level = self.floor
+        level = self.block.floor
         for operand in operands:
             if type(operand) is Value:
                 level = max(level, operand.block.level)
             else:
-                level = max([level, *(self._blocks[variable].level for variable in variables(operand))])
+                level = max([level, *(self._blocks.get(x, self.root).level for x in variables(operand))])
         return level
 
     # Indices
@@ -86,7 +82,7 @@ class Builder:
         return any(variable not in self._from_data for variable in variables(index))
 
     def varies_by_lane(self, value: Value) -> bool:
-        return self.lane is not None and value.block.level >= self.level_of((self.lane,))
+        return self.block.lane_level is not None and value.block.level >= self.block.lane_level
 
     def integer(self, index: Index, type: ElementType) -> Value:
         if isinstance(index, int):
@@ -154,13 +150,18 @@ class Builder:
 
     def load(self, buffer: Buffer, offset: Index = 0) -> Value:
         """Reads what the buffer holds at this point."""
-        value = Value(buffer.type, "load", (Pointer(buffer, offset),), (), self.block)
+        return self.read(buffer.type, "load", Pointer(buffer, offset))
+
+    def read(self, type: ElementType, op: str, *operands: Any, detail: Hashable = ()) -> Value:
+        """An operation that stays where it is."""
+        value = Value(type, op, operands, detail, self.block)
         self.add(value)
         return value
 
     def load_unchanging(self, buffer: Buffer, offset: Index) -> Value:
         """Reads an element that the current step does not change."""
-        block = self.open[max(self.load_floor, self.level_of((offset,)))]
+        declared = buffer.block.level if buffer.block else 0
+        block = self.open[max(self.block.load_floor, declared, self.level_of((offset,)))]
         value = Value(buffer.type, "load", (Pointer(buffer, offset),), (), block)
         block.statements.append(value)
         return value
@@ -174,30 +175,34 @@ class Builder:
     # Blocks
 
     @contextmanager
-    def nested(self, is_barrier: bool = False) -> Iterator[Block]:
-        """Nothing that is built inside a barrier moves out of it."""
-        block, outer = Block(len(self.open)), (self.floor, self.load_floor)
-        self.open.append(block)
-        if is_barrier:
-            self.floor = block.level
-        yield block
-        self.floor, self.load_floor = outer
+    def _inside(self, **changes: Any) -> Iterator[Block]:
+        self.open.append(replace(self.block, level=len(self.open), statements=[], **changes))
+        yield self.block
         self.open.pop().is_open = False
 
-    def loop(
-        self, start: Index, limit: Index, is_unrolled: bool = False, is_vector: bool = False
-    ) -> Iterator[Index]:
+    def nested(self, is_barrier: bool = False) -> AbstractContextManager[Block]:
+        """No load that is built inside moves out, and for a barrier nothing at all."""
+        level = len(self.open)
+        return self._inside(load_floor=level, floor=level if is_barrier else self.block.floor)
+
+    def loop(self, start: Index, limit: Index, is_unrolled: bool = False, rows: int = 0) -> Iterator[Index]:
         if isinstance(start, int) and isinstance(limit, int) and (is_unrolled or limit - start <= 1):
             yield from range(start, limit)
             return
-        outer_lane = self.lane
-        with self.nested() as body:
+        with self._inside() as body:
             variable = self.variable(bounds(start)[0], bounds(limit)[1] - 1, body)
-            if is_vector:
-                self.lane = variable.index
             yield variable.index
-        self.lane = outer_lane
-        self.add(ir.For(variable, start, limit, body, is_vector))
+        self.add(ir.For(variable, start, limit, body, rows=rows))
+
+    def lanes(self, count: int) -> Iterator[Index]:
+        """A vector loop."""
+        if count == 1:
+            yield 0
+            return
+        with self._inside(lane_level=len(self.open)) as body:
+            variable = self.variable(0, count - 1, body)
+            yield variable.index
+        self.add(ir.For(variable, 0, count, body, is_vector=True))
 
     def only_if(self, condition: Value) -> Iterator[None]:
         if condition.op == "constant":
@@ -215,16 +220,14 @@ class Builder:
         self.add(ir.If(condition, first, second))
 
     def should_fork(self, work: int) -> bool:
-        return self.kernel_depth == 0 and work >= cost.FORK_WORK
+        return not self.block.is_in_kernel and work >= cost.FORK_WORK
 
     @contextmanager
     def kernel(self, kind: str, label: str, work: int, items: int = 0) -> Iterator[tuple[Index, Index]]:
         """Gives the range of `items` that a call covers. A kernel that has some is shared among threads."""
-        self.kernel_depth += 1
-        with self.nested(is_barrier=True) as body:
+        with self._inside(floor=len(self.open), is_in_kernel=True) as body:
             ends = [self.variable(0, items - 1, body), self.variable(1, items, body)] if items else []
             yield (ends[0].index, ends[1].index) if ends else (0, 0)
-        self.kernel_depth -= 1
         partition = ir.Partition(ends[0], ends[1], items) if ends else None
         self.add(ir.Kernel(kind, label, body, work, partition, self.step))
 

@@ -1,4 +1,4 @@
-"""The loop IR: structured statements on scalars and flat buffers, which the emitter prints as they stand."""
+"""The loop IR: structured statements on scalars, vectors and flat buffers, printed as they stand."""
 
 from __future__ import annotations
 
@@ -30,6 +30,10 @@ class Block:
     level: int = 0  # how many blocks enclose it
     statements: list[Statement] = field(default_factory=list)
     is_open: bool = True  # the builder is still inside it
+    floor: int = 0  # nothing in it moves out to a lower level: that of the innermost kernel or branch
+    load_floor: int = 0  # nor a load below this, where its memory may hold something else
+    lane_level: int | None = None  # of the vector loop that it is in
+    is_in_kernel: bool = False
 
 
 @dataclass(eq=False, slots=True)
@@ -55,10 +59,15 @@ class Pointer(NamedTuple):
 
 @dataclass(eq=False, slots=True)
 class Value:
-    """A scalar, and the statement that defines it.
+    """A scalar or a vector, and the statement that defines it.
 
     `op` is an elementwise opcode, with its attributes as the detail; "constant", which needs no statement;
     "load" from a pointer; "parameter" of a function; or "index", "is_nonnegative" or "is_zero" of an index.
+
+    Vectors are made by "splat" and "pack" of scalars and by "shuffle" of two vectors, and "lane" takes one
+    apart. "gather" loads from a pointer plus a vector of offsets, and "load-clamped" from consecutive
+    offsets, each moved into [0, detail]. A pointer that reads or writes reals in a complex array counts
+    reals.
     """
 
     type: ElementType
@@ -84,12 +93,31 @@ class Store:
 
 
 @dataclass(eq=False, slots=True)
+class Scatter:
+    """Stores the first `count` lanes of a vector, each at its own offset from the pointer."""
+
+    pointer: Pointer
+    offsets: Value
+    value: Value
+    count: int
+
+
+@dataclass(eq=False, slots=True)
 class For:
     variable: Variable
     start: Index
     limit: Index
     body: Block
-    is_vector: bool = False
+    is_vector: bool = False  # its trips are independent and straight, and as many as the lanes of a vector
+    rows: int = 0  # of a square block: the body may read ahead in this many trips, which end at the limit
+
+
+@dataclass(eq=False, slots=True)
+class Forms:
+    """A kernel's statements twice: with vector types, and in plain C99 for a compiler that has none."""
+
+    vector: Block
+    plain: Block
 
 
 @dataclass(eq=False, slots=True)
@@ -168,14 +196,23 @@ class Function:
     origin: Origin | None
 
 
-Statement = Value | Bind | Store | For | While | If | Call | Effect | Kernel | Part | Restore
+Statement = (
+    Value | Bind | Store | Scatter | For | Forms | While | If | Call | Effect | Kernel | Part | Restore
+)
 Operand = Value | Variable | Pointer
+
+
+def comparing(direction: str) -> tuple[tuple[str, Any], ...]:
+    """The detail of a "compare"."""
+    return (("direction", direction), ("type", None))
 
 
 def blocks(statement: Statement) -> tuple[Block, ...]:
     match statement:
         case For() | Kernel() | Part():
             return (statement.body,)
+        case Forms():
+            return (statement.vector, statement.plain)
         case While():
             return (statement.header, statement.body)
         case If():
@@ -226,6 +263,8 @@ def parts(statement: Statement) -> tuple[Any, ...]:
             return statement.operands
         case Store():
             return (statement.pointer, statement.value)
+        case Scatter():
+            return (statement.pointer, statement.offsets, statement.value)
         case Restore():
             return (statement.pointer,)
         case Bind():

@@ -40,7 +40,7 @@ def prune(root: Block, needed: Iterable[ir.Value] = ()) -> None:
             statement: Statement = item
             pending.append(parents[statement])
             # A call may read what it writes. So may a store's loop, but that is a load of its own.
-            is_store = type(statement) is ir.Store
+            is_store = isinstance(statement, ir.Store | ir.Scatter)
             for x in ir.operands(statement):
                 if type(x) is not Pointer:
                     pending.append(x)

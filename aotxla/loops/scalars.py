@@ -10,15 +10,13 @@ import numpy as np
 
 from aotxla.hlo import build, types
 from aotxla.hlo.evaluator import evaluate_elementwise
-from aotxla.hlo.types import F32, F64, PRED, S8, U8, ElementType
+from aotxla.hlo.types import PRED, S8, U8, ElementType
 from aotxla.loops.builder import Builder
-from aotxla.loops.ir import Value
-from aotxla.targets import cost
+from aotxla.loops.ir import Block, Value
 from aotxla.targets.processors import Target
 
 _ON_BITS = ("bitcast-convert", "convert", "select")
 _TAKE_NARROW_TYPES = (*_ON_BITS, "reduce-precision", "stochastic-convert")
-_MAY_BRANCH = ("clamp", "maximum", "minimum", "select")
 _COMMUTATIVE = ("add", "and", "maximum", "minimum", "multiply", "or", "xor")
 _SPELLING_ATTRIBUTES = {
     "compare": ("direction", "type"),
@@ -27,8 +25,8 @@ _SPELLING_ATTRIBUTES = {
 
 
 class Scalars(Builder):
-    def __init__(self, target: Target) -> None:
-        super().__init__(target)
+    def __init__(self, target: Target, root: Block | None = None) -> None:
+        super().__init__(target, root)
         self._ranges: dict[Value, tuple[int, int]] = {}
 
     def op(self, opcode: str, *operands: Value, type: ElementType | None = None, **attributes: Any) -> Value:
@@ -48,10 +46,6 @@ class Scalars(Builder):
         if opcode not in _TAKE_NARROW_TYPES and operands[0].type.compute is not operands[0].type:
             return self._narrow(opcode, operands, type, attributes)
         detail = tuple([(name, attributes[name]) for name in _SPELLING_ATTRIBUTES.get(opcode, ())])
-        if opcode in cost.TRANSCENDENTAL:
-            detail = self._long_function_form(opcode, operands[0])
-        elif opcode in _MAY_BRANCH and self.lane is None:
-            detail = (("scalar", True),)
         value = self.define(type, opcode, tuple(operands), detail)
         if (
             opcode == "select"
@@ -116,19 +110,6 @@ class Scalars(Builder):
                 return first
             return last if opcode in ("and", "multiply") else None
         return None
-
-    def _long_function_form(self, opcode: str, x: Value) -> tuple[tuple[str, Any], ...]:
-        if self.lane is None:
-            return (("scalar", True),)
-        if opcode not in cost.TRIGONOMETRIC or self.huge_angles is None or x.type not in (F32, F64):
-            return ()
-        if not self.varies_by_lane(x):  # it leaves the loop, and would outlive the check
-            return (("scalar", True),)
-        is_huge = self.convert(self.define(PRED, "is-huge-angle", (x,)), self.huge_angles.type)
-        self.store(
-            self.huge_angles, self.lane, self.op("or", self.load(self.huge_angles, self.lane), is_huge)
-        )
-        return (("moderate", True),)
 
     def _narrow(self, opcode: str, operands: Sequence[Value], type: ElementType, attributes: Any) -> Value:
         narrow, x = operands[0].type, operands[0]

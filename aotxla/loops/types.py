@@ -2,64 +2,56 @@
 
 from __future__ import annotations
 
-from dataclasses import dataclass
+from functools import cache
+from typing import ClassVar
 
 from aotxla.hlo import types
-from aotxla.hlo.types import ElementType, Kind
+from aotxla.hlo.types import ElementType
 
 
-@dataclass(frozen=True, repr=False)
-class Vector:
-    """A power of two of elements, side by side. It answers the same questions as its element does.
+class Vector(ElementType):
+    """A power of two of elements, side by side. Its `bits`, `bytes` and `dtype` are those of one lane.
 
     No vector holds preds: a comparison gives a `mask`, whose lanes are all ones or all zeros.
     """
 
-    element: ElementType
-    lanes: int
+    _instances: ClassVar[dict[tuple[ElementType, int], Vector]] = {}  # so that types compare by identity
 
-    def __repr__(self) -> str:
-        return self.name
+    def __new__(cls, element: ElementType, lanes: int) -> Vector:
+        return cls._instances.setdefault((element, lanes), super().__new__(cls))
 
-    @property
-    def name(self) -> str:
-        return f"{self.element.name}x{self.lanes}"
-
-    @property
-    def kind(self) -> Kind:
-        return self.element.kind
+    def __init__(self, element: ElementType, lanes: int) -> None:
+        super().__init__(f"{element.name}x{lanes}", element.kind, element.bits, element.dtype)
+        self._element, self._lanes = element, lanes
 
     @property
-    def bits(self) -> int:
-        """Of one lane, as `bytes` is."""
-        return self.element.bits
+    def lanes(self) -> int:
+        return self._lanes
 
     @property
-    def bytes(self) -> int:
-        return self.element.bytes
+    def element(self) -> ElementType:
+        return self._element
 
     @property
-    def is_integer(self) -> bool:
-        return self.element.is_integer
-
-    @property
-    def is_inexact(self) -> bool:
-        return self.element.is_inexact
-
-    @property
-    def real(self) -> Vector:
+    def real(self) -> ElementType:
         return self.like(self.element.real)
 
     @property
-    def compute(self) -> Vector:
+    def compute(self) -> ElementType:
         return self.like(self.element.compute)
 
     @property
-    def mask(self) -> Vector:
+    def mask(self) -> ElementType:
         return self.like(types.signed(8 * self.element.real.bytes))
 
-    def like(self, element: ElementType) -> Vector:
-        return Vector(element, self.lanes)
+    def like(self, element: ElementType) -> ElementType:
+        return with_lanes(element, self.lanes)
 
-    def resized(self, lanes: int) -> Vector:
-        return Vector(self.element, lanes)
+    def resized(self, lanes: int) -> ElementType:
+        return with_lanes(self, lanes)
+
+
+@cache
+def with_lanes(type: ElementType, lanes: int) -> ElementType:
+    """The type with the same elements and that many of them."""
+    return type.element if lanes == 1 else Vector(type.element, lanes)

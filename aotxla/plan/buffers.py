@@ -126,13 +126,7 @@ class _Assigner:
 
 def _can_overwrite(step: Step, output: Node, operand: Node) -> bool:
     alike = operand.type is output.type and operand.size == output.size
-    return (
-        alike
-        and step.kind == "fusion"
-        and not step.repeats
-        and output in step.outputs
-        and step.reads.get(operand, False)
-    )
+    return alike and step.kind == "fusion" and output in step.outputs and step.reads.get(operand, False)
 
 
 def _donor(switch: Node, number: int) -> Node | None:

@@ -54,7 +54,6 @@ class Step:
     seed_reads: set[Node] = field(default_factory=set)  # read only to fill those outputs
     # For an operand of a matmul, the array that it is read from in place.
     bases: dict[Node, Node] = field(default_factory=dict)
-    repeats: bool = False  # it may run a second time, so it cannot overwrite what it reads
     in_place: bool = False  # a fusion that overwrites something that it reads
     callees: list[Plan] = field(default_factory=list)
 

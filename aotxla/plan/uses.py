@@ -81,7 +81,6 @@ class Uses:
         keeps_offset = node.opcode in ELEMENTWISE or node.opcode in ("store", "map")
         frames = 1 if keeps_offset or node.opcode in VIEWS else cost.GENERATOR_DEPTH
         use = use._replace(depth=use.depth + frames)
-        step.repeats |= node.opcode in cost.TRIGONOMETRIC
         for number, x in enumerate(node.operands):
             if keeps_offset or path == SEED:
                 self.read(x, step, path, use)

@@ -54,7 +54,7 @@ def verify(plan: Plan) -> None:
 
 def _may_overwrite(step: Step, output: Node, old: Node) -> bool:
     if step.kind == "fusion":
-        return step.in_place and not step.repeats and step.reads[old] and output in step.outputs
+        return step.in_place and step.reads[old] and output in step.outputs
     if step.node.opcode == "switch":
         return True  # its branches are told, and have plans of their own
     return old not in step.reads and output in step.seeds and unreshaped(step.seeds[output]) is old
