@@ -15,6 +15,7 @@ from aotxla.hlo import build
 from aotxla.hlo.graph import Computation, Node
 from aotxla.hlo.shapes import Shape
 from aotxla.hlo.types import F32, F64
+from aotxla.passes.rewrite import map_nodes
 
 _EXACT = ("negate", "reshape", "transpose")  # they neither round an element nor repeat it
 
@@ -33,19 +34,7 @@ def contract(entry: Computation) -> Computation:
     @cache
     def contracted(computation: Computation) -> Computation:
         reads = Counter(_value(x) for node in computation.nodes for x in node.operands)
-        new: dict[Node, Node] = {}
-        for node in computation.nodes:
-            callees = {
-                name: tuple(map(contracted, value)) if isinstance(value, tuple) else contracted(value)
-                for name, value in node.attributes.items()
-                if isinstance(value, Computation) or name == "branch_computations"
-            }
-            operands = tuple([new[x] for x in node.operands])
-            same = node.with_operands(operands, **callees) if callees or operands != node.operands else node
-            new[node] = _fused(node, reads, new) or same
-        if new[computation.root] is computation.root:
-            return computation
-        return Computation(computation.name, computation.parameters, new[computation.root])
+        return map_nodes(computation, lambda node, new: _fused(node, reads, new) or new[node], contracted)
 
     return contracted(entry)
 

@@ -6,11 +6,15 @@ Folding would store it twice, once packed. Marked as a table, it is not folded, 
 from __future__ import annotations
 
 from dataclasses import replace
+from itertools import islice, permutations
 
 from aotxla.hlo import build
 from aotxla.hlo.graph import Computation, Module, Node
+from aotxla.hlo.literal import Literal
 from aotxla.passes.rewrite import Rules
 from aotxla.targets import cost
+
+_MOST_ORDERS = 24  # all those of four dimensions
 
 
 def rules(entry: Computation) -> Rules:
@@ -20,24 +24,21 @@ def rules(entry: Computation) -> Rules:
         for n in c.nodes
         if n.opcode in ("dynamic-slice", "gather")
     )
-    sources = (lookup.operands[0] for lookup in lookups)
-    tables = {
-        x.literal.array.ctypes.data: x.with_operands((), value=replace(x.literal, is_table=True))
-        for x in sources
-        if x.opcode == "constant" and x.shape.bytes >= cost.TABLE_BYTES
-    }
+    sources = dict.fromkeys(lookup.operands[0] for lookup in lookups)
+    # A transpose has been folded by now, so each of a table's transposes is looked for.
+    views: dict[Literal, tuple[Node, tuple[int, ...]]] = {}
+    for x in sources:
+        if x.opcode == "constant" and x.shape.bytes >= cost.TABLE_BYTES:
+            table = x.with_operands((), value=replace(x.literal, is_table=True))
+            for order in islice(permutations(range(x.rank)), _MOST_ORDERS):
+                views.setdefault(replace(x.literal, array=x.literal.array.transpose(order)), (table, order))
     table_rules = Rules()
 
     @table_rules("constant")
     def read_from_table(node: Node) -> Node | None:
-        """A transpose has been folded by now, but only into a view of the same memory."""
-        value = node.literal.array
-        table = tables.get(value.ctypes.data) if not node.literal.is_table else None
-        if table is None or table.type is not node.type:
+        if node.literal not in views:
             return None
-        own, others = (list(zip(array.strides, array.shape)) for array in (value, table.literal.array))
-        if sorted(own) != sorted(others) or len(set(own)) < len(own):
-            return None
-        return build.transpose(table.with_operands(()), map(others.index, own))
+        table, order = views[node.literal]
+        return build.transpose(table.with_operands(()), order)
 
     return table_rules

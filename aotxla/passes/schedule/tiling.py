@@ -21,7 +21,7 @@ from aotxla.hlo.restate import on_rows, resized
 from aotxla.hlo.shapes import Shape, tuple_shape
 from aotxla.hlo.types import S64
 from aotxla.hlo.views import VIEWS
-from aotxla.passes.rewrite import map_bodies
+from aotxla.passes.rewrite import map_bodies, map_nodes
 from aotxla.targets import cost
 from aotxla.targets.processors import Target
 
@@ -39,13 +39,13 @@ def tile(computation: Computation, target: Target, is_nested: bool = False) -> C
     computation = map_bodies(computation, lambda body: tile(body, target))
     finder = _Finder(computation, target, is_nested)
     groups = dict(finder.groups())
-    new: dict[Node, Node] = {}
-    for node in computation.nodes:
-        operands = tuple([new[x] for x in node.operands])
-        new[node] = node if operands == node.operands else node.with_operands(operands)
+
+    def outline(node: Node, new: dict[Node, Node]) -> Node:
         if node in groups:
             new |= _outline(groups[node], finder, new)
-    return Computation(computation.name, computation.parameters, new[computation.root])
+        return new[node]
+
+    return map_nodes(computation, outline)
 
 
 class _Finder:
