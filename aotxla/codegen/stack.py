@@ -6,16 +6,21 @@ a slot, and that it turns every value in a loop into a whole vector.
 
 from __future__ import annotations
 
-from collections.abc import Iterable
+from collections.abc import Collection, Iterable
 
+from aotxla.codegen.support import Definition
+from aotxla.hlo.types import ElementType
 from aotxla.loops import ir
 from aotxla.loops.ir import Block, Buffer
+from aotxla.loops.types import Vector
 from aotxla.loops.workspace import ALIGNMENT, round_up
 from aotxla.targets.processors import Target
 
 _WORD = 8
 _NARROWEST_VECTOR = 16  # the C compiler may vectorise sources that were not tuned for it
 _FRAME = 160  # the return address, saved registers and realignment
+_RUN_RECORDS = 128  # the whole options and the buffer table
+_ROUTINE_VALUES = 24  # that a support function may spill without declaring it
 _FORK_JOIN = 3072  # the runtime's record of shares, and the frames of its pool
 _LIBC = 1024  # libm and memcpy, which are leaves
 _LAZY_BINDING = 3072  # the dynamic linker saves every vector register at a function's first call
@@ -33,7 +38,7 @@ def frame_bytes(body: Block, buffers: Iterable[Buffer], target: Target) -> int:
             if isinstance(statement, ir.Effect):
                 total += 4 * _WORD * len(statement.operands)  # an aotxla_array for each
             for name in ir.defined(statement):
-                size = max(name.type.bytes, _WORD) if isinstance(name, ir.Value) else 2 * _WORD
+                size = _slot_bytes(name.type) if isinstance(name, ir.Value) else 2 * _WORD
                 total += max(size, _vector(target)) if is_in_loop else size
             pending += [(inner, is_in_loop or type(statement) is ir.For) for inner in ir.blocks(statement)]
     return total + sum(map(_buffer_bytes, buffers))
@@ -44,14 +49,16 @@ def call_bytes(arguments: int) -> int:
     return 3 * _WORD * arguments
 
 
-def routine_bytes(source: str, target: Target) -> int:
-    """A routine of the templates has no large array, and at most a vector for each statement."""
-    return _FRAME + source.count(";") * _vector(target)
+def routine_bytes(routines: Collection[Definition], target: Target) -> int:
+    """Of the support functions that one function uses. They run in turn, but all may be inlined into it."""
+    depth = max((routine.depth for routine in routines), default=0)
+    spills = depth * (_FRAME + _ROUTINE_VALUES * _vector(target))
+    return spills + sum(routine.declared_bytes for routine in routines)
 
 
 def run_bytes(compute: int, leaves: int, forks: bool, target: Target) -> int:
     """With the interface above the compute function, and the runtime and libc below it."""
-    interface = 3 * _FRAME + call_bytes(leaves)
+    interface = 3 * _FRAME + _RUN_RECORDS + call_bytes(leaves)
     system = _LIBC + (_LAZY_BINDING if target.vector_bytes else 0)
     return round_up(interface + compute + (_FORK_JOIN if forks else 0) + system)
 
@@ -62,5 +69,13 @@ def _vector(target: Target) -> int:
 
 def _buffer_bytes(buffer: Buffer) -> int:
     if buffer.storage == "local":
-        return round_up(buffer.bytes) + ALIGNMENT
-    return max(buffer.bytes, _WORD) if buffer.storage == "variable" else _WORD
+        return round_up(buffer.bytes * _lanes(buffer.type)) + ALIGNMENT
+    return _slot_bytes(buffer.type) if buffer.storage == "variable" else _WORD
+
+
+def _slot_bytes(type: ElementType | Vector) -> int:
+    return max(type.bytes * _lanes(type), _WORD)
+
+
+def _lanes(type: ElementType | Vector) -> int:
+    return type.lanes if isinstance(type, Vector) else 1

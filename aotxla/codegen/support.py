@@ -2,6 +2,9 @@
 
 A template writes `{{ use("exponential.exp", type) }}(x)`. That gives a C name, and defines it once, ahead of
 its first caller, by rendering the macro `exp(name, type)` of `templates/*/exponential.c.j2`.
+
+A macro whose function has arrays, or holds more than a few dozen values at once, starts with
+`{{ on_stack(bytes) }}`.
 """
 
 from __future__ import annotations
@@ -21,6 +24,8 @@ class Definition(NamedTuple):
     macro: str
     text: str
     has_vectors: bool  # then only a compiler with vector types may see it
+    depth: int  # the longest chain of calls from it, with itself
+    declared_bytes: int  # of stack
 
 
 class Support:
@@ -28,10 +33,11 @@ class Support:
 
     def __init__(self, target: Target) -> None:
         self.target = target
-        self.environment = templates.environment(use=self.use, target=target)
+        self.environment = templates.environment(use=self.use, on_stack=self._on_stack, target=target)
         self.definitions: dict[str, Definition] = {}  # by name, each after those that it uses
         self._needs: dict[str, set[str]] = {}  # of each name: itself, and all that it uses in turn
         self._used: set[str] = set()
+        self._declared: list[int] = []  # for each function that is being rendered
         self._names: dict[Hashable, str] = {}
         self._taken: set[str] = set()
 
@@ -45,12 +51,19 @@ class Support:
             values = [*arguments, *keywords.values()]
             name = self._names[key] = self._fresh_name(function, values)
             render = getattr(self.macros(templates.path_of(file)), function)
+            self._declared.append(0)
             with self.recording() as used:
                 text = render(name, *arguments, **keywords).strip()
             self._needs[name] = used | {name}
-            self.definitions[name] = Definition(macro, text, any(type(x) is Vector for x in values))
+            has_vectors = any(type(x) is Vector for x in values)
+            depth = 1 + max((self.definitions[callee].depth for callee in used), default=0)
+            self.definitions[name] = Definition(macro, text, has_vectors, depth, self._declared.pop())
         self._used |= self._needs[self._names[key]]
         return self._names[key]
+
+    def _on_stack(self, bytes: int) -> str:
+        self._declared[-1] += bytes
+        return ""
 
     @contextmanager
     def recording(self) -> Iterator[set[str]]:

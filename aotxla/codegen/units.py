@@ -80,7 +80,7 @@ def _stack_depths(functions: Sequence[CFunction], support: Support) -> dict[CFun
         routines = support.definitions_of(function.support)
         frames[function] = (
             function.frame_bytes
-            + sum(stack.routine_bytes(routine.text, support.target) for routine in routines)
+            + stack.routine_bytes(routines, support.target)
             + sum(frames[callee] for callee in function.callees if callee.may_inline)
         )
         below[function] = max(
