@@ -44,7 +44,7 @@ def fix_constants(model: Model, constants: Constants) -> Model:
 
     kept = {old: new for new, old in enumerate(n for n in range(len(shapes)) if n not in fixed)}
     sources: list[int | Array] = [kept[n] if n in kept else fixed[n] for n in range(len(shapes))]
-    module = rewire(model.module, [shapes[n] for n in kept], sources)
+    module = rewire(model.module, [shapes[n] for n in kept], sources, signature.argument_names)
     arguments = _without(signature.arguments, (), removed) or container(Kind.DICT, {})
     positional = tuple(filter(set(arguments.keys).__contains__, signature.positional))
     signature = Signature(arguments, positional, signature.result)

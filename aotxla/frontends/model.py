@@ -5,6 +5,7 @@ from __future__ import annotations
 import functools
 import inspect
 import itertools
+import re
 from collections.abc import Callable, Iterator, Mapping, Sequence
 from dataclasses import dataclass, field
 from typing import Any
@@ -79,23 +80,30 @@ def array_leaves(nodes: Sequence[Node]) -> list[Shape]:
     return [leaf for node in nodes for leaf in node.shape.leaves() if leaf.is_array]
 
 
-def rewire(module: Module, parameters: Sequence[Shape], sources: Sequence[int | Array]) -> Module:
-    """The module with new parameters. Each old array leaf becomes the one of that number, or a constant."""
+def rewire(
+    module: Module, parameters: Sequence[Shape], sources: Sequence[int | Array], names: Sequence[str] = ()
+) -> Module:
+    """The module with new parameters. Each old array leaf becomes the one of that number, or a constant.
+
+    `names` are the user's for the old leaves.
+    """
     old = module.entry
     if len(parameters) == len(sources) and all(type(s) is int and s == i for i, s in enumerate(sources)):
         return module
     new = tuple(build.parameter(number, shape, f"arg.{number}") for number, shape in enumerate(parameters))
 
-    def argument(shape: Shape, remaining: Iterator[int | Array], like: Node) -> Node:
+    def argument(shape: Shape, remaining: Iterator[tuple[int, int | Array]], like: Node) -> Node:
         if shape.is_tuple:
             return build.tuple_of([argument(element, remaining, like) for element in shape.elements])
         if not shape.is_array:
             return Node("after-all", (), shape)
-        if isinstance(source := next(remaining), int):
+        leaf, source = next(remaining)
+        if isinstance(source, int):
             return new[source]
-        return Node("constant", (), shape, {"value": Literal(source)}, like.name, like.origin)
+        name = "_".join(re.findall("[A-Za-z0-9]+", names[leaf])) if names else ""
+        return Node("constant", (), shape, {"value": Literal(source)}, name or "constant", like.origin)
 
-    remaining = iter(sources)
+    remaining = enumerate(sources)
     arguments = tuple([argument(parameter.shape, remaining, parameter) for parameter in old.parameters])
     call = Node("call", arguments, old.root.shape, {"to_apply": old}, "model")
     entry = Computation(f"{old.name}.entry", new, call, (call,) if old.effects else ())

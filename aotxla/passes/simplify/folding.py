@@ -56,7 +56,11 @@ def fold(node: Node) -> Node | None:
     except Unevaluable:
         return None
     array = np.asarray(value, node.type.dtype)
-    return build.constant_of(Literal(array, any(map(is_weight, node.operands)), growth=growth), node.type)
+    result = build.constant_of(Literal(array, any(map(is_weight, node.operands)), growth=growth), node.type)
+    if sources := [x for x in node.operands if x.opcode == "constant" and x.size > 1]:
+        result.name = max(sources, key=lambda x: x.size).name  # a packed weight is still that weight
+        result.origin = node.origin
+    return result
 
 
 def _growth(node: Node) -> int:
