@@ -13,9 +13,13 @@ from unittest import mock
 
 import numpy as np
 
+from aotxla.hlo import build
 from aotxla.hlo.evaluator import evaluate
+from aotxla.hlo.graph import Module
 from aotxla.hlo.parser import parse
+from aotxla.hlo.patterns import monoids
 from aotxla.hlo.printer import to_text
+from aotxla.passes.rewrite import map_nodes
 from aotxla.targets import cost
 from aotxla.targets.flags import c_flags
 from aotxla.targets.processors import TARGETS, host_target
@@ -105,12 +109,30 @@ def evaluated(case, module):
     return results if isinstance(results, tuple) else (results,)
 
 
+def _for_xla(computation):
+    """XLA no longer selects between tuples, and does not reduce floats of two widths at once."""
+
+    def by_elements(old, new):
+        node = new[old]
+        if node.opcode == "select" and node.shape.is_tuple:
+            test, *choices = node.operands
+            return build.tuple_of(build.select(test, a, b) for a, b in zip(*map(build.elements, choices)))
+        if node.opcode == "reduce" and len(opcodes := monoids(node["to_apply"])) == 2:
+            return build.tuple_of(
+                build.reduce([x], [init], node["dimensions"], build.combiner(opcode, x.type))
+                for x, init, opcode in zip(node.operands, node.operands[2:], opcodes)
+            )
+        return node
+
+    return map_nodes(computation, by_elements, _for_xla)
+
+
 def on_xla(case, module):
     import jax
     from jax.extend import backend
     from jaxlib import _hlo, _jax
 
-    text = to_text(replace(module, aliases=()))
+    text = to_text(Module(module.name, _for_xla(module.entry)))
     computation = _hlo.XlaComputation(_hlo.hlo_module_from_text(text).as_serialized_hlo_module_proto())
     client = backend.get_backend("cpu")
     stablehlo = _jax.mlir.xla_computation_to_mlir_module(computation)

@@ -10,11 +10,12 @@ import numpy as np
 
 from aotxla.hlo import build
 from aotxla.hlo.shapes import Shape
-from aotxla.hlo.types import BF16, C64, F16, F32, F64, PRED, S8, S16, S32, S64, U8, U32, U64
+from aotxla.hlo.types import BF16, C64, F16, F32, F64, PRED, S8, S16, S32, S64, U8, U16, U32, U64
 
 ARGUMENT_BOUND = 5
 MAX_ELEMENTS = 40_000
-TYPES = [F32] * 10 + [S32] * 7 + [F64, F64, U32, S64, S8, U8, S16, U64, PRED, BF16, F16, C64]
+TYPES = [F32] * 10 + [S32] * 7 + [F64, F64, U32, S64, S8, U8, S16, U16, U64, PRED, BF16, F16, C64]
+NARROW_TYPES = [S8, U8, S16, U16, PRED, BF16, F16]
 # The shrinker leaves these alone: they keep floats exact and loops finite.
 FIXED = "fixed"
 
