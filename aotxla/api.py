@@ -8,9 +8,8 @@ from collections.abc import Callable, Iterable, Mapping, Sequence
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
-from aotxla.calls import fast_path
 from aotxla.calls.executable import Executable
-from aotxla.calls.library import Library, open_cached, open_copy
+from aotxla.calls.library import Library, open_copy
 from aotxla.calls.signature import Signature
 from aotxla.errors import Error
 
@@ -140,9 +139,9 @@ def _build(
     chosen: dict[str, Any],
 ) -> Library:
     from aotxla import pipeline
+    from aotxla.calls.built import open_built
     from aotxla.options import path, resolve
-    from aotxla.toolchain import build, output
-    from aotxla.toolchain.cc import Toolchain
+    from aotxla.toolchain import output
 
     by_entry = models if isinstance(models, Mapping) else {"": models}
     callbacks = [callback for model in by_entry.values() for callback in model.callbacks]
@@ -158,8 +157,7 @@ def _build(
     )
     sources = pipeline.generate(programs, options)
     files = [link] if isinstance(link, str | os.PathLike) else link
-    library = open_cached(build.cached_library(sources, options.compiler_flags, files))
-    fast_path.build(Toolchain.find(()).compiler)
+    library = open_built(sources, by_entry, options.compiler_flags, files)
     if sources.weights and weights_file:
         with output.staged_file(weights_file, "model.weights") as file:
             sources.weights.write(file)

@@ -1,4 +1,4 @@
-"""A whole call in Python, through cffi's ABI mode.
+"""A whole call in Python, which needs no C compiler.
 
 It handles every call and words every refusal. `fast_path` takes the usual calls away from it.
 """

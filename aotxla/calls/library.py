@@ -2,61 +2,74 @@
 
 from __future__ import annotations
 
-import mmap
 import os
 import re
 import shutil
 import tempfile
-import weakref
+from collections.abc import Iterable
 from functools import cache
 from pathlib import Path
 from typing import Any
 
 import cffi
 
+from aotxla.calls import loader
 from aotxla.calls.leaves import Array, aligned_array
 from aotxla.errors import Error
 from aotxla.library.weights import is_intact
 from aotxla.toolchain import elf, folders
 from aotxla.toolchain.description import read_description
+from aotxla.toolchain.extension import Extension
+
+_MODULE = "_aotxla_model"
+
+
+@cache
+def shared_types() -> str:
+    """The run options and the other types that all models share."""
+    return (folders.RUNTIME / "NAME_types.h").read_text("utf-8")
 
 
 @cache
 def shared_ffi() -> Any:
-    """Knows the run options and the other types that all models share."""
     ffi = cffi.FFI()
-    ffi.cdef(re.sub(r"(?m)^#.*", "", (folders.RUNTIME / "NAME_types.h").read_text("utf-8")))
+    ffi.cdef(re.sub(r"(?m)^#.*", "", shared_types()))
     return ffi
 
 
-@cache
-def _declarations() -> str:
-    return Path(__file__).with_name("functions.h").read_text("utf-8")
-
-
-def _run_table() -> str:
-    return next(line for line in _declarations().splitlines() if "NAME_run_table" in line)
+def extension_of(name: str, entries: Iterable[str]) -> Extension:
+    """What cffi is to know of a library. Its wrappers only pass arguments on, so they are not optimised."""
+    lines = Path(__file__).with_name("functions.h").read_text("utf-8").splitlines(keepends=True)
+    prefixes = [f"{name}_{entry}_" if entry else f"{name}_" for entry in entries]
+    functions = "".join(
+        line.replace("NAME_", prefix)
+        for line in lines
+        for prefix in (prefixes if "run_table" in line else [f"{name}_"])
+    )
+    declarations = f"typedef void aotxla_run_options;\n{functions}"  # they come from `shared_ffi`
+    return Extension(_MODULE, declarations, shared_types() + functions, flags=("-O0", "-w"))
 
 
 class Library:
-    def __init__(self, path: Path, description: dict[str, Any]) -> None:
-        """The system knows a library by its path, so no other content may ever have had this one."""
-        self.description = description
-        self.name: str = description["name"]
-        self.entries: dict[str, dict[str, Any]] = description.get("entries") or {"": description}
+    def __init__(self, path: Path, module: Path | None = None) -> None:
+        """The code is that of cffi's `module` of the same model, if there is one.
+
+        The system knows a file by its path, so no other content may ever have had either.
+        """
+        self.path = path
+        self.description = read_description(path)
+        self.name: str = self.description["name"]
+        self.entries: dict[str, dict[str, Any]] = self.description.get("entries") or {"": self.description}
         self.weights: Array | None = None
-        self.image = _mapped(path)  # kept for pickling, whatever becomes of the path
-        ffi = cffi.FFI()
-        ffi.include(shared_ffi())
-        ffi.cdef(_declarations().replace("NAME_", f"{self.name}_"))
-        for entry in filter(None, self.entries):
-            ffi.cdef(_run_table().replace("NAME_", f"{self.name}_{entry}_"))
-        self._symbols = ffi.dlopen(str(path))
-        weakref.finalize(self, ffi.dlclose, self._symbols).atexit = False  # a daemon thread may be in a run
+        self.image = loader.mapped(path)  # kept for pickling, whatever becomes of the path
+        if module:
+            self._code = loader.open_module(module, _MODULE)
+        else:
+            self._code = loader.open_library(path, extension_of(self.name, self.entries).declarations)
 
     def function(self, name: str) -> Any:
         """NAME_name, which is valid only while the library lives."""
-        return getattr(self._symbols, f"{self.name}_{name}")
+        return self._code.functions[f"{self.name}_{name}"]
 
     def read_weights(self, path: Path) -> None:
         """Keeps a copy, as of the library itself, so that the file may change."""
@@ -83,12 +96,12 @@ class Library:
         self.weights = weights
 
 
-def open_cached(path: Path) -> Library:
-    """A file of the build cache, which never changes."""
+def open_cached(path: Path, module: Path | None) -> Library:
+    """Files of the build cache, which never change."""
     try:
-        return Library(path, read_description(path))
+        return Library(path, module)
     except OSError as error:
-        raise _unloadable(path, error, path) from None
+        raise _unloadable(path, error, module or path) from None
 
 
 def open_copy(source: Path | bytes) -> Library:
@@ -103,27 +116,9 @@ def open_copy(source: Path | bytes) -> Library:
             else:
                 copy.write_bytes(source)
             elf.check_whole(copy)
-            return Library(copy, read_description(copy))
+            return Library(copy)
         except OSError as error:
             raise _unloadable(origin, error, copy) from None
-
-
-def _mapped(path: Path) -> Any:
-    """A buffer of the file. `mmap.mmap` would hold it open, and a process has few descriptors."""
-    ffi, libc = shared_ffi(), _libc()
-    with path.open("rb") as file:
-        size = os.fstat(file.fileno()).st_size
-        address = libc.mmap(ffi.NULL, size, mmap.PROT_READ, mmap.MAP_PRIVATE, file.fileno(), 0)
-    if int(ffi.cast("intptr_t", address)) == -1:
-        raise OSError(ffi.errno, os.strerror(ffi.errno))
-    return ffi.buffer(ffi.gc(address, lambda address: libc.munmap(address, size)), size)
-
-
-@cache
-def _libc() -> Any:
-    ffi = cffi.FFI()
-    ffi.cdef("void *mmap(void *, size_t, int, int, int, long); int munmap(void *, size_t);")
-    return ffi.dlopen(None)
 
 
 def _unloadable(origin: object, error: OSError, opened: Path) -> Error:

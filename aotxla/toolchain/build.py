@@ -8,20 +8,34 @@ import shutil
 import tempfile
 from collections.abc import Iterator, Mapping, Sequence
 from pathlib import Path
+from typing import NamedTuple
 
 from aotxla.errors import Error
 from aotxla.library.assemble import runtime_files
 from aotxla.library.sources import Sources
-from aotxla.toolchain import cache, folders
-from aotxla.toolchain.cc import Toolchain
+from aotxla.toolchain import cache, extension, folders
+from aotxla.toolchain.cc import SYSTEM_LIBRARIES, Toolchain
+from aotxla.toolchain.extension import Extension
 from aotxla.toolchain.jobs import Command, Jobs
 
 # A shared library hides the runtime's symbols, so one compiled runtime serves every cached model.
 _SHARED_RUNTIME = "-DAOTXLA_RUNTIME(symbol)=aotxla_runtime_##symbol"
 
 
-def cached_library(sources: Sources, flags: Command, link: Sequence[str | os.PathLike[str]] = ()) -> Path:
-    """A shared library, which the caller must not change.
+class Cached(NamedTuple):
+    """Files of the cache, which the caller must not change. The same objects are in both."""
+
+    library: Path  # free of Python
+    module: Path | None  # cffi's, if it was asked for and this Python can build one
+
+
+def cached_library(
+    sources: Sources,
+    flags: Command,
+    link: Sequence[str | os.PathLike[str]] = (),
+    wrapper: Extension | None = None,
+) -> Cached:
+    """The sources are compiled in parallel, and cffi takes them as the `extra_objects` of `wrapper`.
 
     `link` has the files that define the custom calls (C sources, objects and libraries), and linker flags.
     """
@@ -33,8 +47,11 @@ def cached_library(sources: Sources, flags: Command, link: Sequence[str | os.Pat
         key = cache.key_of(
             runtime_key, inputs_key, *_debug_flags(sources), *sources.model, *sources.model.values()
         )
-        if library := cache.find(key):
-            return library
+        wrapper = wrapper if extension.can_build(toolchain) else None
+        module_key = cache.key_of(key, wrapper.key) if wrapper else ""
+        library, module = cache.find(key), cache.find(module_key) if wrapper else None
+        if library and (module or not wrapper):
+            return Cached(library, module)
 
         sources.write(folder)
         compiles = _compiles(sources.model, toolchain, _SHARED_RUNTIME, *_debug_flags(sources, folder))
@@ -47,11 +64,32 @@ def cached_library(sources: Sources, flags: Command, link: Sequence[str | os.Pat
                 output = new_runtime[unit_key] = f"{unit_key}.o"
                 compiles[output] = toolchain.compile(str(folders.RUNTIME / unit), output, _SHARED_RUNTIME)
             objects.append(output)
-        jobs.run("compiling", list(compiles.values()))
-        jobs.run("linking", [toolchain.link([*objects, *inputs], "library.so")])
-        for unit_key, output in new_runtime.items():
-            cache.store(unit_key, folder / output)
-        return cache.store(key, folder / "library.so")
+
+        libraries = [*inputs, *SYSTEM_LIBRARIES]
+        with contextlib.ExitStack() as stack:
+            build = wrapper and stack.enter_context(
+                extension.Build(wrapper, toolchain, jobs, objects, libraries)
+            )
+            jobs.run("compiling", list(compiles.values()))
+            if build:
+                build.link()
+            jobs.run("linking", [toolchain.link([*objects, *inputs], "library.so")])
+            for unit_key, output in new_runtime.items():
+                cache.store(unit_key, folder / output)
+            library = cache.store(key, folder / "library.so")
+            module = build.result() if build else None
+        return Cached(library, module and cache.store(module_key, module))
+
+
+def cached_module(source: Extension) -> Path | None:
+    """An extension that holds no model."""
+    toolchain = Toolchain.find(())
+    if (module := cache.find(source.key)) or not extension.can_build(toolchain):
+        return module
+    with _scratch(source.name) as (_, jobs), extension.Build(source, toolchain, jobs) as build:
+        build.link()
+        module = build.result()
+        return module and cache.store(source.key, module)
 
 
 def write_libraries(sources: Sources, flags: Command, destination: Path) -> None:

@@ -13,6 +13,8 @@ from aotxla.errors import Error
 from aotxla.toolchain import zig
 from aotxla.toolchain.jobs import Command, Jobs
 
+SYSTEM_LIBRARIES = ("-lm", "-pthread")
+
 _IDENTITIES: dict[str, str] = {}
 
 
@@ -39,9 +41,13 @@ class Toolchain:
     def compile(self, source: str, output: str, *flags: str) -> Command:
         return (*self.compiler, *self.flags, *flags, "-pipe", "-I.", "-c", source, "-o", output)
 
-    def link(self, inputs: Sequence[str], output: str) -> Command:
+    @property
+    def linker(self) -> Command:
         """With all the flags: some, such as a sanitizer, bring a library."""
-        return (*self.compiler, *self.flags, "-shared", *inputs, "-o", output, "-lm", "-pthread")
+        return (*self.compiler, *self.flags, "-shared")
+
+    def link(self, inputs: Sequence[str], output: str) -> Command:
+        return (*self.linker, *inputs, "-o", output, *SYSTEM_LIBRARIES)
 
     def archive(self, objects: Sequence[str], output: str) -> Command:
         return (*_find_tool("AR", "archiver", ("ar", "llvm-ar"), zig.ARCHIVER), "rcs", output, *objects)

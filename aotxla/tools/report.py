@@ -130,7 +130,7 @@ def _profile(subject: Subject, arguments: Sequence[Array], seconds: float) -> tu
     bench.warm_up(call, seconds)
     executable.profile(reset=True)
     durations = bench.durations(call, seconds)
-    scale = _tick_seconds(ctypes.CDLL(str(subject.library))) / len(durations)
+    scale = _tick_seconds(ctypes.CDLL(str(subject.library.path))) / len(durations)
     return sum(durations) / len(durations), [kernel.ticks * scale for kernel in executable.profile()]
 
 

@@ -5,20 +5,17 @@ from __future__ import annotations
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass, replace
 from functools import cached_property
-from pathlib import Path
 
 from aotxla import pipeline
-from aotxla.calls import fast_path
+from aotxla.calls.built import open_built
 from aotxla.calls.executable import Executable
 from aotxla.calls.leaves import Array
-from aotxla.calls.library import open_cached
+from aotxla.calls.library import Library
 from aotxla.calls.signature import ARRAY, Kind, Signature, container
 from aotxla.frontends.model import Model
 from aotxla.frontends.program import Program
 from aotxla.hlo.graph import Module
 from aotxla.options import Options
-from aotxla.toolchain.build import cached_library
-from aotxla.toolchain.cc import Toolchain
 
 
 @dataclass(frozen=True)
@@ -29,14 +26,12 @@ class Subject:
     threads: int
 
     @cached_property
-    def library(self) -> Path:
+    def library(self) -> Library:
         sources = pipeline.generate(self.program, self.options)
-        return cached_library(sources, self.options.compiler_flags, self.link)
+        return open_built(sources, [""], self.options.compiler_flags, self.link)
 
     def build(self) -> Executable:
-        library = open_cached(self.library)
-        fast_path.build(Toolchain.find(()).compiler)
-        return Executable(library, Signature.from_json(self.program.structure), self.threads, seed=0)
+        return Executable(self.library, Signature.from_json(self.program.structure), self.threads, seed=0)
 
     def build_excerpt(self, module: Module) -> Callable[[Sequence[Array]], list[Array]]:
         arguments = container(Kind.DICT, {f"x{n}": ARRAY for n in range(len(module.entry.parameters))})

@@ -272,7 +272,7 @@ def test_constants_keep_their_offsets_and_alignment():
     for portable in (False, True):
         entry = Entry("k", "", Program(module, ("x",), ("y",)), (compute,))
         sources = assemble([entry], Options("k", PLAIN), portable)
-        address = ctypes.CDLL(str(build.cached_library(sources, ()))).k_address
+        address = ctypes.CDLL(str(build.cached_library(sources, ()).library)).k_address
         address.restype = ctypes.c_void_p
         assert address() % 64 == 0
         assert ctypes.string_at(address(), 140) == b"\7" + bytes(127) + arrays[128].tobytes()

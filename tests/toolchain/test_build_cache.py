@@ -34,7 +34,7 @@ def entries(warm_cache, tmp_path, monkeypatch):
 
 def build(expression, flags=(), link=()):
     unit = f"int user(void);\nint answer(void) {{ return {expression}; }}\n"
-    return cached_library(Sources("m1", {"m1.h": "", "m1_compute.c": unit}, {}, {}), flags, link)
+    return cached_library(Sources("m1", {"m1.h": "", "m1_compute.c": unit}, {}, {}), flags, link).library
 
 
 def answer(path):
