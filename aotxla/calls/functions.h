@@ -1,7 +1,7 @@
-/* What Python calls in the library of a model called NAME. cffi reads this after the runtime's types. */
-int NAME_run_table(const aotxla_run_options *options, void *workspace, void *const *leaves);
-size_t NAME_workspace_bytes(int workers);
-const char *NAME_status_message(int status);
-void *NAME_pool_create(int workers);
-void NAME_pool_destroy(void *pool);
-void NAME_pool_parallel_for(void *pool, int count, void (*task)(void *arg, int worker), void *arg);
+/* What Python calls in a model's library: NAME_run_table has the type run_table_t, and so on. */
+typedef int run_table_t(const aotxla_run_options *options, void *workspace, void *const *leaves);
+typedef size_t workspace_bytes_t(int workers);
+typedef const char *status_message_t(int status);
+typedef void *pool_create_t(int workers);
+typedef void pool_destroy_t(void *pool);
+typedef void pool_parallel_for_t(void *pool, int count, void (*task)(void *arg, int worker), void *arg);

@@ -22,6 +22,9 @@ from aotxla.toolchain.description import read_description
 from aotxla.toolchain.extension import Extension
 
 _MODULE = "_aotxla_model"
+_COMMON_FUNCTIONS = ("workspace_bytes", "status_message", "pool_create", "pool_destroy", "pool_parallel_for")
+_PROTOTYPE = "{} {};\n"
+_OPAQUE_OPTIONS = "typedef void aotxla_run_options;\n"  # they come from `shared_ffi`
 
 
 @cache
@@ -37,17 +40,22 @@ def shared_ffi() -> Any:
     return ffi
 
 
+@cache
+def _function_types() -> str:
+    return Path(__file__).with_name("functions.h").read_text("utf-8")
+
+
+def _declarations(form: str, name: str, entries: Iterable[str]) -> str:
+    """`form` declares one function, given its type and its symbol."""
+    functions = [("run_table", f"{entry}_run_table" if entry else "run_table") for entry in entries]
+    functions += [(function, function) for function in _COMMON_FUNCTIONS]
+    return _function_types() + "".join(form.format(f"{type}_t", f"{name}_{own}") for type, own in functions)
+
+
 def extension_of(name: str, entries: Iterable[str]) -> Extension:
-    """What cffi is to know of a library. Its wrappers only pass arguments on, so they are not optimised."""
-    lines = Path(__file__).with_name("functions.h").read_text("utf-8").splitlines(keepends=True)
-    prefixes = [f"{name}_{entry}_" if entry else f"{name}_" for entry in entries]
-    functions = "".join(
-        line.replace("NAME_", prefix)
-        for line in lines
-        for prefix in (prefixes if "run_table" in line else [f"{name}_"])
-    )
-    declarations = f"typedef void aotxla_run_options;\n{functions}"  # they come from `shared_ffi`
-    return Extension(_MODULE, declarations, shared_types() + functions, flags=("-O0", "-w"))
+    """It gives the functions' own addresses, so that a call passes through no wrapper."""
+    pointers = _OPAQUE_OPTIONS + _declarations("static {} *const {};\n", name, entries)
+    return Extension(_MODULE, pointers, shared_types() + _declarations(_PROTOTYPE, name, entries), ("-O0",))
 
 
 class Library:
@@ -65,7 +73,8 @@ class Library:
         if module:
             self._code = loader.open_module(module, _MODULE)
         else:
-            self._code = loader.open_library(path, extension_of(self.name, self.entries).declarations)
+            prototypes = _declarations(_PROTOTYPE, self.name, self.entries)
+            self._code = loader.open_library(path, _OPAQUE_OPTIONS + prototypes)
 
     def function(self, name: str) -> Any:
         """NAME_name, which is valid only while the library lives."""

@@ -7,7 +7,8 @@ import mmap
 import os
 import sys
 import weakref
-from functools import cache
+from collections.abc import Callable
+from functools import cache, partial
 from pathlib import Path
 from typing import Any
 
@@ -15,39 +16,33 @@ import cffi
 
 
 class Code:
-    """The functions of a shared library, as pointers. They are valid while this lives."""
+    """The functions of a shared library, as pointers. It is unloaded when this goes."""
 
-    def __init__(self, ffi: Any, lib: Any) -> None:
-        self.functions = {name: ffi.addressof(lib, name) for name in dir(lib)}
+    def __init__(self, functions: dict[str, Any], close: Callable[[], None]) -> None:
+        self.functions = functions
+        weakref.finalize(self, close).atexit = False  # a daemon thread may be in a run
 
 
-def open_library(path: Path, declarations: str) -> Code:
+def open_library(path: Path, prototypes: str) -> Code:
     """Through cffi's ABI mode."""
     ffi = cffi.FFI()
-    ffi.cdef(declarations)
+    ffi.cdef(prototypes)
     lib = ffi.dlopen(str(path))
-    code = Code(ffi, lib)
-    weakref.finalize(code, ffi.dlclose, lib).atexit = False  # a daemon thread may be in a run
-    return code
+    return Code({name: getattr(lib, name) for name in dir(lib)}, partial(ffi.dlclose, lib))
+
+
+def open_module(path: Path, name: str) -> Code:
+    """A module of cffi's API mode, whose constants are the functions. The module is not kept."""
+    ffi, libc = _libc()
+    file = ctypes.PyDLL(str(path))
+    lib = _initialise(file, name).lib
+    close = partial(libc.dlclose, ffi.cast("void *", file._handle))
+    return Code({name: getattr(lib, name) for name in dir(lib)}, close)
 
 
 def resident_module(path: Path, name: str) -> Any:
     """A module of cffi's API mode, whose file stays for good."""
     return _initialise(ctypes.PyDLL(str(path)), name)
-
-
-def open_module(path: Path, name: str) -> Code:
-    """A module of cffi's API mode."""
-    file = ctypes.PyDLL(str(path))
-    module = _initialise(file, name)
-    code = Code(module.ffi, module.lib)
-
-    # `lib` reads the file too, and lasts until the next collection. Its functions tell when it has gone.
-    ffi, libc = _libc()
-    handle = ffi.gc(ffi.cast("void *", file._handle), libc.dlclose)
-    for user in (code, getattr(module.lib, next(iter(code.functions)))):
-        weakref.finalize(user, lambda handle: None, handle).atexit = False
-    return code
 
 
 def _initialise(file: ctypes.PyDLL, name: str) -> Any:

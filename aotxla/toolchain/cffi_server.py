@@ -39,7 +39,10 @@ def serve(search_path: list[str]) -> None:
         ffi = cffi.FFI()
         ffi.cdef(request["declarations"])
         ffi.set_source(request["name"], request["source"], **request["options"])
-        ffi.compile(tmpdir=folder, target="module.so")
+        try:
+            ffi.compile(tmpdir=folder, target="module.so")
+        except cffi.VerificationError:
+            sys.exit(1)  # the compiler's own messages say more than a traceback
 
         os.setpgid(0, 0)
         print("built", file=answers, flush=True)

@@ -22,7 +22,7 @@ from aotxla.toolchain import cache as build_cache
 from aotxla.toolchain.cc import Toolchain
 from aotxla.toolchain.jobs import Command, Jobs
 
-_QUOTED_CHARACTERS = 1500
+_QUOTED_LINES = 10
 
 _idle: dict[int, list[subprocess.Popen[bytes]]] = {}  # by process: a forked child starts servers of its own
 _failed: set[Toolchain] = set()
@@ -100,7 +100,9 @@ class Build:
             self._server = None
             return self._folder / "module.so"
         _failed.add(self._toolchain)
-        messages = (self._folder / "messages").read_text(errors="replace")[-_QUOTED_CHARACTERS:]
+        messages = "\n".join(
+            (self._folder / "messages").read_text(errors="replace").splitlines()[-_QUOTED_LINES:]
+        )
         warnings.warn(
             "cffi cannot build a module, so models are opened with dlopen and calls may take some "
             f"microseconds longer:\n{messages or 'check that setuptools is installed'}",

@@ -1,4 +1,4 @@
-"""Calls from Python, through the extension and through cffi's ABI mode."""
+"""Calls from Python, through the extension and without it."""
 
 import gc
 import os
@@ -58,16 +58,16 @@ def large():
     return aotxla.compile(LARGE, threads=2)
 
 
-@pytest.fixture(params=["extension", "abi"])
+@pytest.fixture(params=["extension", "python"])
 def reopen(request, monkeypatch, tmp_path):
     """Gives a copy of a function that calls in the one way or the other."""
-    if request.param == "abi":
+    if request.param == "python":
         monkeypatch.setattr(fast_path, "_exports", {})
         monkeypatch.setenv("AOTXLA_CACHE_DIR", str(tmp_path))
 
     def copy(function):
         copied = pickle.loads(pickle.dumps(function))
-        assert (type(copied.call_flat).__name__ == "method") == (request.param == "abi")
+        assert (type(copied.call_flat).__name__ == "method") == (request.param == "python")
         return copied
 
     return copy
