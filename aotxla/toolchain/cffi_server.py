@@ -15,7 +15,7 @@ _LINK_WHEN_READY = """/bin/sh -c 'read ready && exec "$@"' link"""
 def serve(search_path: list[str]) -> None:
     sys.path += search_path
     import cffi
-    import setuptools  # type: ignore[import-untyped]  # noqa: F401
+    import setuptools  # noqa: F401
 
     cffi.FFI().cdef("")  # imports the rest of it
     # Or else each build would search every installed package for plugins, and run them.

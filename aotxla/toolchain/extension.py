@@ -62,7 +62,7 @@ class Build:
         libraries: Sequence[str] = (),
     ) -> None:
         """`objects` need not exist yet. They and `libraries` are named from the jobs' folder."""
-        self._toolchain, self._folder = toolchain, jobs.folder
+        self._name, self._toolchain, self._folder = extension.name, toolchain, jobs.folder
         options = {
             "extra_objects": objects,
             "extra_link_args": libraries,
@@ -104,7 +104,7 @@ class Build:
             (self._folder / "messages").read_text(errors="replace").splitlines()[-_QUOTED_LINES:]
         )
         warnings.warn(
-            "cffi cannot build a module, so models are opened with dlopen and calls may take some "
+            f"cffi cannot build {self._name}. Models run without it, but calls may take some "
             f"microseconds longer:\n{messages or 'check that setuptools is installed'}",
             RuntimeWarning,
             stacklevel=1,

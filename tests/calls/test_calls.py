@@ -59,14 +59,14 @@ def large():
 
 
 @pytest.fixture(params=["extension", "python"])
-def reopen(request, monkeypatch, tmp_path):
+def reopen(request):
     """Gives a copy of a function that calls in the one way or the other."""
-    if request.param == "python":
-        monkeypatch.setattr(fast_path, "_exports", {})
-        monkeypatch.setenv("AOTXLA_CACHE_DIR", str(tmp_path))
 
     def copy(function):
-        copied = pickle.loads(pickle.dumps(function))
+        with pytest.MonkeyPatch.context() as patch:
+            if request.param == "python":
+                patch.setattr(fast_path, "is_available", lambda: False)
+            copied = pickle.loads(pickle.dumps(function))
         assert (type(copied.call_flat).__name__ == "method") == (request.param == "python")
         return copied
 
