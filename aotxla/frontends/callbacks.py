@@ -25,6 +25,7 @@ from aotxla.hlo.ops import PYTHON_CALLBACK_TARGETS
 from aotxla.hlo.origin import Origin, describe
 from aotxla.hlo.shapes import Shape, tuple_shape
 from aotxla.hlo.types import S32, S64
+from aotxla.passes.rewrite import WithEffects, map_nodes
 
 Callback = Callable[..., Any]
 
@@ -57,29 +58,16 @@ class _Rewriter:
 
     def rewrite(self, old: Computation) -> None:
         """Its callees are rewritten already."""
-        copies: dict[Node, Node] = {}
-        effects: list[Node] = []
-        had_effect = set(old.effects)
-        for node in old.nodes:
-            new = self.copy(node, copies)
-            if new.opcode == "custom-call" and new["custom_call_target"] in PYTHON_CALLBACK_TARGETS:
-                new, effect = self.callback(new, self.user_lines[old])
-                effects += [effect] if effect else []
-            elif node in had_effect or any(callee.effects for callee in new.callees()):
-                effects.append(new)
-            copies[node] = new
-        effects.sort(key=lambda effect: effect.origin.offset if effect.origin else 0)
-        self.rewritten[old] = Computation(old.name, old.parameters, copies[old.root], tuple(effects))
 
-    def copy(self, node: Node, copies: dict[Node, Node]) -> Node:
-        callees: dict[str, Any] = {}
-        for name, value in node.attributes.items():
-            if isinstance(value, Computation):
-                callees[name] = self.rewritten[value]
-            elif name == "branch_computations":
-                callees[name] = tuple(self.rewritten[branch] for branch in value)
-        operands = tuple(copies[operand] for operand in node.operands)
-        return node.with_operands(operands, **callees) if callees or operands != node.operands else node
+        def change(node: Node, new: dict[Node, Node]) -> Node | WithEffects:
+            if node.opcode != "custom-call" or node["custom_call_target"] not in PYTHON_CALLBACK_TARGETS:
+                return new[node]
+            value, effect = self.callback(new[node], self.user_lines[old])
+            return WithEffects(value, (effect,) if effect else ())
+
+        changed = map_nodes(old, change, self.rewritten.__getitem__)
+        effects = sorted(changed.effects, key=lambda effect: effect.origin.offset if effect.origin else 0)
+        self.rewritten[old] = replace(changed, effects=tuple(effects))
 
     def callback(self, node: Node, caller_line: str) -> tuple[Node, Node | None]:
         """The node's value, and the instruction that must run for its effect."""
