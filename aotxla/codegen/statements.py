@@ -36,6 +36,7 @@ class Printer:
     ) -> None:
         self.support, self.locals = support, locals
         self.loops = support.macros("function/loops.c.j2")
+        self.tuples = support.macros("tuple/pointers.c.j2")
         self.names: dict[Value | Variable | Buffer, str] = {}
         self.types: set[Any] = set()
         self._others, self._declare = others, declare
@@ -57,9 +58,18 @@ class Printer:
 
     def block(self, block: Block) -> str:
         lines = self._open[block] = []
-        for statement in block.statements:
-            lines.append(self.statement(statement, block))  # after what it declares
+        for statement, following in zip(block.statements, [*block.statements[1:], None]):
+            if not self.inlines(statement, following):
+                lines.append(self.statement(statement, block))  # after what it declares
         return "\n".join(self._open.pop(block))
+
+    def inlines(self, statement: Statement, following: Statement | None) -> bool:
+        """An address needs no name of its own if it is an array's, or is about to be a reference's."""
+        is_referred = isinstance(following, ir.Refer) and following.address is statement
+        if not isinstance(statement, Value) or not (is_referred or statement.op == "address"):
+            return False
+        self.define(statement, self.expression(statement))
+        return True
 
     def statement(self, statement: Statement, block: Block) -> str:
         text: str
@@ -84,6 +94,9 @@ class Printer:
                 text = self.loops.store(self.element(pointer), self.value(value))
             case ir.Restore(value, pointer):
                 text = self.let(value, self.element(pointer))
+            case ir.Refer(reference, address):
+                text = self.tuples.refer(self._name(reference), reference, self.value(address))
+                self.names[address] = self.tuples.address([self.names[reference]])
             case ir.Bind():
                 text = self.bind(statement)
             case ir.For(variable, start, limit, body, is_vector):
@@ -114,6 +127,9 @@ class Printer:
             return self.element(value.operands[0])
         if value.op in _VECTOR_OPS:
             return self.vector_expression(value)
+        if value.op in ir.ON_POINTERS:
+            spell = getattr(self.tuples, value.op.replace("-", "_"))
+            return str(spell([self.pointer(x) for x in value.operands], *value.detail))
         if value.op in _INDEX_OPS:
             return str(getattr(self.loops, _INDEX_OPS[value.op])(value.type, self.index(value.operands[0])))
         first, last = value.operands[0], value.operands[-1]

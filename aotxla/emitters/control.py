@@ -3,77 +3,32 @@
 from __future__ import annotations
 
 import math
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from typing import Protocol
 
-from aotxla.emitters import updates
+from aotxla.emitters import tuple as tuples
 from aotxla.emitters.elemental import Elemental
 from aotxla.emitters.nest import for_each_element
 from aotxla.emitters.places import Memory, Place, Registers, Window
+from aotxla.emitters.tuple import Slot
 from aotxla.hlo import internal
 from aotxla.hlo.graph import Node
 from aotxla.hlo.index import Index
-from aotxla.hlo.types import PRED, S32, S64, TOKEN, U32
+from aotxla.hlo.types import PRED, S64, U32
 from aotxla.loops import ir
-from aotxla.loops.ir import Buffer
-from aotxla.loops.scalars import Scalars
-from aotxla.loops.workspace import ALIGNMENT
-from aotxla.plan.steps import Plan, Step
+from aotxla.plan.steps import Home, Plan, Step
 from aotxla.targets import cost
 
 
 class Run(Protocol):
     def __call__(
-        self, plan: Plan, arguments: Sequence[Place], destinations: Sequence[Memory | None]
+        self,
+        plan: Plan,
+        arguments: Sequence[Place],
+        destinations: Sequence[Memory | None],
+        loans: Mapping[Home, Memory] | None = None,
     ) -> list[Place]:
-        """Emits a computation, and returns where its results are."""
-
-
-class _Variables:
-    """C variables that carry an array's elements across control flow."""
-
-    def __init__(self, b: Scalars, node: Node) -> None:
-        self.b, self.name = b, node.name
-        self.variables: list[Buffer] = [
-            b.local(node.type, 1, node.name) for _ in range(node.size * (node.type is not TOKEN))
-        ]
-
-    def assign(self, source: Place) -> None:
-        assert isinstance(source, Registers)
-        for variable, value in zip(self.variables, source.values):
-            self.b.store(variable, 0, value)
-
-    def snapshot(self) -> Registers:
-        """Values do not change once read, so the assignments that follow are a parallel move."""
-        return Registers([self.b.load(variable) for variable in self.variables], self.name)
-
-    def finish(self) -> Place:
-        return self.snapshot()
-
-
-class _Halves:
-    """Two arrays that take turns, for a value that a loop cannot update in place."""
-
-    def __init__(self, b: Scalars, home: Memory, node: Node) -> None:
-        self.b, self.home, self.size = b, home, node.size
-        self.stride = math.ceil(node.size / ALIGNMENT) * ALIGNMENT
-        self.both, self.turn = (
-            b.temporary(home.buffer.type, 2 * self.stride, node.name),
-            b.local(S32, 1, "turn"),
-        )
-        updates.copy(b, Memory(self.both), home, self.size)
-        b.store(self.turn, 0, b.constant(0, S32))
-
-    def snapshot(self, is_next: bool = False) -> Memory:
-        half = self.b.clamp(self.b.load(self.turn), 0, 1)
-        return Memory(self.both, (1 - half if is_next else half) * self.stride)
-
-    def assign(self, source: Place) -> None:
-        self.b.store(self.turn, 0, self.b.op("xor", self.b.load(self.turn), self.b.constant(1, S32)))
-
-    def finish(self) -> Place:
-        updates.copy(self.b, self.home, self.snapshot(), self.size)
-        return self.home
+        """Emits a computation, and returns where its results are. `loans` are some of its temporaries."""
 
 
 def _argument(e: Elemental, node: Node) -> Place:
@@ -83,45 +38,67 @@ def _argument(e: Elemental, node: Node) -> Place:
     return place if isinstance(place, Registers) else Registers(e.elements(node), node.name, place)
 
 
+def _slot(e: Elemental, step: Step, output: Node, name: str) -> Slot:
+    return Slot(e.b, output, name, [e.stored(x) for x in step.choices.get(output, ())])
+
+
+def _carry_name(initial: Node) -> str:
+    if initial.opcode == "parameter" and initial.name != "parameter":
+        return initial.name
+    return "counter" if initial.type.is_integer and not initial.rank else "carry"
+
+
 def loop(e: Elemental, step: Step, outputs: Sequence[Memory | None], run: Run) -> list[Place]:
-    """The outputs that are in memory hold their initial values already."""
+    """The outputs that have homes hold their initial values already, and are updated there."""
     b, (condition, body) = e.b, step.callees
-    fixed: dict[int, Place] = {}
-    moving: dict[int, _Variables | _Halves] = {}
-    for number, (initial, output) in enumerate(zip(step.node.operands, outputs)):
-        if body.interface.results[number] == "registers":
-            moving[number] = _Variables(b, initial)
-            moving[number].assign(_argument(e, initial))
-        elif output and number not in body.interface.shared:
-            moving[number] = _Halves(b, output, initial)
-        else:
-            fixed[number] = output or _argument(e, initial)
+    initial = [
+        output or _argument(e, step.owned.get(number, x))
+        for number, (x, output) in enumerate(zip(step.node.operands, outputs))
+    ]
+    slots = {
+        number: _slot(e, step, output, _carry_name(step.node.operands[number]))
+        for number, output in enumerate(step.outputs)
+        if not outputs[number] and body.interface.results[number] != "unchanged"
+    }
+    for number, slot in slots.items():
+        slot.assign(initial[number])
 
     def current() -> list[Place]:
-        return [fixed.get(number) or moving[number].snapshot() for number in range(len(outputs))]
+        return [slots[number].snapshot() if number in slots else x for number, x in enumerate(initial)]
 
     with b.nested() as header:
         [keep_going] = run(condition, current(), [None])
         test = keep_going.read(b, 0)
     with b.nested() as block:
-        turns = {n: carry.snapshot(is_next=True) for n, carry in moving.items() if isinstance(carry, _Halves)}
-        results = run(body, current(), [turns.get(number, output) for number, output in enumerate(outputs)])
-        for number, carry in moving.items():
-            carry.assign(results[number])
+        carries, loans = current(), {}
+        for pool in step.pools:
+            taken = [carries[number].stored(b) for number in pool.carries]
+            for home in pool.spares:
+                loans[home] = tuples.first_free(b, [e.stored(x) for x in pool.arrays], taken, "spare")
+                taken.append(loans[home])
+        by_value = [
+            x if delivery == "memory" else None for x, delivery in zip(outputs, body.interface.results)
+        ]
+        results = run(body, carries, by_value, loans)
+        for number, slot in slots.items():
+            slot.assign(results[number])
     b.add(ir.While(header, test, block))
-    return [fixed.get(number) or moving[number].finish() for number in range(len(outputs))]
+    return current()
 
 
 def switch(e: Elemental, step: Step, outputs: Sequence[Memory | None], run: Run) -> list[Place]:
     b, selector = e.b, e.value(step.node.operands[0])
-    arguments = [_argument(e, x) for x in step.node.operands[1:]]
-    results = [output or _Variables(b, node) for node, output in zip(step.outputs, outputs)]
+    arguments = [_argument(e, step.owned.get(n, x)) for n, x in enumerate(step.node.operands[1:])]
+    loans = {home: e.stored(x) for home, x in step.loans.items()}
+    results = [output or _slot(e, step, node, node.name) for node, output in zip(step.outputs, outputs)]
 
     def choose(first: int, limit: int) -> None:
         if limit - first == 1:
-            for variables, result in zip(results, run(step.callees[first], arguments, outputs)):
-                if isinstance(variables, _Variables):
-                    variables.assign(result)
+            for slot, result in zip(
+                results, run(step.callees[first], arguments, [None] * len(results), loans)
+            ):
+                if isinstance(slot, Slot):
+                    slot.assign(result)
             return
         middle = (first + limit) // 2
         # Compared without its sign, a negative index is past the end, and takes the last branch too.
@@ -129,7 +106,7 @@ def switch(e: Elemental, step: Step, outputs: Sequence[Memory | None], run: Run)
         b.branch(is_first, lambda: choose(first, middle), lambda: choose(middle, limit))
 
     choose(0, len(step.callees))
-    return [x.snapshot() if isinstance(x, _Variables) else x for x in results]
+    return [x.snapshot() if isinstance(x, Slot) else x for x in results]
 
 
 def tiled(e: Elemental, step: Step, outputs: Sequence[Memory | None], run: Run) -> list[Place]:

@@ -61,11 +61,7 @@ class Elemental:
         value = self._generated.get((node, offset))
         if value is None or not value.block.is_open:
             place = self.place(node)
-            value = (
-                self.b.convert(place.read(self.b, offset), node.type)
-                if place
-                else self.generate(node, offset)
-            )
+            value = place.read(self.b, offset) if place else self.generate(node, offset)
             self._generated[node, offset] = value
         return value
 

@@ -3,29 +3,30 @@
 from __future__ import annotations
 
 import math
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 
 from aotxla.emitters import control, updates
+from aotxla.emitters import tuple as tuples
 from aotxla.emitters.elemental import Elemental
 from aotxla.emitters.fusion import emit_fusion
 from aotxla.emitters.places import Memory, Place, Registers, constant_buffer
 from aotxla.hlo import internal
-from aotxla.hlo.graph import Computation, Module, Node
+from aotxla.hlo.graph import Computation, Node
 from aotxla.hlo.literal import Literal
-from aotxla.hlo.types import PRED, S32, TOKEN
+from aotxla.hlo.types import TOKEN
 from aotxla.hlo.views import unreshaped
 from aotxla.loops import ir
 from aotxla.loops.ir import Block, Buffer, Pointer, Value
 from aotxla.loops.scalars import Scalars
 from aotxla.plan.planner import plan_scalar
-from aotxla.plan.steps import Home, Plan, Step
+from aotxla.plan.steps import Delivery, Home, Plan, Step
 from aotxla.targets import cost
 from aotxla.targets.processors import Target
 
 
 def lower(plan: Plan, target: Target) -> Block:
     """The body of the compute function."""
-    entry, lowering = plan.computation, _Lowering(target, not _passes_masks(plan.computation))
+    entry, lowering = plan.computation, _Lowering(target)
     arguments = [
         Memory(Buffer(p.type, p.size, "argument", "argument", place=number))
         for number, p in enumerate(entry.parameters)
@@ -38,32 +39,23 @@ def lower(plan: Plan, target: Target) -> Block:
     return lowering.b.root
 
 
-def _passes_masks(entry: Computation) -> bool:
-    """Whether a function that we do not generate is given an array of pred, which must then be bytes."""
-    calls = (
-        n for c in Module("", entry).computations() for n in c.nodes if n.opcode in ("effect", "routine")
-    )
-    return any(
-        leaf.type is PRED for call in calls for x in (call, *call.operands) for leaf in x.shape.leaves()
-    )
-
-
 class _Lowering:
     """What all the computations of a module share."""
 
-    def __init__(self, target: Target, may_widen_masks: bool) -> None:
-        self.b, self.may_widen_masks = Scalars(target), may_widen_masks
+    def __init__(self, target: Target) -> None:
+        self.b = Scalars(target)
         self.scalar_plans: dict[Computation, Plan] = {}
         self.functions: dict[Computation, ir.Function] = {}
         self.constants: dict[Literal, Buffer] = {}
 
     def run(
-        self, plan: Plan, arguments: Sequence[Place], destinations: Sequence[Memory | None]
+        self,
+        plan: Plan,
+        arguments: Sequence[Place],
+        destinations: Sequence[Memory | None],
+        loans: Mapping[Home, Memory] | None = None,
     ) -> list[Place]:
-        outer_floor, self.b.load_floor = self.b.load_floor, self.b.block.level
-        results = _Emitter(self, plan, arguments, destinations).emit()
-        self.b.load_floor = outer_floor
-        return results
+        return _Emitter(self, plan, arguments, destinations, loans or {}).emit()
 
     def call(self, computation: Computation, arguments: Sequence[Value]) -> list[Value]:
         """A nested computation on scalars, inlined."""
@@ -76,8 +68,7 @@ class _Lowering:
     def function(self, computation: Computation) -> ir.Function:
         """A nested computation on scalars, as a C function for a routine to call."""
         if computation not in self.functions:
-            outer, self.b = self.b, Scalars(self.b.target)
-            self.b.kernel_depth = 1
+            outer, self.b = self.b, Scalars(self.b.target, Block(is_in_kernel=True))
             parameters = tuple(
                 Value(p.type, "parameter", (), (), self.b.root) for p in computation.parameters
             )
@@ -101,17 +92,26 @@ class _Emitter:
         plan: Plan,
         arguments: Sequence[Place],
         destinations: Sequence[Memory | None],
+        loans: Mapping[Home, Memory],
     ) -> None:
         self.lowering, self.b, self.plan, self.destinations = lowering, lowering.b, plan, destinations
         self.e = Elemental(self.b, lowering.call, lowering.constant)
         self.e.places.update(zip(plan.computation.parameters, arguments))
-        self.temporaries: dict[Home, Memory] = {}
+        self.loans = loans
+        self.memories: dict[Home, Memory] = {
+            plan.homes[p]: x.stored(self.b)
+            for p, x in zip(plan.computation.parameters, arguments)
+            if p in plan.homes and plan.homes[p].is_writable
+        }
 
     def emit(self) -> list[Place]:
         outer_step = self.b.step
         for step in self.plan.steps:
             self.b.step = step
-            places = self.unrolled(step) if step.kind == "unrolled" else self.stored(step)
+            if step.kind == "reference":
+                places = tuples.EMITTERS[step.node.opcode](self.e, step)
+            else:
+                places = self.unrolled(step) if step.kind == "unrolled" else self.stored(step)
             self.e.places.update(zip((*step.outputs, *step.side_outputs), places))
         self.b.step = outer_step
         return self.deliver_results()
@@ -120,17 +120,27 @@ class _Emitter:
         if (whole := self.plan.wholes.get(node)) and (memory := self.memory(whole)):
             return updates.window_for(node, whole, memory)
         home = self.plan.homes.get(node)
-        if home is None:
-            return None
-        if home.result is not None:
-            return self.destinations[home.result]
-        if home not in self.temporaries:
-            type, size = home.shape.type, home.shape.size
-            # A loop's vectors all have one size, so a few bytes would make those of floats as small.
-            if type is PRED and size <= cost.SHORT_LOOP_ELEMENTS and self.lowering.may_widen_masks:
-                type = S32
-            self.temporaries[home] = Memory(self.b.temporary(type, size, home.name))
-        return self.temporaries[home]
+        if home and home not in self.memories:
+            self.memories[home] = self.allocate(home)
+        return self.memories[home] if home else None
+
+    def allocate(self, home: Home) -> Memory:
+        given = self.loans.get(home) if home.result is None else self.destinations[home.result]
+        return given or Memory(self.b.temporary(home.shape.type, home.shape.size, home.name))
+
+    def prepare(self, step: Step, node: Node) -> Memory | None:
+        """The memory for one of a step's values, with its seed in it."""
+        home, seed = self.plan.homes.get(node), step.seeds.get(node)
+        if home and seed and home.claim and home not in self.memories:
+            rivals = [self.e.stored(x) for x in home.claim.rivals]
+            memory = self.e.stored(seed)
+            if rivals:
+                memory = tuples.first_free(self.b, [memory, self.allocate(home)], rivals, home.name)
+            self.memories[home] = memory
+        destination = self.memory(node)
+        if destination and seed:
+            self.fill(destination, seed)
+        return destination
 
     def unrolled(self, step: Step) -> Sequence[Place]:
         e, node = self.e, step.node
@@ -146,11 +156,9 @@ class _Emitter:
 
     def stored(self, step: Step) -> Sequence[Place]:
         node, nodes = step.node, (*step.outputs, *step.side_outputs)
-        outputs = [self.memory(output) for output in nodes]
+        self.e.places |= {x: memory for x in step.stand_ins if (memory := self.prepare(step, x))}
+        outputs = [self.prepare(step, output) for output in nodes]
         label = ", ".join(dict.fromkeys(f"%{x.name}" for x in (step.hero or node, *nodes)))
-        for output, memory in zip(nodes, outputs):
-            if memory and output in step.seeds:
-                self.fill(memory, step.seeds[output])
         if node.opcode in control.EMITTERS:
             return control.EMITTERS[node.opcode](self.e, step, outputs, self.lowering.run)
         places = [memory for memory in outputs if memory]
@@ -169,14 +177,8 @@ class _Emitter:
         source = self.e.place(node)
         if source == destination or node.size == 0:
             return
-        if (
-            type(source) is Memory
-            and type(destination) is Memory
-            and source.buffer.type is destination.buffer.type
-        ):
-            updates.copy(
-                self.b, destination, source, node.size, may_coincide=bool(self.plan.interface.aliased)
-            )
+        if type(source) is Memory and type(destination) is Memory:
+            tuples.move(self.b, destination, source, node.size, bool(self.plan.interface.aliased))
         else:
             updates.write(self.e, node, destination, lambda offset: offset, f"%{node.name}")
 
@@ -215,33 +217,26 @@ class _Emitter:
         self.b.add(ir.Effect(action, tuple(pointers), shapes))
 
     def deliver_results(self) -> list[Place]:
-        """Moves each result to its destination, all as if at once: a loop may swap its arrays."""
-        interface, nodes = self.plan.interface, self.plan.computation.results
-        results: list[Place] = [
-            Registers(self.e.elements(x) if delivery == "registers" else []) if to is None else to
-            for x, delivery, to in zip(nodes, interface.results, self.destinations)
-        ]
+        """Moves each result that has a destination there, all as if at once."""
+        computation, interface = self.plan.computation, self.plan.interface
+        nodes = computation.results
+        results = list(map(self.result, nodes, interface.results, self.destinations))
         moves = {n: to for n, to in enumerate(self.destinations) if to and self.e.place(nodes[n]) != to}
-        at_risk: list[Place] = list(moves.values())
-        at_risk += [
-            self.e.places[self.plan.computation.parameters[p]]
-            for n, p in interface.aliased.items()
-            if n in moves
-        ]
-        for number in moves:
-            source = self.e.place(nodes[number])
-            if isinstance(source, Memory) and source in at_risk and not self.is_own_alias(number):
-                saved = Memory(self.b.temporary(source.buffer.type, nodes[number].size, "saved"))
-                self.fill(saved, nodes[number])
-                self.e.places[unreshaped(nodes[number])] = saved
-        for number, destination in moves.items():
-            self.fill(destination, nodes[number])
+        overwriters = {to.buffer: n for n, to in moves.items()}
+        for n, p in interface.aliased.items():
+            if n in moves:
+                overwriters[self.e.stored(computation.parameters[p]).buffer] = n
+        for n in moves:
+            source = self.e.place(nodes[n])
+            if isinstance(source, Memory) and any(overwriters.get(x, n) != n for x in source.buffer.arrays):
+                saved = Memory(self.b.temporary(source.buffer.type, nodes[n].size, "saved"))
+                self.fill(saved, nodes[n])
+                self.e.places[unreshaped(nodes[n])] = saved
+        for n, destination in moves.items():
+            self.fill(destination, nodes[n])
         return results
 
-    def is_own_alias(self, number: int) -> bool:
-        """A donated argument that is returned as it is stays intact, wherever it is moved."""
-        parameter = self.plan.interface.aliased.get(number)
-        computation = self.plan.computation
-        return parameter is not None and computation.parameters[parameter] is unreshaped(
-            computation.results[number]
-        )
+    def result(self, node: Node, delivery: Delivery, destination: Memory | None) -> Place:
+        if delivery == "reference":
+            return self.e.stored(node)
+        return destination or Registers(self.e.elements(node) if delivery == "registers" else [])

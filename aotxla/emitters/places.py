@@ -41,7 +41,7 @@ class Memory:
         return b.load(self.buffer, self.address(offset))
 
     def write(self, b: Scalars, offset: Index, value: Value) -> None:
-        b.store(self.buffer, self.address(offset), b.convert(value, self.buffer.type))
+        b.store(self.buffer, self.address(offset), value)
 
     def stored(self, b: Scalars) -> Memory:
         return self

@@ -31,9 +31,9 @@ def write(e: Elemental, source: Node, place: Place, where: Callable[[Index], Ind
         for_each_element(e.b, source.dims, lambda i: place.write(e.b, where(i), e.value(source, i)), label)
 
 
-def copy(b: Scalars, destination: Memory, source: Memory, size: int, may_coincide: bool = False) -> None:
+def copy(b: Scalars, destination: Memory, source: Memory, size: int) -> None:
     """A short copy is a loop, so its vectors stay whole, and so is one that threads can share."""
-    if may_coincide or not (size <= cost.SHORT_LOOP_ELEMENTS or b.should_fork(size * cost.MEMORY_COST)):
+    if not (size <= cost.SHORT_LOOP_ELEMENTS or b.should_fork(size * cost.MEMORY_COST)):
         pointers = destination.pointer(is_written=True), source.pointer()
         b.call("memory.copy", *pointers, bytes=size * source.buffer.type.bytes)
     else:
@@ -127,7 +127,7 @@ def scatter(e: Elemental, node: Node, places: Sequence[Place], label: str) -> No
             source = dict(zip(batch_dims, batch)) | dict(zip(window_dims, inside))
             moved = dict(zip(spanned, inside))
             where = index.flatten([first + moved.get(d, 0) for d, first in enumerate(corner)], target.dims)
-            old = [b.convert(place.current(b, where), u.type) for place, u in zip(places, updates)]
+            old = [place.current(b, where) for place in places]
             new = e.combine(
                 node["to_apply"], old, [e.at(u, [source[d] for d in range(u.rank)]) for u in updates]
             )

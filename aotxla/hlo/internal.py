@@ -17,6 +17,8 @@ matmul(a, b..)            a[batch.., rows.., depth..] times b[batch.., depth.., 
                           If `fixed`, b is a constant or a loop's invariant, and so not fresh in the cache.
 tiled(x..)                Runs `body` for each tile of a `grid`, in any order, and returns a tuple of the
                           tiles put together. `body` takes the tile's first row, then every x.
+barrier(x..)              A tuple of every x. No code is merged, moved or fused across it, and what reads one
+                          of its results runs after all its operands have been computed.
 store(x)                  x, which is written to memory here and never fused into what reads it.
 """
 
@@ -125,6 +127,10 @@ def effect(action: Action, token: Node, operands: Iterable[Node], results: Itera
     return Node("effect", (token, *operands), tuple_shape([Shape(TOKEN), *results]), {"action": action})
 
 
+def barrier(operands: Sequence[Node]) -> Node:
+    return Node("barrier", tuple(operands), tuple_shape(x.shape for x in operands))
+
+
 def store(x: Node) -> Node:
     return Node("store", (x,), Shape(x.type, x.dims))
 
@@ -163,6 +169,7 @@ def _op(arity: int | range, types: tuple[Kind, ...], /, **attribute_types: Any) 
 _LEAVES: tuple[Kind, ...] = (*ops.ARRAYS, "token")
 
 OPS: Mapping[str, Op] = {
+    "barrier": _op(ops.at_least(1), ops.ARRAYS),
     "cumulative": _op(ops.at_least(2), ops.VALUES, dimension=int, reverse=bool, to_apply=Computation),
     "effect": _op(ops.at_least(1), _LEAVES, action=Action),
     "loop": _op(ops.at_least(0), _LEAVES, condition=Computation, body=Computation),

@@ -28,7 +28,6 @@ class Builder:
         self.target = target
         self.root = root or Block()
         self.open = [self.root] * (self.root.level + 1)  # by level
-        self.load_floor = self.kernel_depth = 0
         self.step: Step | None = None  # the one being lowered
         self._known: dict[Hashable, Value] = {}
         self._bound: dict[Hashable, Variable] = {}

@@ -22,6 +22,7 @@ Storage = Literal[
     "scratch",  # the part of the workspace that belongs to one worker
     "local",  # a C array
     "variable",  # a C scalar
+    "reference",  # a C pointer to one of its targets
 ]
 
 
@@ -45,6 +46,16 @@ class Buffer:
     block: Block | None = None  # it holds nothing from one execution of this block to the next
     place: int = 0  # its number in the buffer table, or its offset in bytes
     literal: hlo.Literal | None = None  # a constant's
+    targets: tuple[Buffer, ...] = ()  # a reference's, none of which is one itself
+
+    @property
+    def arrays(self) -> tuple[Buffer, ...]:
+        """Those whose memory it may be."""
+        return self.targets or (self,)
+
+    @property
+    def is_read_only(self) -> bool:
+        return any(x.storage in ("argument", "constant") for x in self.arrays)
 
     @property
     def bytes(self) -> int:
@@ -84,6 +95,18 @@ class Bind:
     variable: Variable
     source: Value | Sum
     is_exact: bool = False
+
+
+@dataclass(eq=False, slots=True)
+class Refer:
+    """Defines a reference as an address. The ops of `ON_POINTERS` make addresses, which are opaque values."""
+
+    reference: Buffer
+    address: Value
+
+
+# "first-free" is the first of `detail[0]` pointers that equals none of those that follow, or else the last.
+ON_POINTERS = ("address", "differ", "first-free")
 
 
 @dataclass(eq=False, slots=True)
@@ -197,7 +220,20 @@ class Function:
 
 
 Statement = (
-    Value | Bind | Store | Scatter | For | Forms | While | If | Call | Effect | Kernel | Part | Restore
+    Value
+    | Bind
+    | Refer
+    | Store
+    | Scatter
+    | For
+    | Forms
+    | While
+    | If
+    | Call
+    | Effect
+    | Kernel
+    | Part
+    | Restore
 )
 Operand = Value | Variable | Pointer
 
@@ -229,12 +265,14 @@ def walk(block: Block) -> Iterator[Statement]:
                 yield from walk(inner)
 
 
-def defined(statement: Statement) -> tuple[Value | Variable, ...]:
+def defined(statement: Statement) -> tuple[Value | Variable | Buffer, ...]:
     match statement:
         case Value():
             return (statement,)
         case Restore():
             return (statement.value,)
+        case Refer():
+            return (statement.reference,)
         case Bind() | For():
             return (statement.variable,)
         case Kernel(partition=Partition(start, limit)):
@@ -269,6 +307,8 @@ def parts(statement: Statement) -> tuple[Any, ...]:
             return (statement.pointer,)
         case Bind():
             return (statement.source,)
+        case Refer():
+            return (statement.address,)
         case For():
             return (statement.start, statement.limit)
         case While() | If():

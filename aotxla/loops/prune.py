@@ -21,7 +21,8 @@ def prune(root: Block, needed: Iterable[ir.Value] = ()) -> None:
                 continue
             if isinstance(statement, ir.Effect):
                 pending.append(statement)
-            written = [x.buffer for x in ir.parts(statement) if type(x) is Pointer and x.is_written]
+            pointers = (x for x in ir.parts(statement) if type(x) is Pointer and x.is_written)
+            written = [buffer for x in pointers for buffer in x.buffer.arrays]
             pending.extend(buffer for buffer in written if buffer.storage == "result")
             for name in (*ir.defined(statement), *written):
                 sources[name].append(statement)
@@ -44,8 +45,8 @@ def prune(root: Block, needed: Iterable[ir.Value] = ()) -> None:
             for x in ir.operands(statement):
                 if type(x) is not Pointer:
                     pending.append(x)
-                elif not is_store:
-                    pending.append(x.buffer)
+                elif not is_store or x.buffer.targets:
+                    pending += (x.buffer, *x.buffer.targets)
     _sweep(root, live)
 
 

@@ -14,6 +14,8 @@ from aotxla.loops import ir
 from aotxla.loops.ir import Block, Buffer, Part, Pointer, Statement, Value
 from aotxla.targets import cost
 
+Name = Value | Variable | Buffer
+
 
 def split(root: Block) -> None:
     if _length(root) > cost.FUNCTION_STATEMENTS:
@@ -51,7 +53,7 @@ def _cut(block: Block) -> None:
 class _Crossings:
     def __init__(self, root: Block) -> None:
         self.root = root
-        self.definitions: dict[Value | Variable, tuple[Block, Statement]] = {}  # with the function's body
+        self.definitions: dict[Name, tuple[Block, Statement]] = {}  # with the function's body
         self.saved: dict[Value, Pointer] = {}
         self.frames: dict[tuple[Block, Block, ElementType], Buffer] = {}
         self.variable_users: dict[Buffer, Block] = {}
@@ -60,7 +62,7 @@ class _Crossings:
         self.restore(self.root, self.root, set())
         self.save(self.root)
 
-    def restore(self, block: Block, function: Block, in_scope: set[Value | Variable]) -> None:
+    def restore(self, block: Block, function: Block, in_scope: set[Name]) -> None:
         statements: list[Statement] = []
         for statement in block.statements:
             if isinstance(statement, Part):
@@ -74,8 +76,8 @@ class _Crossings:
                 statements += self.fetch(statement.condition, in_scope)
                 for inner in ir.blocks(statement):
                     self.restore(inner, function, set(in_scope))
-            elif isinstance(statement, ir.Bind):  # it moves to where it is used, which may be other parts
-                self.definitions[statement.variable] = function, statement
+            elif isinstance(statement, ir.Bind | ir.Refer):  # it moves to where it is used, in any parts
+                self.definitions[ir.defined(statement)[0]] = function, statement
                 continue
             else:
                 for x in _used(statement):
@@ -83,6 +85,8 @@ class _Crossings:
                         statements += self.fetch(x, in_scope)
                     elif x.buffer.storage == "variable":
                         self.note_variable(x.buffer, function)
+                    else:
+                        statements += self.fetch(x.buffer, in_scope)
                 if isinstance(statement, Value):
                     in_scope.add(statement)
                     self.definitions[statement] = function, statement
@@ -93,13 +97,13 @@ class _Crossings:
         if self.variable_users.setdefault(variable, function) is not function:
             variable.storage = "workspace"
 
-    def fetch(self, name: Value | Variable, in_scope: set[Value | Variable]) -> list[Statement]:
-        """The statements that bring a name into scope. An index is simply computed again."""
+    def fetch(self, name: Name, in_scope: set[Name]) -> list[Statement]:
+        """The statements that bring a name into scope. An index or a reference is simply defined again."""
         if name in in_scope or name not in self.definitions:
             return []
         in_scope.add(name)
         function, definition = self.definitions[name]
-        if isinstance(name, Variable):
+        if not isinstance(name, Value):
             sources = (x for x in ir.operands(definition) if not isinstance(x, Pointer))
             return [*(fetched for x in sources for fetched in self.fetch(x, in_scope)), definition]
         if name not in self.saved:

@@ -7,10 +7,10 @@ from aotxla.hlo.index import Variable
 from aotxla.hlo.types import PRED, U8
 from aotxla.loops import ir
 from aotxla.loops.dump import Names
-from aotxla.loops.ir import Block, Pointer, Statement, Value
+from aotxla.loops.ir import Block, Buffer, Pointer, Statement, Value
 from aotxla.loops.types import with_lanes
 
-Scope = set[Value | Variable | Block]
+Scope = set[Value | Variable | Buffer | Block]
 
 _SAME_TYPES = ("add", "and", "divide", "fma", "maximum", "minimum", "multiply", "or", "subtract", "xor")
 
@@ -36,6 +36,10 @@ def _statement(statement: Statement, scope: Scope) -> None:
     for x in ir.operands(statement):
         if isinstance(x, Pointer):
             require(x.buffer.block is None or x.buffer.block in visible, "a buffer is used outside its block")
+            require(
+                not x.buffer.targets or x.buffer in visible, "a reference is used where it is not defined"
+            )
+            require(not (x.is_written and x.buffer.is_read_only), "an argument or a constant is written")
         else:
             require(x in visible, "a name is used where it is not defined")
     for problem in (_mistyped(statement), _out_of_bounds(statement)):

@@ -39,7 +39,10 @@ def lay_out(root: Block) -> Layout:
 
 
 def _lives(root: Block) -> tuple[dict[Buffer, tuple[int, int]], dict[ir.Kernel, tuple[int, int]]]:
-    """A buffer lives from the first statement of its own block that mentions it to the end of the last."""
+    """A buffer lives from the first statement of its own block that mentions it to the end of the last.
+
+    To mention a reference is to mention all that it may point to.
+    """
     clock = itertools.count()
     running: dict[Block | None, _Span] = {}
     in_kernels: set[Block] = set()
@@ -56,9 +59,10 @@ def _lives(root: Block) -> tuple[dict[Buffer, tuple[int, int]], dict[ir.Kernel, 
                 continue
             span = running[owner] = _Span(next(clock))
             for part in ir.parts(statement):
-                if type(part) is Pointer and part.buffer.storage == "workspace":
-                    first.setdefault(part.buffer, running[part.buffer.block])
-                    last[part.buffer] = running[part.buffer.block]
+                for buffer in part.buffer.arrays if type(part) is Pointer else ():
+                    if buffer.storage == "workspace":
+                        first.setdefault(buffer, running[buffer.block])
+                        last[buffer] = running[buffer.block]
             for inner in () if type(statement) is ir.Value else ir.blocks(statement):
                 visit(inner, inner, is_in_kernel or isinstance(statement, ir.Kernel))
             span.end = next(clock)

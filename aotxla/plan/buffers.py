@@ -1,100 +1,148 @@
 """Buffer assignment: gives each stored value a home, in place where that is safe.
 
-A value takes over the home of one that dies as it is born. The chain that ends in a result is built in the
-result's own memory, provided that whatever lived there has died by then; otherwise it is moved there last.
+A value takes over the home of one that dies as it is born. A reference keeps all its sources alive, so an
+update of an array that a reference may point to leaves the decision to run time, by a claim. The chain that
+ends in a result is built in the result's own memory, provided that whatever lived there has died by then;
+otherwise it is moved there last.
 """
 
 from __future__ import annotations
 
-from aotxla.hlo.graph import Computation, Node
+from collections import Counter
+from collections.abc import Iterable
+
+from aotxla.hlo.graph import Node
 from aotxla.hlo.views import unreshaped
-from aotxla.plan.steps import Home, Interface, Step
+from aotxla.plan.steps import Claim, Home, Plan, Step
 from aotxla.targets import cost
 
 
-def assign_homes(
-    computation: Computation, interface: Interface, steps: list[Step], registers: set[Node]
-) -> dict[Node, Home]:
-    assigner = _Assigner(interface, steps)
-    parts = {part for step in steps for part in step.parts}
-    results = {parameter: result for result, parameter in interface.shared.items()}
-    for number, parameter in enumerate(computation.parameters):
-        if parameter not in registers:
-            assigner.settle(parameter, Home(parameter.shape, parameter.name, number, results.get(number)))
-    for time, step in enumerate(steps):
-        for output in (*step.outputs, *step.side_outputs):
-            assigner.births[output] = min([time, *(assigner.births[part] for part in step.parts)])
-            if output not in registers and output not in parts and not _is_unchanged(step, output):
-                home = assigner.inherited_home(step, time, output)
-                assigner.settle(output, home or Home(output.shape, output.name))
-    for number, result in enumerate(computation.results):
-        assigner.build_in_result(computation, number, unreshaped(result))
-    for time, step in enumerate(steps):
-        assigner.reuse_operands(step, time)
-    return assigner.homes
+class Assigner:
+    """Fills in a plan's homes and references. It is shown the steps in order, and then finishes."""
 
-
-def _is_unchanged(step: Step, output: Node) -> bool:
-    return step.node.opcode == "loop" and output not in step.seeds
-
-
-class _Assigner:
-    def __init__(self, interface: Interface, steps: list[Step]) -> None:
-        self.interface, self.steps = interface, steps
-        self.homes: dict[Node, Home] = {}
+    def __init__(self, plan: Plan) -> None:
+        self.plan, self.homes, self.steps = plan, plan.homes, plan.steps
+        self.time = -1
         self.tenants: dict[Home, list[Node]] = {}
         self.births: dict[Node, int] = {}
-        self.last_reads = {x: time for time, step in enumerate(steps) for x in step.needs}
+        self.last_reads = {x: time for time, step in enumerate(plan.steps) for x in step.needs}
+        self.referrers: dict[Node, list[Node]] = {}
+        self.taken: set[Node] = set()  # the seeds that have been given away
+        self.claimed: set[Home] = set()  # a claim may have moved in, for good
+        self.parts = {part for step in plan.steps for part in step.parts}
+        interface = plan.interface
+        results = {p: n for n, p in interface.shared.items() if interface.results[n] == "memory"}
+        for number, p in enumerate(plan.computation.parameters):
+            if p not in plan.registers:
+                self.settle(p, Home(p.shape, p.name, number, results.get(number), number in interface.owned))
+        for number, sources in interface.overlaps.items():
+            self.refer(plan.computation.parameters[number], sources)
+
+    def house_outputs(self, step: Step) -> None:
+        """Those that need a home and have none yet."""
+        for output in (*step.outputs, *step.side_outputs):
+            if output in step.choices:
+                self.refer(output, (x for choice in step.choices[output] for x in self.plan.sources(choice)))
+            elif output in self.parts:
+                self.births[output] = self.time
+            elif output not in self.plan.registers and output not in self.homes:
+                self.house(step, output)
+
+    def house(self, step: Step, node: Node) -> None:
+        home = self.take_over(step, unreshaped(step.seeds[node]), node) if node in step.seeds else None
+        self.settle(node, home or Home(node.shape, node.name))
+        self.births[node] = min([self.time, *(self.births[part] for part in step.parts)])
 
     def settle(self, node: Node, home: Home) -> None:
         self.homes[node] = home
         self.tenants.setdefault(home, []).append(node)
+        self.births.setdefault(node, self.time)
+
+    def refer(self, node: Node, sources: Iterable[Node]) -> None:
+        self.plan.references[node] = tuple(dict.fromkeys(sources))
+        for source in self.plan.references[node]:
+            self.referrers.setdefault(source, []).append(node)
+
+    # Who may be overwritten
+
+    def is_writable(self, node: Node) -> bool:
+        return node in self.homes and self.homes[node].is_writable
+
+    def rivals(self, node: Node, time: int) -> list[Node]:
+        """The other values that may have the node's address, and are read then or later."""
+        others = (y for x in self.plan.sources(node) for y in (x, *self.referrers.get(x, ())))
+        return [y for y in dict.fromkeys(others) if y is not node and self.last_reads.get(y, -1) >= time]
 
     def is_spent(self, node: Node, time: int) -> bool:
-        """Whether the node is read for the last time, and its home may be written."""
-        home = self.homes.get(node)
-        if home is None or self.last_reads.get(node) != time or self.tenants[home][-1] is not node:
+        """Whether the node is read for the last time, and is surely alone in a home that may be written."""
+        source, *others = self.plan.sources(node)
+        if others or self.last_reads.get(node) != time or not self.is_writable(source):
             return False
-        return home.parameter is None or home.result is not None
+        return self.tenants[self.homes[source]][-1] is source and not self.rivals(node, time)
 
-    def inherited_home(self, step: Step, time: int, output: Node) -> Home | None:
-        if output in step.seeds:
-            source = unreshaped(step.seeds[output])
-            free = source not in step.reads
-        elif step.node.opcode == "switch" and (donor := _donor(step.node, output["index"])):
-            source = unreshaped(donor)
-            free = [*map(unreshaped, step.node.operands)].count(source) == 1
-        else:
+    def claimable(self, node: Node) -> list[Node]:
+        """The sources whose memory may turn out to be free now."""
+        if self.last_reads.get(node) != self.time or node in self.taken:
+            return []
+        occupied = {self.plan.sources(rival) for rival in self.rivals(node, self.time)}
+        return [x for x in self.plan.sources(node) if self.is_writable(x) and (x,) not in occupied]
+
+    def take_over(self, step: Step, seed: Node, heir: Node) -> Home | None:
+        free = [] if seed in step.reads or seed not in step.seed_reads else self.claimable(seed)
+        if not free:
             return None
-        return self.homes[source] if free and self.is_spent(source, time) else None
+        self.taken.add(seed)
+        if self.is_spent(seed, self.time):
+            return self.homes[free[0]]
+        read_only = [x for x in self.plan.sources(seed) if not self.is_writable(x)]
+        rivals = dict.fromkeys([*self.rivals(seed, self.time), *read_only])
+        self.claimed.update(self.homes[x] for x in free)
+        return Home(heir.shape, heir.name, claim=Claim(tuple(rivals), tuple(free)))
 
-    def build_in_result(self, computation: Computation, number: int, node: Node) -> None:
-        home, delivery = self.homes.get(node), self.interface.results[number]
+    # Once every value has a home
+
+    def finish(self) -> None:
+        holders = [self.plan.holders(x) for x in self.plan.computation.results]
+        counts = Counter(x for found in holders for x in found)
+        for number, found in enumerate(holders):
+            if len(found) == 1:
+                self.build_in_result(number, *found)
+            elif self.plan.interface.results[number] == "memory":
+                # It may then need no move. A holder of two results could be in the way of the other's.
+                any(self.build_in_result(number, x) for x in found if counts[x] == 1)
+        for time, step in enumerate(self.steps):
+            self.reuse_operands(step, time)
+
+    def build_in_result(self, number: int, node: Node) -> bool:
+        interface, home = self.plan.interface, self.homes.get(node)
         if home is None or home.parameter is not None or home.result is not None:
-            return
-        first = self.tenants[home][0]
-        step = self.steps[self.births[first]]
+            return False
+        delivery, first = interface.results[number], self.tenants[home][0]
+        predecessor = interface.shared.get(number, interface.aliased.get(number))
         if delivery == "window":
-            only_written = self.last_reads[node] == len(self.steps) - 1 and first is node
-            is_free = (
-                only_written
-                and node in step.outputs
-                and step.kind == "fusion"
-                and not any(node in s.needs for s in self.steps[:-1])
-            )
-        elif (parameter := {**self.interface.shared, **self.interface.aliased}.get(number)) is not None:
-            is_free = self.evict(computation.parameters[parameter], first, number in self.interface.shared)
+            step = self.steps[self.births[first]]
+            is_free = first is node and node in step.outputs and step.kind == "fusion"
+            is_free = is_free and not any(node in s.needs for s in self.steps[:-1])
+        elif predecessor is not None:
+            parameter = self.plan.computation.parameters[predecessor]
+            is_free = not home.claim and self.evict(parameter, first, number in interface.shared)
         else:
             is_free = delivery == "memory"
-        if is_free:
+        if is_free and delivery == "reference":
+            self.merge(home, self.homes[parameter])
+        elif is_free:
             home.result = number
+        return is_free
 
     def evict(self, parameter: Node, successor: Node, is_same_memory: bool) -> bool:
         """Lets `successor` have a parameter's memory, if all that lived there is dead when it is born."""
         if parameter not in self.homes:
             return True
-        last, time = self.tenants[self.homes[parameter]][-1], self.births[successor]
-        step, death = self.steps[time], self.last_reads.get(last, self.births.get(last, -1))
+        home, time = self.homes[parameter], self.births[successor]
+        last, step = self.tenants[home][-1], self.steps[time]
+        if home in self.claimed or len(self.plan.sources(last)) > 1 or self.rivals(last, time):
+            return False
+        death = self.last_reads.get(last, self.births[last])
         if death != time:
             return death < time
         if not is_same_memory:  # if the two do have one address, filling the output copies nothing
@@ -110,44 +158,22 @@ class _Assigner:
     def reuse_operands(self, step: Step, time: int) -> None:
         for output in step.outputs if step.kind == "fusion" else ():
             home = self.homes.get(output)
-            if home is None or home.result is not None or output.shape.bytes < cost.REUSED_BYTES:
+            if home is None or home.result is not None or home.parameter is not None:
                 continue
-            for x in step.reads:
-                if (
-                    self.is_spent(x, time)
-                    and self.homes[x].result is None
-                    and _can_overwrite(step, output, x)
-                ):
+            for x in step.reads if output.shape.bytes >= cost.REUSED_BYTES else ():
+                is_free = _can_overwrite(step, output, x) and self.is_spent(x, time)
+                if is_free and (old := self.homes[self.plan.sources(x)[0]]).result is None:
                     step.in_place = True
-                    for tenant in self.tenants.pop(home):
-                        self.settle(tenant, self.homes[x])
+                    self.merge(home, old)
                     break
+
+    def merge(self, home: Home, into: Home) -> None:
+        for tenant in self.tenants.pop(home):
+            self.settle(tenant, into)
+        if home in self.claimed:
+            self.claimed.add(into)
 
 
 def _can_overwrite(step: Step, output: Node, operand: Node) -> bool:
     alike = operand.type is output.type and operand.size == output.size
     return alike and step.kind == "fusion" and output in step.outputs and step.reads.get(operand, False)
-
-
-def _donor(switch: Node, number: int) -> Node | None:
-    """The operand that some branch returns as that result, as it is or updated in place."""
-    for branch in switch["branch_computations"]:
-        node: Node | None = branch.results[number]
-        while node is not None and node.opcode != "parameter":
-            node = _updated_operand(node)
-        if node is not None:
-            operand: Node = switch.operands[1 + node["number"]]
-            return operand
-    return None
-
-
-def _updated_operand(node: Node) -> Node | None:
-    match node:
-        case Node("dynamic-update-slice" | "reshape" | "scatter", [first, *_]):
-            return first
-        case Node("get-tuple-element", [Node("loop" | "scatter", operands)]):
-            same: Node = operands[node["index"]]
-            return same
-        case Node("get-tuple-element", [Node("switch") as switch]):
-            return _donor(switch, node["index"])
-    return None

@@ -11,6 +11,7 @@ from aotxla.hlo.graph import Computation, Node, users_of
 from aotxla.hlo.internal import ELEMENTWISE
 from aotxla.hlo.views import VIEWS, unreshaped
 from aotxla.plan import operands
+from aotxla.plan.lineage import is_choice
 from aotxla.plan.registers import Estimates
 from aotxla.plan.steps import Interface, Kind, Step
 from aotxla.plan.uses import ELSEWHERE, INNER, SAME, SEED, Use, Uses
@@ -60,6 +61,11 @@ class _Fuser:
             self.uses.settle(node)
         elif node in self.registers:
             self.unroll(node)
+        elif node.opcode == "barrier":
+            operands.pass_barrier(self.uses, self.step("reference", node, self.results(node)))
+        elif self.moves_pointer(node):
+            self.uses.settle(node)
+            operands.choose(self.uses, self.step("reference", node, [node]))
         elif node not in self.uses.stored and self.is_worth_fusing(node):
             for (step, path), use in uses.items():
                 self.uses.generate(node, step, path, use)
@@ -74,6 +80,32 @@ class _Fuser:
             operands.assemble(self.uses, self.step("special", node, [node]))
         else:
             self.store(node)
+
+    def moves_pointer(self, node: Node) -> bool:
+        """Whether the node chooses among whole arrays, and would cost a pass over them otherwise."""
+        if not self.chooses_stored(node):
+            return False
+        uses = self.uses.places[node]
+        is_whole = node in self.uses.stored or sum(use.evaluations for use in uses.values()) >= node.size
+        return is_whole or not self.is_worth_fusing(node)
+
+    def chooses_stored(self, node: Node) -> bool:
+        """Whether it is a choice, or a tree of them, among arrays that are stored in any case."""
+        pending, seen = [node], {node}
+        while pending:
+            choice = pending.pop()
+            if not is_choice(choice):
+                return False
+            arms = {x for x in map(unreshaped, choice.operands[1:]) if not self.is_stored(x)} - seen
+            seen |= arms
+            pending += arms
+            if len(seen) > cost.FUSION_DEPTH:
+                return False
+        return True
+
+    def is_stored(self, node: Node) -> bool:
+        may_fuse = node in self.estimates.fusible or node.opcode in ("matmul", "reduce")
+        return node in self.uses.stored or not may_fuse
 
     def is_worth_fusing(self, node: Node) -> bool:
         uses = self.uses.places[node]

@@ -77,6 +77,20 @@ def pass_operands(uses: Uses, step: Step) -> None:
         uses.read_value(x, step, in_registers and step.node.opcode != "effect")
 
 
+def choose(uses: Uses, step: Step) -> None:
+    condition, *arms = step.node.operands
+    uses.read_value(condition.operands[0], step, in_registers=True)
+    for x in arms:
+        uses.read_whole(x, step)
+    step.choices[step.node] = tuple(arms)
+
+
+def pass_barrier(uses: Uses, step: Step) -> None:
+    pass_operands(uses, step)
+    passed = zip(step.outputs, step.node.operands, carried_in_registers(step.node))
+    step.choices = {output: (x,) for output, x, in_registers in passed if not in_registers}
+
+
 SPECIAL: dict[str, Callable[[Uses, Step], None]] = {
     "concatenate": assemble,
     "cumulative": read_elements,

@@ -6,7 +6,8 @@ from aotxla.hlo.graph import Computation, Node
 from aotxla.hlo.internal import ELEMENTWISE
 from aotxla.hlo.patterns import is_invariant
 from aotxla.hlo.types import TOKEN
-from aotxla.hlo.views import VIEWS, unreshaped
+from aotxla.hlo.views import VIEWS
+from aotxla.plan.lineage import aliases
 from aotxla.plan.steps import Interface
 from aotxla.plan.vectors import carried_in_registers, vectorised
 from aotxla.targets import cost
@@ -29,7 +30,7 @@ class Estimates:
         self.fusible: set[Node] = set()  # an elemental generator can give any one element
         self.cone: dict[Node, int] = {}  # its cost, with all that would be fused into it
         self.updated = {
-            unreshaped(x) for n in computation.nodes if n.opcode in _UPDATERS for x in _updated(n)
+            y for n in computation.nodes if n.opcode in _UPDATERS for x in _updated(n) for y in aliases(x)
         }
         for node in computation.nodes:
             if node.opcode != "parameter" and self.is_unrolled(node):
@@ -51,11 +52,13 @@ class Estimates:
         match node.opcode:
             case "get-tuple-element" if first.opcode == "loop":
                 return self.carried[first][int(node["index"])]
-            case "get-tuple-element" if first.opcode == "switch":
+            case "get-tuple-element" if first.opcode in ("barrier", "switch"):
                 return cost.fits_registers(node)
             case "get-tuple-element" | "reshape":
                 return first in self.registers or node.type is TOKEN
-            case "store" | "effect" | "loop" | "matmul" | "routine" | "switch" | "tiled" | "tuple":
+            case (
+                "barrier" | "effect" | "loop" | "matmul" | "routine" | "store" | "switch" | "tiled" | "tuple"
+            ):
                 return False
             case "reduce":
                 return first.size // cost.terms(node) <= cost.REGISTER_ELEMENTS and self.is_short(node)
@@ -99,7 +102,9 @@ class Estimates:
         """A part of an array that is updated in place is read at once, or the whole would need a copy."""
         if node.opcode not in ("dynamic-slice", "gather", "slice"):
             return False
-        return unreshaped(node.operands[0]) in self.updated and 2 * node.size <= node.operands[0].size
+        return 2 * node.size <= node.operands[0].size and not self.updated.isdisjoint(
+            aliases(node.operands[0])
+        )
 
 
 def _updated(node: Node) -> tuple[Node, ...]:

@@ -1,7 +1,8 @@
 """A plan: the steps that run a computation, in order, and the home of each value that is stored.
 
-A value is in one of three places. It is a set of C locals; or it is stored in a home; or it is nowhere,
-because each step that reads it computes it anew. A reshape is always its operand.
+A value is in one of four places. It is a set of C locals; or it is stored in a home; or it is a reference to
+one of some stored values, its sources; or it is nowhere, because each step that reads it computes it anew.
+A reshape is always its operand.
 """
 
 from __future__ import annotations
@@ -9,19 +10,22 @@ from __future__ import annotations
 from collections.abc import Mapping
 from dataclasses import dataclass, field
 from functools import cached_property
-from typing import Literal
+from typing import Literal, NamedTuple
 
 from aotxla.hlo.graph import Computation, Node
 from aotxla.hlo.shapes import Shape
+from aotxla.hlo.views import unreshaped
 
 Kind = Literal[
     "unrolled",  # computes every element of its outputs into C locals
     "fusion",  # one loop nest that stores all its outputs
+    "reference",  # passes on stored values, and touches none of their elements
     "special",  # an op with an emitter of its own: control flow, an update in place, a routine
 ]
 
 # How a computation hands back a result. A window is a part of a larger array, and need not be contiguous.
-Delivery = Literal["registers", "memory", "window", "unchanged"]
+# A reference is to wherever the result happens to lie.
+Delivery = Literal["registers", "memory", "window", "reference", "unchanged"]
 
 
 @dataclass(frozen=True)
@@ -30,11 +34,22 @@ class Interface:
 
     register_parameters: frozenset[int]
     results: tuple[Delivery, ...]
-    # For a result, the parameter that starts in its memory.
+    # For a result, the parameter that starts in its memory, or in which a reference had best be built.
     shared: Mapping[int, int] = field(default_factory=dict)
     is_in_vector_loop: bool = False  # then it should be scalar code itself
     # For a result, a read-only parameter that may have its address.
     aliased: Mapping[int, int] = field(default_factory=dict)
+    owned: frozenset[int] = frozenset()  # the parameters that it may overwrite
+    # For an owned parameter that may share its memory, all the parameters and constants that might.
+    overlaps: Mapping[int, tuple[Node, ...]] = field(default_factory=dict)
+
+
+class Pool(NamedTuple):
+    """Arrays in which some of a loop's carries take turns."""
+
+    carries: list[int]
+    spares: list[Home]  # of the body, each of which gets an array that no carry holds as the trip begins
+    arrays: list[Node]  # as many as the carries and the spares, or none if there are no spares
 
 
 @dataclass(eq=False)
@@ -56,10 +71,24 @@ class Step:
     bases: dict[Node, Node] = field(default_factory=dict)
     in_place: bool = False  # a fusion that overwrites something that it reads
     callees: list[Plan] = field(default_factory=list)
+    # For each output that is a reference, the values of which it is one.
+    choices: dict[Node, tuple[Node, ...]] = field(default_factory=dict)
+    # Values outside the graph, which stand for the memory that a loop or a switch gives its callees.
+    stand_ins: list[Node] = field(default_factory=list)
+    owned: dict[int, Node] = field(default_factory=dict)  # what is passed for an operand that they overwrite
+    loans: dict[Home, Node] = field(default_factory=dict)  # where a branch's temporary is a result
+    pools: list[Pool] = field(default_factory=list)
 
     @property
     def needs(self) -> list[Node]:
         return [*self.reads, *self.seed_reads]
+
+
+class Claim(NamedTuple):
+    """Copy on write: a home is the memory of its seed, unless at run time a rival has that address too."""
+
+    rivals: tuple[Node, ...]  # the values that must stay intact
+    sources: tuple[Node, ...]  # those of the seed whose memory it may so become
 
 
 @dataclass(eq=False)
@@ -70,6 +99,8 @@ class Home:
     name: str
     parameter: int | None = None
     result: int | None = None
+    is_writable: bool = True
+    claim: Claim | None = None
 
 
 @dataclass
@@ -79,6 +110,23 @@ class Plan:
     steps: list[Step]
     registers: set[Node]
     homes: dict[Node, Home]
+    references: dict[Node, tuple[Node, ...]]  # the sources of each
+
+    def sources(self, node: Node) -> tuple[Node, ...]:
+        """The stored values or constants of which the node is one."""
+        node = unreshaped(node)
+        return self.references.get(node, (node,))
+
+    def holders(self, node: Node) -> tuple[Node, ...]:
+        """The values in whose own memory the node may lie: its sources, and those that they may claim."""
+        found: dict[Node, bool] = {}
+        pending = list(self.sources(node))
+        for x in pending:
+            if x not in found:
+                claim = self.homes[x].claim if x in self.homes else None
+                found[x] = claim is None or bool(claim.rivals)  # with no rival, a claim cannot fail
+                pending += claim.sources if claim else ()
+        return tuple(x for x, has_memory in found.items() if has_memory)
 
     @cached_property
     def wholes(self) -> dict[Node, Node]:

@@ -15,6 +15,11 @@ from aotxla.hlo.evaluator.values import Array, Value, give_up
 from aotxla.hlo.graph import Node
 
 
+@rule("barrier")
+def barrier(node: Node, *operands: Array) -> Value:
+    return operands
+
+
 @rule("windows")
 def windows(node: Node, x: Array) -> Value:
     at = np.indices(node.dims, sparse=True)

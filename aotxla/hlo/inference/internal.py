@@ -15,6 +15,11 @@ from aotxla.hlo.types import PRED, S32, S64, TOKEN
 rule = OpcodeTable[Callable[[Node], Shape]]()
 
 
+@rule("barrier")
+def barrier(node: Node) -> Shape:
+    return internal.barrier(node.operands).shape
+
+
 @rule("windows")
 def windows(node: Node) -> Shape:
     [x] = node.operands

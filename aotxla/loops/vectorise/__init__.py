@@ -112,7 +112,9 @@ class _Copier:
             case Sum():
                 return index.substitute(part, self.indices)
             case Buffer() if part.block in self.copies and part not in self.copies:
-                self.copies[part] = dataclasses.replace(part, block=self.copies[part.block])
+                self.copies[part] = dataclasses.replace(
+                    part, block=self.copies[part.block], targets=self.copy(part.targets)
+                )
                 return self.copies[part]
             case Buffer():
                 return self.copies.get(part, part)

@@ -65,6 +65,9 @@ def _instruction(node: Node, operands: list[Padded]) -> list[Padded]:
     if is_static and not any(map(_has_size_ops, node.callees())):
         same = node.with_operands(x.array for x in operands) if operands else node
         return [Padded(x, {}) for x in build.elements(same)]
+    if node.opcode == "barrier":
+        arrays = build.elements(internal.barrier([x.array for x in operands]))
+        return [Padded(array, x.sizes) for array, x in zip(arrays, operands)]
     if node.opcode == "loop":
         return _loop(node, operands)
     if node.opcode == "switch":

@@ -1,13 +1,16 @@
 """Inlines calls, takes tuples apart and puts effects in order, which gives the flat form.
 
-Tuple ops only move references: here a tuple is a Python tuple of nodes, and nothing of it is left at run
-time. The module's own tokens vanish too. Effects are chained by one token of ours instead, the first
-value of every computation that has any, so that no later pass can drop, merge, hoist or reorder them.
+Here a tuple is a Python tuple of nodes, so `tuple` and `get-tuple-element` leave nothing behind, and a select
+on tuples is one for each element. The module's own tokens vanish too. Effects are chained by one token of
+ours instead, the first value of every computation that has any, so that no later pass can drop, merge, hoist
+or reorder them.
 """
 
 from __future__ import annotations
 
+import math
 from collections.abc import Iterable, Iterator, Sequence
+from contextlib import contextmanager
 from dataclasses import replace
 from typing import Any
 
@@ -16,13 +19,15 @@ from aotxla.hlo import build, internal
 from aotxla.hlo.graph import Computation, Node
 from aotxla.hlo.origin import describe
 from aotxla.hlo.shapes import Shape, tuple_shape
-from aotxla.hlo.types import TOKEN, U64
+from aotxla.hlo.types import S32, TOKEN, U32, U64
 from aotxla.passes.expand import random
 from aotxla.passes.prepare import custom_calls
 
 Nested = Node | tuple["Nested", ...] | None  # None is a token
+_Branch = tuple[Computation, Nested]  # with its operand
 
-_IDENTITIES = ("add-dependency", "copy", "domain", "opt-barrier")
+_IDENTITIES = ("add-dependency", "copy", "domain")
+_WIDEST_SWITCH = 8
 
 
 def flatten(entry: Computation, bindings: custom_calls.Bindings) -> Computation:
@@ -71,6 +76,10 @@ class _Flattener:
                 return self.loop(node, operands[0])
             case "conditional":
                 return self.switch(node, operands[0], operands[1:])
+            case "opt-barrier" if held := [*_leaves(operands[0])]:
+                return _nest(node.shape, iter(self.results(internal.barrier(held), node)))
+            case "opt-barrier":
+                return _nest(node.shape, iter(()))
             case "bitcast":
                 return _bitcast(operands[0], node.operands[0].shape, node.shape)
             case "rng":
@@ -113,33 +122,41 @@ class _Flattener:
             if callee.effects:
                 problem = f"%{callee.name} has a side effect, but is applied to elements in no fixed order"
                 raise Error(describe(callee.effects[0].origin, problem, "move it out of the computation"))
-            flat = self.callee(callee, [p.shape for p in callee.parameters], 0, ordered=False)
+            flat = self.callee(callee, [p.shape for p in callee.parameters], ordered=False)
             root = flat.root if len(flat.results) > 1 else flat.results[0]
             self.flat[callee] = Computation(flat.name, flat.parameters, root)
         return self.flat[callee]
 
-    def callee(self, callee: Computation, shapes: Sequence[Shape], first: int, ordered: bool) -> Computation:
-        """Takes the leaves of all `shapes`. The callee's own parameters are those from `first` on."""
+    def callee(self, callee: Computation, shapes: Sequence[Shape], ordered: bool) -> Computation:
+        """Takes the leaves of all `shapes`."""
         parameters = _parameters(shapes, ordered)
         supply = iter(parameters[ordered:])
-        arguments = [_nest(shape, supply) for shape in shapes]
-        outer_token = self.token
-        if ordered:
-            self.token = parameters[0]
-        result = self.inline(callee, arguments[first:])
-        root = build.tuple_of([self.token] * ordered + [*_leaves(result)])
-        self.token = outer_token
+        return self.flat_callee(callee, parameters, [_nest(shape, supply) for shape in shapes], ordered)
+
+    def flat_callee(
+        self, callee: Computation, parameters: tuple[Node, ...], arguments: Sequence[Nested], ordered: bool
+    ) -> Computation:
+        with self.own_token(parameters, ordered):
+            result = self.inline(callee, arguments)
+            root = build.tuple_of([self.token] * ordered + [*_leaves(result)])
         return Computation(callee.name, parameters, root)
+
+    @contextmanager
+    def own_token(self, parameters: Sequence[Node], ordered: bool) -> Iterator[None]:
+        outer = self.token
+        self.token = parameters[0] if ordered else outer
+        yield
+        self.token = outer
 
     def loop(self, node: Node, state: Nested) -> Nested:
         condition, body = node["condition"], node["body"]
         ordered = bool(condition.effects or body.effects)
         if condition.effects:
             return self.loop_with_effects_in_condition(node, state)
-        test = self.callee(condition, [node.shape], 0, ordered)
+        test = self.callee(condition, [node.shape], ordered)
         test = Computation(test.name, test.parameters, test.results[-1])
         carried = [self.token] * ordered + [*_leaves(state)]
-        loop = internal.loop(carried, test, self.callee(body, [node.shape], 0, ordered))
+        loop = internal.loop(carried, test, self.callee(body, [node.shape], ordered))
         return self.control_results(loop, node, ordered)
 
     def loop_with_effects_in_condition(self, node: Node, state: Nested) -> Nested:
@@ -164,12 +181,38 @@ class _Flattener:
         return result[0]
 
     def switch(self, node: Node, selector: Node, operands: list[Nested]) -> Nested:
-        branches = node["branch_computations"]
-        ordered = any(branch.effects for branch in branches)
-        shapes = [x.shape for x in node.operands[1:]]
-        flat = [self.callee(branch, shapes, number, ordered) for number, branch in enumerate(branches)]
-        switch = internal.switch(selector, [self.token] * ordered + [*_leaves(tuple(operands))], flat)
-        return self.control_results(switch, node, ordered)
+        branches = list(zip(node["branch_computations"], operands))
+        ordered = any(branch.effects for branch, _ in branches)
+        return self.control_results(self.flat_switch(selector, branches, ordered), node, ordered)
+
+    def flat_switch(self, selector: Node, branches: Sequence[_Branch], ordered: bool) -> Node:
+        """Each branch takes the operands of all, so many that have their own are a switch among switches."""
+        passed = [*dict.fromkeys(x for _, operand in branches for x in _leaves(operand))]
+        size = 1
+        if len(branches) > _WIDEST_SWITCH and len(passed) > _WIDEST_SWITCH:
+            size = math.ceil(len(branches) / _WIDEST_SWITCH)
+            # Without its sign, a negative index is past the end, and takes the last branch too.
+            index = build.convert(build.minimum(build.convert(selector, U32), len(branches) - 1), S32)
+            selector = build.divide(index, size)
+            passed.append(index)
+
+        def flat_branch(first: int) -> Computation:
+            parameters = _parameters((x.shape for x in passed), ordered)
+            inside = dict(zip(passed, parameters[ordered:]))
+            group = [
+                (branch, _nest(branch.parameters[0].shape, (inside[x] for x in _leaves(operand))))
+                for branch, operand in branches[first : first + size]
+            ]
+            callee, argument = group[0]
+            if len(group) > 1:
+                local = build.subtract(inside[index], first)
+                with self.own_token(parameters, ordered):
+                    inner = self.flat_switch(local, group, ordered)
+                return Computation(callee.name, parameters, build.tuple_of(build.elements(inner)))
+            return self.flat_callee(callee, parameters, [argument], ordered)
+
+        flat = [flat_branch(first) for first in range(0, len(branches), size)]
+        return internal.switch(selector, [self.token] * ordered + passed, flat)
 
     def control_results(self, flat: Node, original: Node, ordered: bool) -> Nested:
         results = iter(self.results(flat, original))

@@ -1,4 +1,4 @@
-"""Simplifies loops and switches: short loops unroll, and what does not change is not carried or repeated."""
+"""Simplifies loops, switches and barriers: short loops unroll, and nothing needless is passed or repeated."""
 
 from __future__ import annotations
 
@@ -104,7 +104,7 @@ def _invariant_frontier(nodes: Sequence[Node], outside: dict[Node, Node]) -> lis
     """
     free: set[Node] = set()
     for node in nodes:
-        movable = node.opcode not in ("parameter", "tuple") and node.type is not TOKEN
+        movable = node.opcode not in ("barrier", "parameter", "tuple") and node.type is not TOKEN
         if movable and all(x in outside for x in node.operands) and _surely_ends(node):
             outside[node] = rebuilt(node, outside)
             grows = node.size > max([cost.FOLDED_ELEMENTS, *(_source_size(x) for x in node.operands)])
@@ -173,3 +173,34 @@ def pass_less(node: Node) -> Node | None:
 
     results = iter(build.elements(internal.switch(selector, passed, list(map(remade, branches, roots)))))
     return build.tuple_of(unchanged.get(n) or next(results) for n in range(len(node.shape.elements)))
+
+
+@RULES("barrier")
+def hold_back_less(node: Node) -> Node | None:
+    """barrier(view(x), large constant, y, y) -> view(x'), the constant, y', y' for x', y' = barrier(x, y)"""
+    sources = [_held(x) for x in node.operands]
+    held = [*dict.fromkeys(x for x in sources if x)]
+    if held == list(node.operands):
+        return None
+    after = dict(zip(held, build.elements(internal.barrier(held))))
+
+    def result(x: Node, source: Node | None) -> Node:
+        if source is None:
+            return x
+        return after[x] if source is x else x.with_operands([after[source], *x.operands[1:]])
+
+    return build.tuple_of(map(result, node.operands, sources))
+
+
+def _held(x: Node) -> Node | None:
+    """What passes the barrier for x. A part of a temporary does so itself, so that the rest can be freed."""
+    if cost.fits_registers(x):
+        return x
+    if is_literal(x):
+        return None
+    if x.opcode not in VIEWS:
+        return x
+    whole = source = x.operands[0]
+    while whole.opcode in VIEWS:
+        whole = whole.operands[0]
+    return source if source.size <= x.size or whole.opcode in ("constant", "parameter") else x
