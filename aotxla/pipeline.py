@@ -13,8 +13,7 @@ from aotxla.codegen.functions import Scope
 from aotxla.codegen.units import emit
 from aotxla.emitters.function import lower
 from aotxla.frontends.program import Program
-from aotxla.hlo.graph import Computation, Module
-from aotxla.hlo.origin import Origin
+from aotxla.hlo.graph import Module
 from aotxla.library.assemble import assemble
 from aotxla.library.entries import Entry, leaf_names
 from aotxla.library.sources import Sources
@@ -30,6 +29,7 @@ from aotxla.options import Options
 from aotxla.passes.pipeline import optimise
 from aotxla.passes.prepare.annotate import add_logs, check_logged_names, mark_weights
 from aotxla.plan.planner import plan_entry
+from aotxla.plan.schedule.scheduler import schedule
 from aotxla.stages import Stages, write_sources
 
 
@@ -76,13 +76,14 @@ def compile_module(
     stages.hlo("input", module)
     entry = optimise(module, options, stages.hlo)
     stages.hlo("optimised", entry)
-    body = lower(plan_entry(entry, module.aliases), options.target)
+    plan = schedule(plan_entry(entry, module.aliases), options.target)
+    body = lower(plan, options.target)
     stages.loops("lowered", body)
     for stage, rewrite in _loop_passes(options):
         rewrite(body)
         stages.loops(stage, body)
     leaves = leaves or ["argument"] * len(entry.parameters) + ["result"] * (len(entry.results) - 1)
-    scope = Scope(options, name, prefix, commons or Commons(), leaves, _origins(entry))
+    scope = Scope(options, name, prefix, commons or Commons(), leaves)
     compute = emit(body, lay_out(body), scope)
     stages.schedule(compute)
     return compute
@@ -98,8 +99,3 @@ def _loop_passes(options: Options) -> Iterator[tuple[str, Callable[[Block], None
         yield "vectorised", partial(vectorise, target=options.target)
         yield "pruned", prune
     yield "split", split
-
-
-def _origins(entry: Computation) -> dict[str, Origin]:
-    computations = Module(entry.name, entry).computations()
-    return {node.name: node.origin for c in computations for node in c.nodes if node.origin}

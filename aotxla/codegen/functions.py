@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import os
-from collections.abc import Hashable, Iterator, Mapping, Sequence
+from collections.abc import Hashable, Iterator, Sequence
 from dataclasses import dataclass, field
 from functools import partial
 from typing import Any, Literal, NamedTuple
@@ -42,12 +42,6 @@ class Scope:
     prefix: str  # of its files and functions
     commons: Commons
     leaves: Sequence[str]  # the names of the arguments and then of the results
-    origins: Mapping[str, Origin]  # by the name of an instruction
-
-    def label(self, kernel: ir.Kernel) -> Label:
-        names = tuple(name.removeprefix("%") for name in kernel.label.split(", "))
-        known = [self.origins[name] for name in names if name in self.origins]
-        return Label(names, min(known, key=lambda origin: not origin.python_line, default=None))
 
 
 class Parameter(NamedTuple):
@@ -157,11 +151,11 @@ class Functions:
         if distinct not in self._kernels:
             self._kernels[distinct] = self._kernel(distinct)
         function = callee = self._kernels[distinct]
-        if self._options.debug_info and (origin := self._scope.label(kernel).origin):
+        if self._options.debug_info and (origin := kernel.label.origin):
             callee = self._frame(function, *_file_and_line(origin))
         caller.callees[callee] = None
         arguments = [printer.buffer(x) if isinstance(x, Buffer) else printer.names[x] for x in captured]
-        call = self._spell.call_kernel(callee, arguments, None if is_nested else self._scope.label(kernel))
+        call = self._spell.call_kernel(callee, arguments, None if is_nested else kernel.label)
         if not is_nested:
             if self._options.profile:
                 call = self._spell.timed(call, len(self.top_level_calls))
@@ -172,7 +166,7 @@ class Functions:
         kernel = distinct.kernel
         is_short = kernel.work <= cost.INLINED_KERNEL_WORK and kernel.body.level > 1
         keeps_frame = self._options.debug_info or self._options.optimize_size
-        function = CFunction(label=self._scope.label(kernel), may_inline=is_short and not keeps_frame)
+        function = CFunction(label=kernel.label, may_inline=is_short and not keeps_frame)
         function.frame_bytes = stack.call_bytes(len(distinct.parameters))
         printer = self._printer(function, is_kernel=True)
         if kernel.partition:

@@ -17,7 +17,7 @@ from aotxla.loops.ir import Block, Buffer, Pointer, Value
 Captured = Value | Variable | Buffer
 
 # Fields of the IR that do not change what a function does.
-_INCIDENTAL = frozenset({"block", "kind", "label", "name", "origin", "step", "work"})
+_INCIDENTAL = frozenset({"block", "kind", "label", "name", "origin", "work"})
 
 
 @dataclass(eq=False)

@@ -131,13 +131,13 @@ class _Writer:
         return text
 
     def describe(self, kernel: ir.Kernel, function: CFunction) -> KernelCall:
-        origin = self.scope.label(kernel).origin
+        origin = kernel.label.origin
         return KernelCall(
             name=function.name,
-            instructions=self.scope.label(kernel).instructions,
+            instructions=kernel.label.instructions,
             python_line=origin.python_line if origin else "",
             source=self.definitions[function],
             work=kernel.work,
             span=self.layout.spans[kernel],
-            step=kernel.step,
+            step=kernel.label.step,
         )

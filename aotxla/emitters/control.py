@@ -16,6 +16,8 @@ from aotxla.hlo.graph import Node
 from aotxla.hlo.index import Index
 from aotxla.hlo.types import PRED, S64, U32
 from aotxla.loops import ir
+from aotxla.loops.label import Label
+from aotxla.plan.schedule.records import Nest, Share
 from aotxla.plan.steps import Home, Plan, Step
 from aotxla.targets import cost
 
@@ -110,7 +112,7 @@ def switch(e: Elemental, step: Step, outputs: Sequence[Memory | None], run: Run)
 
 
 def tiled(e: Elemental, step: Step, outputs: Sequence[Memory | None], run: Run) -> list[Place]:
-    b, [body], label = e.b, step.callees, f"%{step.node.name}"
+    b, [body], label = e.b, step.callees, Label.of(step.node, step=step)
     grid: internal.Grid = step.node["grid"]
     arguments = [_argument(e, x) for x in step.node.operands]
     arrays = [output for output in outputs if output]
@@ -124,11 +126,12 @@ def tiled(e: Elemental, step: Step, outputs: Sequence[Memory | None], run: Run) 
             parts.append(window if body.interface.results[n] == "window" else Memory(array.buffer, base))
         run(body, [Registers([b.integer(start, S64)]), *arguments], parts)
 
-    if grid.is_vectorised and all(inner.kind == "unrolled" for inner in body.steps):
-        for_each_element(b, [grid.extent], run_tile, label)
+    if isinstance(step.schedule, Nest):
+        for_each_element(b, step.schedule, run_tile, label)
         return list(arrays)
+    assert isinstance(step.schedule, Share)
     whole, rest = divmod(grid.extent, grid.rows)
-    with b.shared_kernel("tiles", label, step.node["work"], whole) as (start, limit):
+    with b.kernel("tiles", label, step.schedule) as (start, limit):
         # A last tile that overlaps goes to the thread that has the one before.
         for number in b.loop(start, limit + (b.clamp(limit - (whole - 1), 0, 1) if rest else 0)):
             run_tile(number)

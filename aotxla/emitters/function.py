@@ -2,8 +2,8 @@
 
 from __future__ import annotations
 
-import math
 from collections.abc import Mapping, Sequence
+from dataclasses import dataclass, field, replace
 
 from aotxla.emitters import control, updates
 from aotxla.emitters import tuple as tuples
@@ -17,16 +17,18 @@ from aotxla.hlo.types import TOKEN
 from aotxla.hlo.views import unreshaped
 from aotxla.loops import ir
 from aotxla.loops.ir import Block, Buffer, Pointer, Value
+from aotxla.loops.label import Label
 from aotxla.loops.scalars import Scalars
 from aotxla.plan.planner import plan_scalar
+from aotxla.plan.schedule.records import Nest, Share
+from aotxla.plan.schedule.scheduler import schedule
 from aotxla.plan.steps import Delivery, Home, Plan, Step
-from aotxla.targets import cost
 from aotxla.targets.processors import Target
 
 
 def lower(plan: Plan, target: Target) -> Block:
     """The body of the compute function."""
-    entry, lowering = plan.computation, _Lowering(target)
+    entry, lowering = plan.computation, _Lowering(Scalars(target))
     arguments = [
         Memory(Buffer(p.type, p.size, "argument", "argument", place=number))
         for number, p in enumerate(entry.parameters)
@@ -39,14 +41,14 @@ def lower(plan: Plan, target: Target) -> Block:
     return lowering.b.root
 
 
+@dataclass(frozen=True)
 class _Lowering:
     """What all the computations of a module share."""
 
-    def __init__(self, target: Target) -> None:
-        self.b = Scalars(target)
-        self.scalar_plans: dict[Computation, Plan] = {}
-        self.functions: dict[Computation, ir.Function] = {}
-        self.constants: dict[Literal, Buffer] = {}
+    b: Scalars
+    scalar_plans: dict[Computation, Plan] = field(default_factory=dict)
+    functions: dict[Computation, ir.Function] = field(default_factory=dict)
+    constants: dict[Literal, Buffer] = field(default_factory=dict)
 
     def run(
         self,
@@ -60,7 +62,7 @@ class _Lowering:
     def call(self, computation: Computation, arguments: Sequence[Value]) -> list[Value]:
         """A nested computation on scalars, inlined."""
         if computation not in self.scalar_plans:
-            self.scalar_plans[computation] = plan_scalar(computation)
+            self.scalar_plans[computation] = schedule(plan_scalar(computation), self.b.target, may_fork=False)
         places = [Registers([argument]) for argument in arguments]
         results = self.run(self.scalar_plans[computation], places, [None] * len(computation.results))
         return [result.read(self.b, 0) for result in results]
@@ -68,15 +70,13 @@ class _Lowering:
     def function(self, computation: Computation) -> ir.Function:
         """A nested computation on scalars, as a C function for a routine to call."""
         if computation not in self.functions:
-            outer, self.b = self.b, Scalars(self.b.target, Block(is_in_kernel=True))
-            parameters = tuple(
-                Value(p.type, "parameter", (), (), self.b.root) for p in computation.parameters
-            )
-            [result] = self.call(computation, parameters)
+            apart = replace(self, b=Scalars(self.b.target, Block(is_in_kernel=True)))
+            body = apart.b.root
+            parameters = tuple(Value(p.type, "parameter", (), (), body) for p in computation.parameters)
+            [result] = apart.call(computation, parameters)
             self.functions[computation] = ir.Function(
-                computation.name, parameters, self.b.root, result, computation.root.origin
+                computation.name, parameters, body, result, computation.root.origin
             )
-            self.b = outer
         return self.functions[computation]
 
     def constant(self, node: Node) -> Buffer:
@@ -105,15 +105,12 @@ class _Emitter:
         }
 
     def emit(self) -> list[Place]:
-        outer_step = self.b.step
         for step in self.plan.steps:
-            self.b.step = step
             if step.kind == "reference":
                 places = tuples.EMITTERS[step.node.opcode](self.e, step)
             else:
                 places = self.unrolled(step) if step.kind == "unrolled" else self.stored(step)
             self.e.places.update(zip((*step.outputs, *step.side_outputs), places))
-        self.b.step = outer_step
         return self.deliver_results()
 
     def memory(self, node: Node) -> Memory | None:
@@ -139,14 +136,14 @@ class _Emitter:
             self.memories[home] = memory
         destination = self.memory(node)
         if destination and seed:
-            self.fill(destination, seed)
+            self.fill(destination, seed, step.writes.get(seed))
         return destination
 
     def unrolled(self, step: Step) -> Sequence[Place]:
         e, node = self.e, step.node
         if node.opcode in ("cumulative", "scatter"):
             places = [Registers(list(e.elements(x)), node.name) for x in node.operands[: len(step.outputs)]]
-            updates.EMITTERS[node.opcode](e, node, places, node.name)
+            updates.EMITTERS[node.opcode](e, step, places, Label.of(node))
             return places
         if node.shape.is_tuple:
             elements = [e.reduce(node, offset) for offset in range(step.outputs[0].size)]
@@ -158,34 +155,34 @@ class _Emitter:
         node, nodes = step.node, (*step.outputs, *step.side_outputs)
         self.e.places |= {x: memory for x in step.stand_ins if (memory := self.prepare(step, x))}
         outputs = [self.prepare(step, output) for output in nodes]
-        label = ", ".join(dict.fromkeys(f"%{x.name}" for x in (step.hero or node, *nodes)))
+        label = Label.of(step.hero or node, *nodes, step=step)
         if node.opcode in control.EMITTERS:
             return control.EMITTERS[node.opcode](self.e, step, outputs, self.lowering.run)
         places = [memory for memory in outputs if memory]
         if step.kind == "fusion":
             emit_fusion(self.e, step, dict(zip(nodes, places)), label)
         elif node.opcode == "routine":
-            self.call_routine(node, places, label)
+            self.call_routine(step, places, label)
         elif node.opcode == "effect":
             self.perform(node, places)
             return [Registers([]), *places]
         else:
-            updates.EMITTERS[node.opcode](self.e, node, places, label)
+            updates.EMITTERS[node.opcode](self.e, step, places, label)
         return places
 
-    def fill(self, destination: Memory, node: Node) -> None:
+    def fill(self, destination: Memory, node: Node, nest: Nest | None = None) -> None:
         source = self.e.place(node)
         if source == destination or node.size == 0:
             return
-        if type(source) is Memory and type(destination) is Memory:
+        if isinstance(source, Memory):
             tuples.move(self.b, destination, source, node.size, bool(self.plan.interface.aliased))
         else:
-            updates.write(self.e, node, destination, lambda offset: offset, f"%{node.name}")
+            updates.write(self.e, node, destination, nest, lambda offset: offset, Label.of(node))
 
-    def call_routine(self, node: Node, results: Sequence[Memory], label: str) -> None:
-        b = self.b
+    def call_routine(self, step: Step, results: Sequence[Memory], label: Label) -> None:
+        assert isinstance(step.schedule, Share)
+        b, node, batch = self.b, step.node, step.schedule.items
         routine: internal.Routine = node["routine"]
-        batch = math.prod(node.shape.elements[0].dims[: node["batch_rank"]])
         updated = {operand for _, operand in routine.updates}
         arrays = [
             (self.e.stored(x), 0 if number in routine.shared else x.size // batch, False)
@@ -196,9 +193,9 @@ class _Emitter:
         callees = {
             k: self.lowering.function(v) for k, v in node.attributes.items() if isinstance(v, Computation)
         }
-        with b.shared_kernel(routine.macro.rpartition(".")[2], label, cost.work(node), batch) as share:
+        with b.kernel(routine.macro.rpartition(".")[2], label, step.schedule) as items:
             scratch = [Pointer(b.temporary(s.type, s.size, "scratch"), 0, True) for s in routine.scratch]
-            for item in b.loop(*share):
+            for item in b.loop(*items):
                 pointers = (
                     memory.pointer(item * stride, is_written) for memory, stride, is_written in arrays
                 )

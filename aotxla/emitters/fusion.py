@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Mapping, Sequence
+from functools import partial
 
 from aotxla.emitters.dot import MatrixMultiply
 from aotxla.emitters.elemental import Elemental
@@ -12,39 +13,35 @@ from aotxla.emitters.reduce import Reduction, Values
 from aotxla.hlo.graph import Node
 from aotxla.hlo.index import Index
 from aotxla.loops.ir import Value
+from aotxla.loops.label import Label
+from aotxla.plan.schedule.records import Nest, Product
 from aotxla.plan.steps import Step
-from aotxla.targets import cost
 
 
-def emit_fusion(e: Elemental, step: Step, places: Mapping[Node, Place], label: str) -> None:
-    b, hero = e.b, step.hero
+def emit_fusion(e: Elemental, step: Step, places: Mapping[Node, Place], label: Label) -> None:
+    b, hero, schedule = e.b, step.hero, step.schedule
 
     def store(outputs: Sequence[Node], offset: Index) -> None:
         # An output may be where an operand was, so every load comes before every store.
         for output, value in [(output, e.value(output, offset)) for output in outputs]:
             places[output].write(b, offset, value)
 
-    if hero is None:
-        for_each_element(
-            b, step.node.dims, lambda offset: store(step.outputs, offset), label, not step.in_place
-        )
-        return
-
     def finish(offset: Index, values: Values) -> None:
-        e.finished = dict(zip(step.outputs if hero.shape.is_tuple else [hero], values))
+        assert hero is not None
+        e.give(step.outputs if hero.shape.is_tuple else [hero], offset, values)
         store(step.outputs, offset)
-        e.finished = {}
 
-    if hero.opcode == "matmul":
-        plain = places[hero] if step.outputs == [hero] else None
-        multiply = MatrixMultiply(e, step, lambda offset, value: finish(offset, [value]))
+    if isinstance(schedule, Product):
+        plain = places[step.outputs[0]] if step.outputs == [hero] else None
+        multiply = MatrixMultiply(e, step, schedule, lambda offset, value: finish(offset, [value]))
         multiply.emit(label, plain if type(plain) is Memory else None)
         return
-
-    if hero.shape.is_tuple and cost.is_expression(hero) and not step.side_outputs:
-        for_each_element(
-            b, step.outputs[0].dims, lambda i: finish(i, e.reduce(hero, i)), label, not step.in_place
-        )
+    assert isinstance(schedule, Nest)
+    if hero is None:
+        for_each_element(b, schedule, partial(store, step.outputs), label)
+        return
+    if not schedule.is_reduction:
+        for_each_element(b, schedule, lambda offset: finish(offset, e.reduce(hero, offset)), label)
         return
 
     count = len(hero.operands) // 2
@@ -54,7 +51,5 @@ def emit_fusion(e: Elemental, step: Step, places: Mapping[Node, Place], label: s
         store(step.side_outputs, offset)
         return e.combine(hero["to_apply"], totals, elements)
 
-    reduction = Reduction(
-        e, hero["to_apply"], [e.value(x) for x in hero.operands[count:]], accumulate, finish
-    )
-    reduction.emit(hero.operands[0].dims, hero["dimensions"], label, not step.in_place, in_order=False)
+    initial = [e.value(x) for x in hero.operands[count:]]
+    Reduction(e, hero["to_apply"], initial, accumulate, finish).emit(schedule, label)

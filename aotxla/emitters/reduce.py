@@ -8,18 +8,18 @@ from __future__ import annotations
 
 import itertools
 import math
-from collections.abc import Callable, Collection, Sequence
+from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 
-from aotxla.emitters.axes import Axis, Point, choose_loops
 from aotxla.emitters.elemental import Elemental
-from aotxla.emitters.nest import Cursor, Lane, Nest
-from aotxla.hlo import build, types
+from aotxla.emitters.nest import Cursor, kernels
+from aotxla.hlo import build
 from aotxla.hlo.graph import Computation
 from aotxla.hlo.index import Index
 from aotxla.hlo.patterns import is_arg_extreme, monoids
 from aotxla.loops.ir import Buffer, Value
-from aotxla.targets import cost
+from aotxla.loops.label import Label
+from aotxla.plan.schedule.records import Axis, Nest
 
 Values = Sequence[Value]
 
@@ -37,28 +37,17 @@ class Reduction:
         self.opcodes = monoids(self.combiner)
         self.lane_combiner = _keeping_first_nan(self.combiner)
 
-    def emit(
-        self, dims: Sequence[int], reduced: Collection[int], label: str, may_repeat: bool, in_order: bool
-    ) -> None:
-        may_reorder = not in_order and (bool(self.opcodes) or is_arg_extreme(self.combiner))
-        loops = choose_loops(self.b, dims, reduced, self._sample, may_reorder)
-        along_rows = loops.vector is not None and loops.vector.is_reduced
-        chains = cost.accumulators(loops.trace.cost, loops.copies) if loops.vector else 1
-        nest = Nest(self.b, loops, may_repeat or along_rows, chains)
-        inner = [axis for axis in loops.axes if axis.is_reduced]
-        for kernel in nest.kernels("reduce", label):
-            for cursor in kernel.over([axis for axis in loops.axes if not axis.is_reduced]):
-                (self._row if along_rows else self._columns)(cursor, inner)
+    def emit(self, nest: Nest, label: Label) -> None:
+        inner = [axis for axis in nest.axes if axis.is_reduced]
+        for kernel in kernels(self.b, nest, "reduce", label):
+            for cursor in kernel.over([axis for axis in nest.axes if not axis.is_reduced]):
+                (self._row if nest.vector in inner else self._columns)(cursor, inner)
 
-    def _sample(self, at: Point) -> None:
-        totals = [self.b.load(self.b.local(x.type, 1, "total")) for x in self.initial]
-        self.step(at.offset, totals)
-
-    def _accumulators(self, copies: int, vectors: int, width: int, start: Values) -> list[list[list[Buffer]]]:
+    def _accumulators(self, nest: Nest, vectors: int, width: int, start: Values) -> list[list[list[Buffer]]]:
         """For each result that is computed side by side, and each vector of a strip."""
         accumulators = [
             [[self.b.local(x.type, width, "total") for x in start] for _ in range(vectors)]
-            for _ in range(copies)
+            for _ in range(math.prod(axis.extent for axis in nest.unrolled))
         ]
         for lane in self.b.lanes(width):
             for vector in itertools.chain(*accumulators):
@@ -74,7 +63,7 @@ class Reduction:
 
     def _columns(self, cursor: Cursor, axes: Sequence[Axis]) -> None:
         accumulators = self._accumulators(
-            cursor.nest.loops.copies, len(cursor.strip.vectors), cursor.strip.width, self.initial
+            cursor.nest, len(cursor.strip.firsts), cursor.strip.width, self.initial
         )
         for inner in cursor.over(axes):
             for lane in inner.lanes():
@@ -86,41 +75,26 @@ class Reduction:
             self.finish(lane.point.result, self._load(accumulators[lane.copy][lane.vector], lane.number))
 
     def _row(self, cursor: Cursor, axes: Sequence[Axis]) -> None:
-        nest = cursor.nest
-        assert nest.loops.vector is not None
-        extent = nest.loops.vector.extent
-        width = cost.vector_width(extent, nest.pace.lanes)
+        nest, stretches = cursor.nest, cursor.box.stretches
+        width = max(2, 1 << (max(stretch.width for stretch in stretches) - 1).bit_length())
+        vectors = max(min(x.group, math.ceil((x.limit - x.start) / x.width)) for x in stretches)
         identities = [
             self.b.constant(build.identity(op, x.type), x.type) for op, x in zip(self.opcodes, self.initial)
         ]
-        start = identities or self.initial
-        vectors = min(nest.pace.group, math.ceil(extent / width))
-        accumulators = self._accumulators(nest.loops.copies, vectors, width, start)
+        accumulators = self._accumulators(nest, vectors, width, identities or self.initial)
         for inner in cursor.over(axes):
             for lane in inner.lanes():
-                # A stretch between the edges of a pad may take more vectors, and narrower, than the row.
-                vector = accumulators[lane.copy][lane.vector % vectors]
-                old = self._load(vector, lane.number)
+                vector = accumulators[lane.copy][lane.vector]
                 self._store(
-                    vector, lane.number, self._unless_repeated(lane, self.step(lane.point.offset, old), old)
+                    vector, lane.number, self.step(lane.point.offset, self._load(vector, lane.number))
                 )
         for lane in cursor.lanes():
             totals = self._combine_lanes(accumulators[lane.copy], width)
             self.finish(lane.point.result, self._tree([self.initial, totals]) if identities else totals)
 
-    def _unless_repeated(self, lane: Lane, new: Values, old: Values) -> Values:
-        if lane.repeated == 0 or {"add", "multiply", "xor"}.isdisjoint(self.opcodes):
-            return new
-        # As wide as a lane, so that the mask needs no packing.
-        counter = types.signed(8 * min(8, old[0].type.bytes))
-        is_new = self.b.compare(
-            "GE", self.b.integer(lane.number, counter), self.b.integer(lane.repeated, counter)
-        )
-        return [self.b.select(is_new, *pair) for pair in zip(new, old)]
-
     def _combine_lanes(self, vectors: list[list[Buffer]], width: int) -> Values:
         parts = [(vector, 0) for vector in vectors]
-        while width > cost.SCALAR_TREE_LANES or len(parts) > 1 < width:
+        while width > 2 or len(parts) > 1:
             if len(parts) == 1:
                 width //= 2
                 parts.append((parts[0][0], width))

@@ -46,6 +46,11 @@ def addresses(node: Node, offset: Index, start: Starts = unknown_start) -> Itera
         yield view.operands[0], offset
 
 
+def address_in(base: Node, node: Node, offset: Index, start: Starts = unknown_start) -> Index:
+    """The same in one of those arrays."""
+    return next(address for array, address in addresses(node, offset, start) if array is base)
+
+
 def chain(node: Node) -> Iterator[Node]:
     """The views from `node` down. Each reshape that merges dimensions can multiply the length of an index."""
     length = 0

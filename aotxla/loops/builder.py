@@ -18,8 +18,8 @@ from aotxla.hlo.index import Index, Sum, Variable, bounds, variables
 from aotxla.hlo.types import PRED, ElementType
 from aotxla.loops import ir
 from aotxla.loops.ir import Block, Buffer, Pointer, Value
-from aotxla.plan.steps import Step
-from aotxla.targets import cost
+from aotxla.loops.label import Label
+from aotxla.plan.schedule.records import Share
 from aotxla.targets.processors import Target
 
 
@@ -28,7 +28,6 @@ class Builder:
         self.target = target
         self.root = root or Block()
         self.open = [self.root] * (self.root.level + 1)  # by level
-        self.step: Step | None = None  # the one being lowered
         self._known: dict[Hashable, Value] = {}
         self._bound: dict[Hashable, Variable] = {}
         self._blocks: dict[Variable, Block] = {}
@@ -218,21 +217,11 @@ class Builder:
             otherwise()
         self.add(ir.If(condition, first, second))
 
-    def should_fork(self, work: int) -> bool:
-        return not self.block.is_in_kernel and work >= cost.FORK_WORK
-
     @contextmanager
-    def kernel(self, kind: str, label: str, work: int, items: int = 0) -> Iterator[tuple[Index, Index]]:
-        """Gives the range of `items` that a call covers. A kernel that has some is shared among threads."""
+    def kernel(self, kind: str, label: Label, share: Share) -> Iterator[tuple[Index, Index]]:
+        """Gives the range of items that one call covers, which is all of them unless threads share it."""
         with self._inside(floor=len(self.open), is_in_kernel=True) as body:
-            ends = [self.variable(0, items - 1, body), self.variable(1, items, body)] if items else []
-            yield (ends[0].index, ends[1].index) if ends else (0, 0)
-        partition = ir.Partition(ends[0], ends[1], items) if ends else None
-        self.add(ir.Kernel(kind, label, body, work, partition, self.step))
-
-    @contextmanager
-    def shared_kernel(self, kind: str, label: str, work: int, items: int) -> Iterator[tuple[Index, Index]]:
-        """A kernel that threads share if that pays. Either way it gives the range of items to cover."""
-        is_shared = items > 1 and self.should_fork(work)
-        with self.kernel(kind, label, work, items * is_shared) as share:
-            yield share if is_shared else (0, items)
+            start, limit = self.variable(0, share.items - 1, body), self.variable(1, share.items, body)
+            yield (start.index, limit.index) if share.is_forked else (0, share.items)
+        partition = ir.Partition(start, limit, share.items) if share.is_forked else None
+        self.add(ir.Kernel(kind, label, body, share.work, partition))

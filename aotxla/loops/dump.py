@@ -46,7 +46,7 @@ class Names:
                 return "with vectors:"
             case ir.Kernel():
                 shared = f", items {defined} of {statement.partition.total}" if statement.partition else ""
-                return f"kernel {statement.kind} ({statement.label}){shared}:"
+                return f"kernel {statement.kind} ({', '.join(statement.label.instructions)}){shared}:"
             case ir.Call():
                 return f"call {statement.macro}({parts})"
             case ir.Effect():

@@ -12,7 +12,7 @@ from aotxla.hlo.internal import Action
 from aotxla.hlo.origin import Origin
 from aotxla.hlo.shapes import Shape
 from aotxla.hlo.types import ElementType
-from aotxla.plan.steps import Step
+from aotxla.loops.label import Label
 
 Storage = Literal[
     "argument",
@@ -186,11 +186,10 @@ class Kernel:
     """Statements that become a C function of their own, which takes whatever they use from outside."""
 
     kind: str
-    label: str  # for the reader: the instructions that it computes
+    label: Label
     body: Block
     work: int
     partition: Partition | None = None
-    step: Step | None = None  # of the plan, for `aotxla inspect`; a kernel that only moves a result has none
 
 
 @dataclass(eq=False, slots=True)

@@ -24,6 +24,13 @@ _SPELLING_ATTRIBUTES = {
 }
 
 
+def is_additive_identity(x: Value) -> bool:
+    """For a float that is -0, since -0 + 0 is 0."""
+    return (
+        x.op == "constant" and x.type.kind == "float" and float(x.detail) == 0 and np.signbit(float(x.detail))
+    )
+
+
 class Scalars(Builder):
     def __init__(self, target: Target, root: Block | None = None) -> None:
         super().__init__(target, root)

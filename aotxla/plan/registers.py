@@ -29,6 +29,7 @@ class Estimates:
         }
         self.fusible: set[Node] = set()  # an elemental generator can give any one element
         self.cone: dict[Node, int] = {}  # its cost, with all that would be fused into it
+        self._hero_ends: set[Node] = set()
         self.updated = {
             y for n in computation.nodes if n.opcode in _UPDATERS for x in _updated(n) for y in aliases(x)
         }
@@ -40,6 +41,8 @@ class Estimates:
                 own = cost.operation(node.opcode, node.operands[0].type if node.operands else node.type)
                 repeats = cost.terms(node) if node.opcode == "reduce" else 1
                 self.cone[node] = repeats * (own + sum(map(self.read_cost, set(node.operands))))
+            if self._is_hero_end(node):
+                self._hero_ends.add(node)
 
     def read_cost(self, node: Node) -> int:
         if node not in self.fusible:
@@ -90,13 +93,15 @@ class Estimates:
 
     def ends_hero(self, node: Node) -> bool:
         """Whether the node is a product or a long reduce, or the epilogue of one, with a single reader."""
-        while len(self.users[node]) == 1 and node not in self.registers:
-            if node.opcode in ("matmul", "reduce"):
-                return node not in self.fusible
-            if node.opcode not in ELEMENTWISE and node.opcode != "reshape":
-                return False
-            node = node.operands[0]
-        return False
+        return node in self._hero_ends
+
+    def _is_hero_end(self, node: Node) -> bool:
+        if len(self.users[node]) != 1 or node in self.registers:
+            return False
+        if node.opcode in ("matmul", "reduce"):
+            return node not in self.fusible
+        keeps_offset = node.opcode in ELEMENTWISE or node.opcode == "reshape"
+        return keeps_offset and not self._hero_ends.isdisjoint(node.operands)
 
     def outlives_source(self, node: Node) -> bool:
         """A part of an array that is updated in place is read at once, or the whole would need a copy."""

@@ -7,14 +7,16 @@ A reshape is always its operand.
 
 from __future__ import annotations
 
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field
 from functools import cached_property
 from typing import Literal, NamedTuple
 
 from aotxla.hlo.graph import Computation, Node
+from aotxla.hlo.index import Index
 from aotxla.hlo.shapes import Shape
 from aotxla.hlo.views import unreshaped
+from aotxla.plan.schedule.records import Nest, Schedule
 
 Kind = Literal[
     "unrolled",  # computes every element of its outputs into C locals
@@ -78,6 +80,10 @@ class Step:
     owned: dict[int, Node] = field(default_factory=dict)  # what is passed for an operand that they overwrite
     loans: dict[Home, Node] = field(default_factory=dict)  # where a branch's temporary is a result
     pools: list[Pool] = field(default_factory=list)
+    # The scheduler's part: the step's own loops, and those that write a seed, an update or a part of it.
+    schedule: Schedule | None = None
+    writes: Mapping[Node, Nest] = field(default_factory=dict)
+    margins: Sequence[tuple[Node, Sequence[Index]]] = ()  # of a pad, each with its corner
 
     @property
     def needs(self) -> list[Node]:

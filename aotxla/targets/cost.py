@@ -52,9 +52,9 @@ ACCUMULATOR_VECTORS = 4  # independent chains that hide the latency of a cheap c
 JAMMED_RESULTS = 8  # that share their loads
 PAGE_BYTES = 4096
 CHEAP_BODY = 12  # the cost of a loop body that may be written out several times
-SCALAR_TREE_LANES = 4  # the last lanes of a row's accumulator are combined as scalars
 
 # Loops and threads
+NARROW_LANES_GAIN = 1.25  # for which a loop takes the lanes of its narrower types, and more code
 FORK_WORK = 250_000  # a few microseconds, which pays for moving the data between cores
 SCALAR_SLOWDOWN = 8  # of an operation outside a vector loop
 PARTITIONS = 64  # outer loops are shared out until they make this many
@@ -131,12 +131,25 @@ def is_short_reduce(reduce: Node) -> bool:
 
 def is_expression(reduce: Node) -> bool:
     """Whether the steps of one result may be written out, in a vector loop over the results."""
-    x = source = reduce.operands[0]
-    while source.operands and (source.opcode in ELEMENTWISE or source.opcode in VIEWS - {"windows"}):
-        source = source.operands[0]
+    x = reduce.operands[0]
     last = max((d for d in range(x.rank) if x.dims[d] > 1), default=0)
-    along_rows = last in reduce["dimensions"] and source.opcode != "windows"
+    along_rows = last in reduce["dimensions"] and not _reads_windows(x)
     return terms(reduce) <= (UNROLLED_ROW_TERMS if along_rows else UNROLLED_REDUCE_TERMS)
+
+
+def _reads_windows(x: Node) -> bool:
+    """Whether it is computed from windows, whose neighbours in memory are those of the next result."""
+    pending, seen = [x], {x}
+    for node in pending:
+        if node.opcode == "windows":
+            return True
+        if node.opcode in ELEMENTWISE or node.opcode in VIEWS:
+            fresh = [
+                operand for operand in node.operands if operand.size >= node.size and operand not in seen
+            ]
+            seen.update(fresh)
+            pending += fresh
+    return False
 
 
 def work(node: Node) -> int:
@@ -155,18 +168,14 @@ def work(node: Node) -> int:
 
 
 def vector_access(stride: int | None, is_store: bool, width: int, interleaved: int) -> float:
-    """What one element of a vector costs to load or store, beyond a contiguous one."""
+    """What one element of a vector costs to load or store, beyond one of a whole and contiguous vector."""
     if stride is None:  # its address is computed
         return 1.5
     if abs(stride) <= 1:
-        return 0
-    is_shuffled = abs(stride) <= max(2, interleaved)
-    return (1 + is_store) * (2 / width if is_shuffled else 0.75)
-
-
-def vector_width(extent: int, lanes: int) -> int:
-    """The widest vector that an extent fills."""
-    return min(lanes, 1 << extent.bit_length() - 1)
+        return 2 * (width.bit_count() - 1) * abs(stride) / width  # a part of a vector goes piece by piece
+    if abs(stride) <= interleaved:
+        return (1 + is_store) * 2 / width
+    return 1.5 if is_store else min(0.75, abs(stride) / width)
 
 
 def accumulators(body: int, results: int) -> int:

@@ -12,7 +12,8 @@ from functools import cache
 from typing import NamedTuple
 
 from aotxla.hlo import build
-from aotxla.hlo.graph import Computation, Node
+from aotxla.hlo.graph import Computation, Node, users_of
+from aotxla.hlo.patterns import monoid
 from aotxla.hlo.shapes import Shape
 from aotxla.hlo.types import F32, F64
 from aotxla.passes.rewrite import map_nodes
@@ -34,9 +35,37 @@ def contract(entry: Computation) -> Computation:
     @cache
     def contracted(computation: Computation) -> Computation:
         reads = Counter(_value(x) for node in computation.nodes for x in node.operands)
-        return map_nodes(computation, lambda node, new: _fused(node, reads, new) or new[node], contracted)
+        summed = _summed(computation)
+
+        def replacement(node: Node, new: dict[Node, Node]) -> Node:
+            if node.opcode == "multiply" and node.type in (F32, F64) and node in summed:
+                return _open_sum(new[node])
+            return _fused(node, reads, new) or new[node]
+
+        return map_nodes(computation, replacement, contracted)
 
     return contracted(entry)
+
+
+def _summed(computation: Computation) -> set[Node]:
+    """The arrays that nothing reads but reduces that add them up."""
+    users, summed = users_of(computation.nodes), set()
+
+    def only_adds(user: Node) -> bool:
+        if user.opcode == "reduce":
+            return monoid(user["to_apply"]) == "add"
+        return user.opcode in ("reshape", "slice", "transpose") and user in summed
+
+    for node in reversed(computation.nodes):
+        if node.rank and users[node] and all(map(only_adds, users[node])):
+            summed.add(node)
+    return summed
+
+
+def _open_sum(product: Node) -> Node:
+    """a * b + -0, which is the product. The reduce puts its running total in the place of that addend."""
+    nothing = build.broadcast(build.constant(build.identity("add", product.type)), product.dims, ())
+    return Node("fma", (*product.operands, nothing), product.shape, {}, product.name, product.origin)
 
 
 def _value(node: Node) -> Hashable:

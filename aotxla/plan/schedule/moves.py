@@ -1,0 +1,34 @@
+"""The schedule of a plain copy, which has nothing fused into it and may belong to no step."""
+
+from __future__ import annotations
+
+import math
+from collections.abc import Sequence
+
+from aotxla.hlo import positions
+from aotxla.hlo.types import ElementType
+from aotxla.plan.schedule.axes import choose_loops
+from aotxla.plan.schedule.partitions import partition
+from aotxla.plan.schedule.records import Nest, Point
+from aotxla.plan.schedule.trace import Trace
+from aotxla.targets import cost
+from aotxla.targets.processors import Target
+
+
+def schedule_copy(
+    target: Target, type: ElementType, dims: Sequence[int], outer_dims: Sequence[int], may_fork: bool
+) -> Nest | None:
+    """Into a box in a larger array. None is for memcpy.
+
+    A short copy is a loop, so that its vectors stay whole, and so is one that threads can share.
+    """
+    size = math.prod(dims)
+    is_forked = may_fork and size * cost.MEMORY_COST >= cost.FORK_WORK
+    if dims == outer_dims and size > cost.SHORT_LOOP_ELEMENTS and not is_forked:
+        return None
+
+    def move(trace: Trace, at: Point) -> None:
+        trace.access(type, at.offset)
+        trace.access(type, positions.within(at.offset, dims, outer_dims), is_store=True)
+
+    return partition(choose_loops(target, dims, (), (), move, may_reorder=True), True, may_fork)

@@ -1,0 +1,83 @@
+"""Cuts a nest into kernels, its vector axis into stretches, and a kernel into items that threads share."""
+
+from __future__ import annotations
+
+import itertools
+import math
+from collections.abc import Iterator, Mapping
+from typing import NamedTuple
+
+from aotxla.plan.schedule.axes import Loops
+from aotxla.plan.schedule.records import Axis, Box, Nest, Share, Stretch, Tail
+from aotxla.targets import cost
+
+
+class Pace(NamedTuple):
+    """How an axis may be walked."""
+
+    lanes: int
+    may_repeat: bool  # computing an element twice does no harm
+    body_cost: int
+    group: int = 1
+
+
+def stretch(start: int, limit: int, pace: Pace, is_shared: bool = False) -> Stretch:
+    width = min(pace.lanes, limit - start)
+    tail: Tail = "overlaps" if pace.may_repeat else "remainder"
+    if pace.may_repeat and pace.body_cost > cost.CHEAP_BODY and pace.group == 1 and not is_shared:
+        tail = "slides"
+    return Stretch(start, limit, width, pace.group, tail if (limit - start) % width else "none")
+
+
+def share(work: int, items: int, may_fork: bool) -> Share:
+    return Share(work, items, may_fork and items > 1 and work >= cost.FORK_WORK)
+
+
+def partition(loops: Loops, may_repeat: bool, may_fork: bool, group: int = 1) -> Nest:
+    pace = Pace(loops.lanes, may_repeat, loops.trace.cost, group)
+    boxes = tuple(_box(loops, ranges, pace, may_fork) for ranges in _between_seams(loops))
+    return Nest(tuple(loops.axes), loops.vector, loops.lanes, tuple(loops.unrolled), boxes)
+
+
+def _between_seams(loops: Loops) -> Iterator[dict[Axis, range]]:
+    outer = (axis for axis in loops.axes if axis is not loops.vector and not axis.is_reduced)
+    seams = {axis: found for axis in outer if (found := loops.cuts(axis, only_seams=True))}
+    while math.prod(len(found) + 1 for found in seams.values()) > cost.MOST_SEAM_BOXES:
+        seams.popitem()
+    choices = (itertools.pairwise([0, *seams.get(axis, ()), axis.extent]) for axis in loops.axes)
+    for box in itertools.product(*choices):
+        yield {axis: range(*ends) for axis, ends in zip(loops.axes, box)}
+
+
+def _box(loops: Loops, ranges: Mapping[Axis, range], pace: Pace, may_fork: bool) -> Box:
+    size = math.prod([*(len(ranges[x]) for x in loops.axes if x.stride), *(x.extent for x in loops.unrolled)])
+    slowdown = max(4, *loops.trace.costs) // 4 if loops.vector else cost.SCALAR_SLOWDOWN
+    segments = _segments(loops)
+    counts = {axis: len(span) for axis, span in ranges.items() if not axis.is_reduced and not axis.block}
+    if loops.vector in counts:
+        counts[loops.vector] = stretch(*segments[0], pace).trips
+    shared = _shared_axes(counts, loops.vector)
+    items = share(size * loops.trace.cost * slowdown, math.prod(counts[axis] for axis in shared), may_fork)
+    shared = shared if items.is_forked else ()
+    stretches = (stretch(*ends, pace, n == 0 and loops.vector in shared) for n, ends in enumerate(segments))
+    return Box(ranges, tuple(stretches), shared, items)
+
+
+def _segments(loops: Loops) -> list[tuple[int, int]]:
+    """Those of the vector axis between cuts, the longest first unless their order matters."""
+    if loops.vector is None:
+        return []
+    cuts = loops.cuts(loops.vector)
+    are_few = len(cuts) * loops.trace.cost <= cost.UNROLLED_CODE
+    segments = list(itertools.pairwise([0, *(cuts if are_few else ()), loops.vector.extent]))
+    return segments if loops.vector.is_reduced else sorted(segments, key=lambda ends: ends[0] - ends[1])
+
+
+def _shared_axes(counts: Mapping[Axis, int], vector: Axis | None) -> tuple[Axis, ...]:
+    """The outer loops together, or else any one that makes more items."""
+    leading: list[Axis] = []
+    for axis in itertools.takewhile(lambda axis: axis is not vector, counts):
+        if math.prod(counts[outer] for outer in leading) < cost.PARTITIONS:
+            leading.append(axis)
+    choices = [tuple(leading), *((axis,) for axis in counts)]
+    return max(choices, key=lambda axes: min(math.prod(counts[axis] for axis in axes), cost.FEW_PARTITIONS))

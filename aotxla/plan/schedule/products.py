@@ -1,0 +1,71 @@
+"""The schedule of a matrix multiply: its register tile, the order of tiles, and the loops along the depth."""
+
+from __future__ import annotations
+
+import math
+
+from aotxla.hlo import index, views
+from aotxla.hlo.graph import Node
+from aotxla.plan.schedule.partitions import Pace, share, stretch
+from aotxla.plan.schedule.records import Columns, DepthLoop, Panel, Product
+from aotxla.plan.steps import Step
+from aotxla.targets import cost
+from aotxla.targets.processors import Target
+
+
+def schedule_product(step: Step, node: Node, target: Target, epilogue: Pace, may_fork: bool) -> Product:
+    lhs, columns, width = node.operands[0], node.dims[-1], node["panel"]
+    depth, batch = (
+        math.prod(lhs.dims[lhs.rank - node["depth_rank"] :]),
+        math.prod(node.dims[: node["batch_rank"]]),
+    )
+    rows, lanes = node.size // batch // columns, target.lanes(node.type)
+    tile_rows = cost.register_tile(target, node.type, rows, columns, math.ceil(width / lanes)).rows
+    tiles, panels = math.ceil(rows / tile_rows), math.ceil(columns / width)
+
+    def panel(rhs: Node, width: int) -> Panel:
+        vectors, loops = _vectors(width, lanes), _depth_loops(step, node, rhs)
+        # A small tile alternates between several sets of sums, or each step would wait for the last.
+        chains = max(1, min(cost.FMA_CHAINS // (tile_rows * len(vectors)), loops[-1].steps // 4))
+        return Panel(width, vectors, loops, chains, stretch(0, width, epilogue))
+
+    # The operand that the inner loop runs over is read again and again, so it should stay in cache.
+    has_panels_inside = depth * columns * node.type.bytes <= target.l2_bytes * cost.PANELS_SHARE_OF_L2
+    has_cold_panels = not has_panels_inside and batch == 1 and node["fixed"] and node["packed"]
+    return Product(
+        tile_rows=tile_rows,
+        counts=(batch, tiles, panels) if has_panels_inside else (batch, panels, tiles),
+        has_panels_inside=has_panels_inside,
+        prefetched=width // tiles if has_cold_panels and panels > 2 and tiles > 1 else 0,
+        whole=panel(node.operands[1], width),
+        last=panel(node.operands[-1], columns % width) if columns % width else None,
+        share=share(cost.work(node) + node.size * epilogue.body_cost, batch * tiles * panels, may_fork),
+    )
+
+
+def _vectors(width: int, lanes: int) -> tuple[Columns, ...]:
+    """Whole vectors, then the narrowest that covers the rest, overlapping the one before."""
+    lanes = min(lanes, 1 << width.bit_length() - 1)
+    vectors = [Columns(first, lanes) for first in range(0, width - lanes + 1, lanes)]
+    if rest := width % lanes:
+        narrow = 1 << (rest - 1).bit_length()
+        vectors.append(Columns(width - narrow, narrow))
+    return tuple(vectors)
+
+
+def _depth_loops(step: Step, node: Node, rhs: Node) -> tuple[DepthLoop, ...]:
+    lhs, rank = node.operands[0], node["depth_rank"]
+
+    def strides(operand: Node, first: int) -> list[int]:
+        axes, offset = views.any_element(operand.dims)
+        address = views.address_in(step.bases[operand], operand, offset)
+        return [index.stride(address, axis) or 0 for axis in axes[first : first + rank]]
+
+    loops: list[DepthLoop] = []
+    first = lhs.rank - rank
+    for loop in map(DepthLoop, lhs.dims[first:], strides(lhs, first), strides(rhs, rhs.rank - rank - 1)):
+        if loops and loops[-1][1:] == (loop.a_stride * loop.steps, loop.b_stride * loop.steps):
+            loop = loop._replace(steps=loop.steps * loops.pop().steps)
+        if loop.steps > 1:
+            loops.append(loop)
+    return tuple(loops) or (DepthLoop(1, 0, 0),)

@@ -1,0 +1,122 @@
+"""What a schedule says."""
+
+from __future__ import annotations
+
+from collections.abc import Mapping
+from dataclasses import dataclass
+from typing import Literal, NamedTuple
+
+from aotxla.hlo.index import Index
+
+# How a stretch ends, if whole vectors do not fill it.
+Tail = Literal[
+    "none",
+    "slides",  # the loop's last trip moves back to end at the limit, so the body is written once
+    "overlaps",  # one more vector, after the loop, ends at the limit
+    "remainder",  # one more vector has only the elements that are left, so none is computed twice
+]
+
+
+class Stretch(NamedTuple):
+    """A part of an axis, which one loop covers with `group` vectors of `width` elements in each trip."""
+
+    start: int
+    limit: int
+    width: int
+    group: int
+    tail: Tail
+
+    @property
+    def trips(self) -> int:
+        return (self.limit - self.start) // self.width // self.group
+
+
+class Share(NamedTuple):
+    """A kernel's work, in items that may run in any order."""
+
+    work: int
+    items: int = 1
+    is_forked: bool = False
+
+
+@dataclass(frozen=True, eq=False)
+class Axis:
+    extent: int
+    stride: int
+    result_stride: int  # 0 if it is reduced
+    block: Axis | None = None  # it runs within a block as long as a vector, which this other axis counts
+
+    @property
+    def is_reduced(self) -> bool:
+        return self.result_stride == 0 and self.stride != 0
+
+
+class Point(NamedTuple):
+    offset: Index  # in the array that the nest runs over
+    result: Index  # in that array without its reduced dimensions
+
+    @staticmethod
+    def at(indices: Mapping[Axis, Index]) -> Point:
+        offset = sum((i * axis.stride for axis, i in indices.items()), 0)
+        return Point(offset, sum((i * axis.result_stride for axis, i in indices.items()), 0))
+
+
+class Box(NamedTuple):
+    """The part of a nest that one kernel runs. There are several where a concatenate has seams."""
+
+    ranges: Mapping[Axis, range]
+    stretches: tuple[Stretch, ...]  # of the vector axis, cut at the edges of pads; threads divide the first
+    shared: tuple[Axis, ...]  # threads divide these loops, as one
+    share: Share
+
+
+@dataclass(frozen=True)
+class Nest:
+    """The schedule of a loop nest."""
+
+    axes: tuple[Axis, ...]  # outermost first
+    vector: Axis | None
+    lanes: int
+    unrolled: tuple[Axis, ...]  # inside the vector loop
+    boxes: tuple[Box, ...]
+    is_reduction: bool = False  # its loops run over the terms, and not only over the results
+
+
+class DepthLoop(NamedTuple):
+    steps: int
+    a_stride: int
+    b_stride: int
+
+
+class Columns(NamedTuple):
+    """One vector of a tile's row."""
+
+    first: int
+    lanes: int
+
+
+class Panel(NamedTuple):
+    """How the tiles of a panel of columns are computed."""
+
+    width: int
+    vectors: tuple[Columns, ...]
+    loops: tuple[DepthLoop, ...]
+    chains: int  # sets of sums that take turns
+    epilogue: Stretch
+
+
+@dataclass(frozen=True)
+class Product:
+    """The schedule of a matrix multiply. An item is one tile."""
+
+    tile_rows: int
+    counts: tuple[int, int, int]  # of batches, and of the outer and the inner loop over tiles
+    has_panels_inside: bool  # the inner loop runs over panels, not over tiles of rows
+    prefetched: int  # elements of the next panel, for each step along the depth
+    whole: Panel
+    last: Panel | None  # if that is narrower
+    share: Share
+
+
+# A routine's items are its batch, and a tiling's are its tiles, unless its rows are the lanes of a nest.
+Schedule = Nest | Product | Share

@@ -1,0 +1,209 @@
+"""Gives each step of a plan its schedule, from a trace of one element of its loops."""
+
+from __future__ import annotations
+
+import math
+from collections.abc import Iterator, Mapping, Sequence
+from dataclasses import dataclass, replace
+
+from aotxla.hlo import build, positions, views
+from aotxla.hlo.graph import Node
+from aotxla.hlo.index import Index, Variable
+from aotxla.hlo.patterns import is_arg_extreme, monoids
+from aotxla.plan.schedule.axes import Body, choose_lanes, choose_loops
+from aotxla.plan.schedule.partitions import Pace, partition, share
+from aotxla.plan.schedule.products import schedule_product
+from aotxla.plan.schedule.records import Nest, Point, Schedule
+from aotxla.plan.schedule.trace import Trace
+from aotxla.plan.steps import Plan, Step
+from aotxla.targets import cost
+from aotxla.targets.processors import Target
+
+Dims = Sequence[int]
+
+
+def schedule(plan: Plan, target: Target, may_fork: bool = True, wholes: Sequence[Node] = ()) -> Plan:
+    """`wholes` are the arrays of which the results are windows, if the plan is a tile's."""
+    for step in plan.steps:
+        if step.kind != "unrolled":
+            scheduler = _Scheduler(plan, step, target, may_fork, wholes)
+            step.margins = list(_margins(step))
+            step.schedule, step.writes = scheduler.main(), scheduler.writes()
+        is_tiled = step.node.opcode == "tiled"
+        for callee in step.callees:
+            schedule(callee, target, may_fork and not is_tiled, step.outputs if is_tiled else ())
+    return plan
+
+
+def _margins(step: Step) -> Iterator[tuple[Node, list[Index]]]:
+    """Those of each dimension of a pad, within the array's own stretch of the ones before."""
+    if step.kind != "special" or step.node.opcode != "pad":
+        return
+    pad, (x, filler) = step.node, step.node.operands
+    lows = [low for low, _, _ in pad["padding"]]
+    for d, (low, high, _) in enumerate(pad["padding"]):
+        for start, size in ((0, low), (low + x.dims[d], high)):
+            margin = build.broadcast(filler, (*x.dims[:d], size, *pad.dims[d + 1 :]), ())
+            yield margin, [*lows[:d], start, *[0] * (pad.rank - d - 1)]
+
+
+@dataclass
+class _Scheduler:
+    plan: Plan
+    step: Step
+    target: Target
+    may_fork: bool
+    wholes: Sequence[Node]
+
+    def __post_init__(self) -> None:
+        self.stored = set(self.step.needs)
+
+    def main(self) -> Schedule | None:
+        step, node = self.step, self.step.hero or self.step.node
+        match node.opcode:
+            case "matmul":
+                return self.product(node)
+            case "reduce" if step.hero:
+                return self.reduce(node)
+            case _ if step.kind == "fusion":
+                return self.nest(node.dims, lambda trace, at: self.store(trace, step.outputs, at.offset))
+            case "cumulative":
+                return self.cumulative(node)
+            case "scatter":
+                return self.scatter(node)
+            case "routine":
+                batch = math.prod(node.shape.elements[0].dims[: node["batch_rank"]])
+                return share(cost.work(node), batch, self.may_fork)
+            case "tiled":
+                return self.tiles(node)
+        return None
+
+    def writes(self) -> Mapping[Node, Nest]:
+        """An array that is left out is short or in C locals, and is written element by element."""
+        step, node = self.step, self.step.node
+        wholes = {x: output for output, x in step.seeds.items() if not self.is_stored(views.unreshaped(x))}
+        if step.kind == "special" and node.opcode in ("concatenate", "pad"):
+            wholes |= {x: node for x, _ in (*positions.corners(node), *step.margins)}
+        elif step.kind == "special" and node.opcode == "dynamic-update-slice":
+            wholes[node.operands[1]] = node
+        return {
+            x: self.write(x, whole) for x, whole in wholes.items() if self.needs_loops(views.unreshaped(x))
+        }
+
+    def is_stored(self, x: Node) -> bool:
+        return x in self.plan.homes or x in self.plan.references or x in self.stored
+
+    def needs_loops(self, x: Node) -> bool:
+        return (
+            x.size > cost.UNROLLED_INNER_EXTENT and x not in self.plan.registers and x not in self.step.parts
+        )
+
+    def write(self, part: Node, whole: Node) -> Nest:
+        def body(trace: Trace, at: Point) -> None:
+            trace.read(part, at.offset)
+            offset = (
+                positions.within(at.offset, part.dims, whole.dims) if part.size < whole.size else at.offset
+            )
+            trace.access(part.type, self.address(whole, offset), is_store=True)
+
+        return partition(
+            choose_loops(self.target, part.dims, (), self.stored, body, True), True, self.may_fork
+        )
+
+    def address(self, node: Node, offset: Index) -> Index:
+        """Of an element of an output, apart from a constant."""
+        if whole := self.plan.wholes.get(node):
+            part = next(x for x in whole.operands if views.unreshaped(x) is node)
+            return self.address(whole, positions.within(offset, part.dims, whole.dims))
+        home = self.plan.homes.get(node)
+        if home and home.result is not None and self.plan.interface.results[home.result] == "window":
+            dims = self.plan.computation.results[home.result].dims
+            return positions.within(offset, dims, self.wholes[home.result].dims)
+        return offset
+
+    def store(self, trace: Trace, outputs: Sequence[Node], offset: Index) -> None:
+        for output in outputs:
+            trace.read(output, offset)
+            trace.access(output.type, self.address(output, offset), is_store=True)
+
+    def nest(self, dims: Dims, body: Body) -> Nest:
+        loops = choose_loops(self.target, dims, (), self.stored, body, may_reorder=True)
+        return partition(loops, not self.step.in_place, self.may_fork)
+
+    def product(self, node: Node) -> Schedule:
+        trace = Trace([node.size], self.stored)
+        trace.given(node, trace.axes[0].index)
+        self.store(trace, self.step.outputs, trace.axes[0].index)
+        pace = Pace(choose_lanes(self.target, trace), not self.step.in_place, trace.cost)
+        return schedule_product(self.step, node, self.target, pace, self.may_fork)
+
+    def reduce(self, node: Node) -> Nest:
+        step, xs = self.step, node.operands[: len(node.operands) // 2]
+
+        def whole_result(trace: Trace, at: Point) -> None:
+            trace.generate(node, at.offset)
+            for output in step.outputs:
+                trace.access(output.type, self.address(output, at.offset), is_store=True)
+
+        def term(trace: Trace, at: Point) -> None:
+            self.store(trace, step.side_outputs, at.offset)
+            for x in xs:
+                trace.read(x, at.offset)
+            trace.call(node["to_apply"])
+
+        if node.shape.is_tuple and cost.is_expression(node) and not step.side_outputs:
+            return self.nest(step.outputs[0].dims, whole_result)
+        opcodes = monoids(node["to_apply"])
+        may_reorder = bool(opcodes) or is_arg_extreme(node["to_apply"])
+        is_idempotent = {"add", "multiply", "xor"}.isdisjoint(opcodes)
+        return self.reduction(xs[0].dims, node["dimensions"], term, may_reorder, is_idempotent)
+
+    def cumulative(self, node: Node) -> Nest:
+        def term(trace: Trace, at: Point) -> None:
+            for x, output in zip(node.operands, self.step.outputs):
+                trace.read(x, at.offset)
+                trace.access(x.type, self.address(output, at.offset), is_store=True)
+            trace.call(node["to_apply"])
+
+        return self.reduction(node.operands[0].dims, [node["dimension"]], term, False, False)
+
+    def reduction(
+        self, dims: Dims, reduced: Dims, term: Body, may_reorder: bool, is_idempotent: bool
+    ) -> Nest:
+        loops = choose_loops(self.target, dims, reduced, self.stored, term, may_reorder)
+        along_rows = loops.vector is not None and loops.vector.is_reduced
+        copies = math.prod(axis.extent for axis in loops.unrolled)
+        chains = cost.accumulators(loops.trace.cost, copies) if loops.vector else 1
+        may_repeat = is_idempotent if along_rows else not self.step.in_place
+        return replace(partition(loops, may_repeat, self.may_fork, chains), is_reduction=True)
+
+    def scatter(self, node: Node) -> Nest | None:
+        """The loops over one window, unless all the updates are written out."""
+        windows = positions.Scattering(node)
+        if windows.updates[0].size <= cost.UNROLLED_INNER_EXTENT:
+            return None
+        batch = [Variable(0, size - 1).index for size in windows.batch_sizes]
+
+        def update(trace: Trace, at: Point) -> None:
+            for x in windows.updates:
+                trace.read(x, windows.source(batch, at.offset))
+                for is_store in (False, True):
+                    trace.access(x.type, windows.destination((), at.offset), is_store)
+            trace.call(node["to_apply"])
+
+        loops = choose_loops(self.target, windows.window_sizes, (), self.stored, update, may_reorder=True)
+        return partition(loops, False, self.may_fork and math.prod(windows.batch_sizes) == 1)
+
+    def tiles(self, node: Node) -> Schedule:
+        grid, [body] = node["grid"], self.step.callees
+
+        def row(trace: Trace, at: Point) -> None:
+            for x in body.computation.nodes:
+                if "to_apply" in x.attributes:
+                    trace.call(x["to_apply"], x.operands[-1 if x.opcode == "scatter" else 0].size)
+                elif x.operands and not x.shape.is_tuple:
+                    trace.spend(x, x.size)
+
+        if grid.is_vectorised and all(inner.kind == "unrolled" for inner in body.steps):
+            return self.nest([grid.extent], row)
+        return share(node["work"], grid.extent // grid.rows, self.may_fork)
