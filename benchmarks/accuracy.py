@@ -12,6 +12,7 @@ import argparse
 import itertools
 import math
 from collections.abc import Callable, Iterator, Sequence
+from functools import cache
 
 import mpmath
 import numpy as np
@@ -19,10 +20,12 @@ import numpy as np
 import aotxla
 
 BLOCK = 1 << 14
+NEGATIVE_GAMMA_FLOOR = 8
 DTYPES = {"f32": np.float32, "f64": np.float64}
 WIDER = {"f32": np.float64, "f64": np.longdouble}
 
 Arguments = tuple[np.ndarray, ...]
+Reference = Callable[[np.ndarray], np.ndarray]
 
 
 def erf(x: np.ndarray) -> np.ndarray:
@@ -34,6 +37,35 @@ def erf(x: np.ndarray) -> np.ndarray:
     return result
 
 
+def gamma_function(function: Callable[[float], mpmath.mpf], corner: Callable[[float], float]) -> Reference:
+    """`corner` answers where mpmath will not: at the poles, and for what is not finite."""
+
+    @cache
+    def exact(digits: str) -> str:  # as text, which tells the zeros apart
+        x = float.fromhex(digits)
+        is_corner = not math.isfinite(x) or (x <= 0 and x.is_integer())
+        return str(corner(x) if is_corner else mpmath.re(function(x)))
+
+    def reference(x: np.ndarray) -> np.ndarray:
+        with mpmath.workdps(25):
+            return np.array([exact(value.hex()) for value in x.astype(np.float64).tolist()], x.dtype)
+
+    return reference
+
+
+def digamma(x: float) -> mpmath.mpf:
+    """mpmath would step up from a negative argument, one by one."""
+    if x > -1:
+        return mpmath.digamma(x)
+    return mpmath.digamma(1 - mpmath.mpf(x)) - mpmath.pi * mpmath.cospi(x) / mpmath.sinpi(x)
+
+
+GAMMA = {
+    "lgamma": gamma_function(mpmath.loggamma, lambda x: x if math.isnan(x) else math.inf),
+    "digamma": gamma_function(
+        digamma, lambda x: math.copysign(math.inf, -x) if x == 0 else x if x > 0 else math.nan
+    ),
+}
 UNARY = {
     "exponential": np.exp,
     "exp2": np.exp2,
@@ -59,7 +91,7 @@ UNARY = {
     "rsqrt": lambda x: 1 / np.sqrt(x),
 }
 BINARY = {"power": np.power, "atan2": np.arctan2}
-REFERENCES = UNARY | BINARY
+REFERENCES = UNARY | BINARY | GAMMA
 
 
 def compile_ops(type: str, opcodes: Sequence[str]) -> Callable[..., Sequence[np.ndarray]]:
@@ -77,14 +109,17 @@ def compile_ops(type: str, opcodes: Sequence[str]) -> Callable[..., Sequence[np.
     return lambda *arguments: function(*arguments * len(opcodes))
 
 
-def ulp_errors(got: np.ndarray, exact: np.ndarray) -> np.ndarray:
-    """A wrong NaN or sign counts as an infinite error. Infinity is one place above the largest float."""
+def ulp_errors(got: np.ndarray, exact: np.ndarray, floor: np.ndarray | int = 0) -> np.ndarray:
+    """A wrong NaN or sign counts as an infinite error. Infinity is one place above the largest float.
+
+    A result smaller than `floor` is measured in the last place of that.
+    """
     info = np.finfo(got.dtype)
     beyond = np.ldexp(exact.dtype.type(1), info.maxexp)
     wide, exact = np.clip(got.astype(exact.dtype), -beyond, beyond), np.clip(exact, -beyond, beyond)
-    _, exponent = np.frexp(np.clip(abs(exact), info.tiny, info.max))
+    _, exponent = np.frexp(np.clip(np.maximum(abs(exact), floor), info.tiny, info.max))
     errors = np.ldexp(abs(wide - exact), info.nmant + 1 - exponent)
-    errors[np.isnan(errors) | (np.signbit(got) != np.signbit(exact))] = np.inf
+    errors[np.isnan(errors) | ((np.signbit(got) != np.signbit(exact)) & (abs(exact) >= floor))] = np.inf
     errors[np.isnan(got) & np.isnan(exact)] = 0
     return errors
 
@@ -146,7 +181,9 @@ def worst_errors(
         for arguments in blocks:
             wide = [argument.astype(WIDER[type]) * 1 for argument in arguments]  # * 1 quietens NaNs
             for opcode, got in zip(opcodes, function(*arguments)):
-                errors = ulp_errors(got, REFERENCES[opcode](*wide))
+                # The zeros on the negative axis are differences of larger terms.
+                floor = NEGATIVE_GAMMA_FLOOR * (wide[0] < 0) if opcode in GAMMA else 0
+                errors = ulp_errors(got, REFERENCES[opcode](*wide), floor)
                 at = errors.argmax()
                 worst[opcode] = max(worst[opcode], (float(errors[at]), [float(a[at]) for a in arguments]))
     return worst
@@ -164,6 +201,7 @@ def main() -> None:
             unary = itertools.chain(unary, every_float(options.stride))
         binary = binary_samples(type, options.blocks)
         columns.append(worst_errors(type, list(UNARY), unary) | worst_errors(type, list(BINARY), binary))
+        columns[-1] |= worst_errors(type, list(GAMMA), unary_samples(type, options.blocks))
     print("| Opcode | f32 ULP | at | f64 ULP | at |\n| --- | --: | --- | --: | --- |")
     for opcode in REFERENCES:
         cells = [

@@ -1,4 +1,4 @@
-"""Derives the constants of the real functions and writes them to coefficients.j2, beside this file.
+"""Derives the constants of the real functions and writes them to templates/elemental/coefficients.j2.
 
 Each approximation minimises the largest relative error of the function that it is part of, by Remez's
 exchange algorithm on a fine grid. Run it after changing one; it needs mpmath and takes a few seconds.
@@ -23,6 +23,8 @@ Function = Callable[[Real], Real]
 GRID_POINTS = 400
 MANTISSA_BITS = {"f32": 24, "f64": 53}
 TRIGONOMETRIC_LIMIT_BITS = {"f32": 17, "f64": 24}
+STIRLING_START = 8  # from here on, lgamma and digamma take their asymptotic forms
+DIGAMMA_ROOT = mp.findroot(mp.digamma, 1.5)
 
 
 @dataclass(frozen=True)
@@ -128,6 +130,36 @@ def erf_fit(high: Real, terms: int, denominator_terms: int) -> Fit:
     return Fit(target, lambda x: x * mp.erfc(x) / mp.erf(x), 0, high, terms, denominator_terms)
 
 
+def relative_fit(function: Function, high: Real, terms: int, denominator_terms: int) -> Fit:
+    return Fit(function, lambda x: 1 / function(x), 0, high, terms, denominator_terms)
+
+
+def lgamma_fit(terms: int, denominator_terms: int) -> Fit:
+    """lgamma(x) = (x - 1) (x - 2) P(t) / (1 + t Q(t)), for t = x - 1/2"""
+
+    def target(t: Real) -> Real:
+        return mp.loggamma(t + 0.5) / ((t - 0.5) * (t - 1.5))
+
+    return relative_fit(target, STIRLING_START - 0.5, terms, denominator_terms)
+
+
+def digamma_fit(terms: int, denominator_terms: int) -> Fit:
+    """digamma(x) = (x - root) / x * P(x) / (1 + x Q(x))"""
+    return relative_fit(
+        lambda x: x * mp.digamma(x) / (x - DIGAMMA_ROOT), STIRLING_START, terms, denominator_terms
+    )
+
+
+def stirling_fit(function: Function, leading: Function, power: int, terms: int) -> Fit:
+    """function(x) = leading(x) + w^power P(w^2), for w = 1 / x"""
+    target = of_root(lambda w: (function(1 / w) - leading(1 / w)) / w**power)
+    return Fit(target, of_root(lambda w: w**power / function(1 / w)), 0, STIRLING_START**-2, terms)
+
+
+def stirling(x: Real) -> Real:
+    return (x - 0.5) * mp.log(x) - x + mp.log(2 * mp.pi) / 2
+
+
 def fits(type: str) -> dict[str, Fit]:
     def pick(single: Any, double: Any) -> Any:
         return single if type == "f32" else double
@@ -146,6 +178,11 @@ def fits(type: str) -> dict[str, Fit]:
         "cos": even_fit(mp.cos, quarter_turn, pick(4, 7)),
         "asin": odd_fit(mp.asin, 0.5, pick(5, 12)),
         "atan": odd_fit(mp.atan, 1, pick(8, 19)),
+        "lgamma": lgamma_fit(pick(6, 11), pick(5, 11)),
+        "lgamma_far": stirling_fit(mp.loggamma, stirling, 1, pick(2, 5)),
+        "digamma": digamma_fit(pick(5, 9), pick(5, 9)),
+        "digamma_far": stirling_fit(mp.digamma, lambda x: mp.log(x) - 0.5 / x, 2, pick(2, 5)),
+        "sinpi": odd_fit(lambda x: mp.sinpi(x) / mp.pi, 0.5, pick(4, 8)),
         # pow needs more digits than its type has: f32 works in f64, and f64 in pairs.
         **pick({}, {"single_pow_log": log_fit(1, 4), "single_pow_exp2": exp2_fit(7)}),
         **pick({}, {"double_pow_log": log_fit(2, 7)}),
@@ -174,6 +211,9 @@ def constants(type: str) -> Iterator[tuple[str, Any, str]]:
     yield "half_pi_unfused", pieces(mp.pi / 2, [short] * (1 if type == "f32" else 3) + [53]), "in f64"
     yield "ln2", pieces(mp.ln2, [bits - 12, bits]), "a product of the first with an exponent is exact"
     yield "two_thirds", pieces(mp.mpf(2) / 3, [bits, bits]), ""
+    yield "stirling_start", STIRLING_START, ""
+    yield "stirling_constant", rounded((mp.log(2 * mp.pi) - 1) / 2, bits), ""
+    yield "digamma_root", pieces(DIGAMMA_ROOT, [bits, bits]), ""
     for name, fit in fits(type).items():
         p, q, error = remez(fit)
         yield name, [rounded(c, bits) for c in p], f"relative error {float(error):.1e}"

@@ -47,14 +47,15 @@ void loop{{ number }}(long n, {{ ctype(result.real.element) }} *restrict out
 class Loops:
     """`add` as many loops as are wanted, `build` once, and then call each by the number that `add` gave."""
 
-    def __init__(self, target=PLAIN):
+    def __init__(self, target=PLAIN, lanes=None):
+        self.lanes = lanes
         self.support = Support(target)
         self.template = self.support.environment.from_string(LOOP)
         self.tables, self.texts, self.types = [], [], []
 
     def widest(self, *types):
         """The types as vectors, of which the widest fills a register; or as they are, if there is none."""
-        lanes = self.support.target.vector_bytes // max(type.real.bytes for type in types)
+        lanes = self.lanes or self.support.target.vector_bytes // max(type.real.bytes for type in types)
         return [Vector(type, lanes) if lanes else type for type in types]
 
     def spell(self, macro, *arguments, file="ops", **keywords):

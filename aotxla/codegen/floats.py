@@ -38,7 +38,7 @@ def float_format(type: ElementType) -> FloatFormat:
     return FloatFormat(
         exponent_bits=info.nexp,
         mantissa_bits=info.nmant,
-        bias=(1 if is_signed else 0) - info.minexp,  # the unsigned format has no subnormals either
+        bias=(1 if info.nmant else 0) - info.minexp,  # a bare exponent has no subnormals
         sign=1 << magnitude_bits if is_signed else 0,
         largest=largest,
         overflow=overflow,

@@ -51,6 +51,24 @@ class Vector(ElementType):
         return with_lanes(self, lanes)
 
 
+class Lane(ElementType):
+    """A scalar in a loop that the C compiler may vectorise, so code on it is spelled without branches."""
+
+    def __init__(self, element: ElementType) -> None:
+        super().__init__(f"{element.name}_lane", element.kind, element.bits, element.dtype)
+        self._element = element
+
+    @property
+    def element(self) -> ElementType:
+        return self._element
+
+    def like(self, element: ElementType) -> ElementType:
+        return lane_of(element)
+
+
+lane_of = cache(Lane)
+
+
 @cache
 def with_lanes(type: ElementType, lanes: int) -> ElementType:
     """The type with the same elements and that many of them."""

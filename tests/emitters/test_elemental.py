@@ -15,6 +15,7 @@ from elemental_loops import CHECKED, TUNED, Loops
 
 from aotxla.codegen.literals import can_initialise, integer_range
 from aotxla.hlo import types
+from aotxla.hlo.evaluator.conversion import convert
 from aotxla.hlo.types import BF16, C64, C128, F16, F32, F64, PRED, S8, S32, U8, U32, U64, ElementType
 from aotxla.loops.types import Vector
 from aotxla.targets.processors import AVX2, AVX512, PLAIN, SSE2, host_target
@@ -216,6 +217,15 @@ def conversion_cases():
         yield Case("convert", type, [samples(type)], converted(samples(type), to), {"to": to})
     for to in NARROW_FLOATS:
         yield Case("convert", F32, [around_ties(to)], around_ties(to).astype(to.dtype), {"to": to})
+        if to.bits <= 8:  # doubles so near to a tie that f32 would round them onto it
+            x = around_ties(to)
+            x = x[abs(x) > 1e-37]
+            for nudge, toward in [(1 + 2.0**-40, np.copysign(np.inf, x)), (1 - 2.0**-40, 0 * x)]:
+                is_short = (bits(x) & 255 == 0) & np.isfinite(x)
+                expected = np.nextafter(x, toward)[is_short].astype(to.dtype)
+                doubles = x[is_short].astype(np.float64) * nudge
+                assert bits(convert(doubles, to)).tolist() == bits(expected).tolist()
+                yield Case("convert", F64, [doubles], expected, {"to": to})
     high_bits_set = np.arange(256, dtype=np.uint8).view(types.S4.dtype)
     yield Case("convert", types.S4, [high_bits_set], high_bits_set.astype(np.int8), {"to": S8})
     for pair in [(F32, S32), (F64, U64), (C64, F64), (BF16, types.S16), (types.S4, types.F4E2M1FN), (S8, U8)]:
@@ -315,8 +325,8 @@ def has_vector_form(case):
     return PRED not in (case.type, case.keywords.get("to"))
 
 
-def loops_for(family, target):
-    loops = Loops(target)
+def loops_for(family, target, lanes=None):
+    loops = Loops(target, lanes)
     with np.errstate(all="ignore"):
         cases = [case for case in family() if target is PLAIN or has_vector_form(case)]
     for case in cases:
@@ -350,9 +360,20 @@ def test_macros(family, target, compiler, flags, tmp_path):
     require(compiler)
     loops, cases = loops_for(family, target)
     loops.build(tmp_path, flags, compiler)
+    check(loops, cases)
+
+
+@pytest.mark.parametrize("family", [integer_cases, float_cases, choice_cases])
+def test_vectors_of_two_lanes(family, tmp_path):
+    loops, cases = loops_for(family, host_target(), lanes=2)
+    loops.build(tmp_path, [*TUNED, "-O1"])
+    check(loops, cases)
+
+
+def check(loops, cases):
     for number, case in enumerate(cases):
         got = loops(number, *case.arguments)
-        if case.expected.dtype == bool and target is not PLAIN:
+        if case.expected.dtype == bool and loops.support.target is not PLAIN:
             got = (-got).astype(np.uint8).view(bool)
         with np.errstate(all="ignore"):
             assert_matches(case, got)
@@ -431,6 +452,7 @@ LONG_UNARY = [
     "log",
 ]
 LONG_UNARY += ["log2", "log_plus_one", "asinh", "acosh", "atanh", "asin", "acos", "atan", "cbrt", "rsqrt"]
+LONG_UNARY += ["lgamma", "digamma"]
 CIRCULAR = ["sine", "cosine", "tan"]
 LONG_BINARY = ["power", "atan2"]
 

@@ -9,6 +9,9 @@ from types import SimpleNamespace
 import numpy as np
 import pytest
 
+from aotxla.hlo.evaluator import evaluate_elementwise
+from aotxla.hlo.types import from_dtype
+
 accuracy = SimpleNamespace(**runpy.run_path(str(Path(__file__).parents[2] / "benchmarks" / "accuracy.py")))
 
 
@@ -29,6 +32,16 @@ def test_errors_are_within_bounds(type, processor):
     assert {opcode: found for opcode, found in worst.items() if found[0] >= 4} == {}
     assert worst["power"][0] < 1
 
+    [(x,)] = accuracy.unary_samples(type, blocks=1)
+    few = np.resize(np.append(accuracy.corners(x.dtype), x[::16]), len(x))  # the reference is slow
+    worst = accuracy.worst_errors(type, list(accuracy.GAMMA), [(few,)])
+    assert {opcode: found for opcode, found in worst.items() if found[0] >= 8} == {}
+    with np.errstate(all="ignore"):
+        for opcode, got in zip(accuracy.GAMMA, accuracy.compile_ops(type, list(accuracy.GAMMA))(few)):
+            evaluated = evaluate_elementwise(opcode, [few], from_dtype(x.dtype), {})
+            tolerance = 64 * np.finfo(x.dtype).eps
+            np.testing.assert_allclose(evaluated, got, tolerance, tolerance, err_msg=opcode)
+
 
 @pytest.mark.parametrize("type", accuracy.DTYPES)
 def test_results_that_users_expect_to_be_exact_are(type):
@@ -46,6 +59,7 @@ def test_results_that_users_expect_to_be_exact_are(type):
         "erf": ([0, -30, 30], [0, -1, 1]),
         "cosine": ([0, np.pi], [1, -1]),
         "sine": ([0, np.pi / 2], [0, 1]),
+        "lgamma": ([1, 2], [0, 0]),
         "cosh": ([0], [1]),
         "cbrt": (whole**3, whole),
     }

@@ -40,7 +40,15 @@ def convert(x: Array, type: ElementType) -> Array:
         return np.asarray(x != 0)
     if x.dtype.kind == "c" and type.kind != "complex":
         x = x.real
+    if x.dtype == np.float64 and type.kind == "float" and type.bits <= 8:
+        x = _rounded_to_odd(x)
     return _saturated(x, type) if x.dtype.kind == "f" and type.is_integer else narrowed(x, type)
+
+
+def _rounded_to_odd(x: Array) -> Array:
+    """Twelve bits of mantissa, the last set if any were lost. To round that again is to round x once."""
+    bits, dropped = np.array(x).view(np.uint64), np.uint64(2**40 - 1)
+    return np.asarray((bits | (bits & dropped) + dropped) & ~dropped).view(np.float64)
 
 
 def _saturated(x: Array, type: ElementType) -> Array:

@@ -12,7 +12,7 @@ import numpy as np
 from aotxla.hlo.evaluator import conversion
 from aotxla.hlo.evaluator.conversion import from_bits, in_double, narrowed, to_bits, type_of, widened
 from aotxla.hlo.evaluator.values import Array
-from aotxla.hlo.types import F8E8M0FNU, ElementType
+from aotxla.hlo.types import ElementType
 
 Function = Callable[..., Any]
 
@@ -61,7 +61,7 @@ def total_order(x: Array) -> Array:
     if type.kind != "float":
         return widened(x)
     bits = to_bits(x, type)
-    if type is F8E8M0FNU:  # it has no sign
+    if type.limits.nexp + type.limits.nmant == type.bits:  # it has no sign
         return bits
     magnitude = (bits & ((1 << type.bits - 1) - 1)).astype(np.int64)
     return np.where(bits >> type.bits - 1, ~magnitude, magnitude)
@@ -123,6 +123,25 @@ def _minimum(a: Array, b: Array) -> Any:
     if a.dtype.kind == "c":
         return np.where((a.real <= b.real) | np.isnan(a.real), a, b)
     return np.where((a == b) & np.signbit(a), a, np.where(a == b, b, np.minimum(a, b)))
+
+
+def _lgamma(x: float) -> float:
+    try:
+        return math.lgamma(x)
+    except (OverflowError, ValueError):  # at a pole
+        return math.inf
+
+
+def _digamma(x: Array) -> Any:
+    """Steps up to where Stirling's series is good for every digit, after reflecting a negative argument."""
+    steps = 16
+    a = np.where(x < 0, 1 - x, x)
+    far = a + steps
+    terms = [1 / 12, -1 / 120, 1 / 252, -1 / 240, 1 / 132, -691 / 32760]  # Bernoulli's B(2k) / 2k
+    small = sum(term * far ** (-2 * k) for k, term in enumerate(terms, 1)) + 0.5 / far
+    result = np.log(far) - sum((1 / (a + k) for k in reversed(range(steps))), small)
+    fraction = x - np.rint(x)
+    return np.where(x < 0, np.where(fraction == 0, np.nan, result - np.pi / np.tan(np.pi * fraction)), result)
 
 
 def _sign(x: Array) -> Any:
@@ -237,10 +256,12 @@ _TRANSCENDENTAL: Mapping[str, Function] = {
     "cbrt": lambda x: x ** (1 / 3) if x.dtype.kind == "c" else np.cbrt(x),
     "cosh": np.cosh,
     "cosine": np.cos,
+    "digamma": _digamma,
     "erf": np.vectorize(math.erf, [np.float64]),
     "exp2": np.exp2,
     "exponential": np.exp,
     "exponential-minus-one": np.expm1,
+    "lgamma": np.vectorize(_lgamma, [np.float64]),
     "log": np.log,
     "log-plus-one": _log_plus_one,
     "log2": np.log2,

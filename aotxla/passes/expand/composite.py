@@ -18,6 +18,19 @@ from aotxla.passes.rewrite import Rules, inline
 
 RULES = Rules(select_and_scatter.RULES)
 
+ELEMENTWISE_TARGETS = {"cpu_digamma_ffi": "digamma", "cpu_lgamma_ffi": "lgamma"}
+
+
+@RULES("custom-call")
+def expand_elementwise_call(node: Node) -> Node | None:
+    opcode = ELEMENTWISE_TARGETS.get(node["custom_call_target"])
+    if opcode is None:
+        return None
+    if [x.shape for x in node.operands] != [node.shape] or node.type.kind != "float":
+        problem = f"%{node.name} calls {node['custom_call_target']!r} with the wrong shapes"
+        raise Error(describe(node.origin, problem, "it takes one array of floats, and gives one like it"))
+    return build.elementwise(opcode, node.operands[0])
+
 
 # Batch norm. Narrow floats are widened throughout, so that the statistics keep their precision.
 

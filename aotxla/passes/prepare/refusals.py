@@ -7,12 +7,12 @@ from aotxla.hlo.graph import Computation, Module, Node
 from aotxla.hlo.limits import MAX_COMBINER_DEPTH
 from aotxla.hlo.ops import PYTHON_CALLBACK_TARGETS
 from aotxla.hlo.origin import describe
-from aotxla.passes.expand import collectives, linalg
+from aotxla.passes.expand import collectives, composite, linalg
 from aotxla.passes.prepare import custom_calls
 
 _LISTED = 20
 _CONTROL_FLOW = ("call", "conditional", "fusion", "scan", "while")
-_EXPANDED = frozenset({"TopK"})  # besides the targets of linear algebra
+_EXPANDED = frozenset({"TopK", *composite.ELEMENTWISE_TARGETS})  # besides the targets of linear algebra
 _ACCELERATOR_TARGETS = ("LuDecomposition", "__cu", "__gpu", "cu", "hip", "tpu_", "triton_")
 
 
