@@ -2,9 +2,8 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable, Iterator, Mapping, Sequence
+from collections.abc import Mapping, Sequence
 from dataclasses import replace
-from functools import partial
 
 from aotxla.codegen import names
 from aotxla.codegen.commons import Commons
@@ -17,13 +16,7 @@ from aotxla.hlo.graph import Module
 from aotxla.library.assemble import assemble
 from aotxla.library.entries import Entry, leaf_names
 from aotxla.library.sources import Sources
-from aotxla.loops.fast_min_max import relax_min_max
-from aotxla.loops.ir import Block
-from aotxla.loops.prune import prune
-from aotxla.loops.rounding import pin_products
-from aotxla.loops.split import split
-from aotxla.loops.transposes import transpose_blocks
-from aotxla.loops.vectorise import vectorise
+from aotxla.loops.pipeline import refine
 from aotxla.loops.workspace import lay_out
 from aotxla.options import Options
 from aotxla.passes.pipeline import optimise
@@ -79,23 +72,9 @@ def compile_module(
     plan = schedule(plan_entry(entry, module.aliases), options.target)
     body = lower(plan, options.target)
     stages.loops("lowered", body)
-    for stage, rewrite in _loop_passes(options):
-        rewrite(body)
-        stages.loops(stage, body)
+    refine(body, options, stages.loops)
     leaves = leaves or ["argument"] * len(entry.parameters) + ["result"] * (len(entry.results) - 1)
     scope = Scope(options, name, prefix, commons or Commons(), leaves)
     compute = emit(body, lay_out(body), scope)
     stages.schedule(compute)
     return compute
-
-
-def _loop_passes(options: Options) -> Iterator[tuple[str, Callable[[Block], None]]]:
-    yield "pruned", prune
-    if options.fast_min_max or options.no_nans:
-        yield "fast-min-max", relax_min_max
-    yield "rounded", pin_products
-    if options.target.vector_bytes:
-        yield "transposed", transpose_blocks
-        yield "vectorised", partial(vectorise, target=options.target)
-        yield "pruned", prune
-    yield "split", split

@@ -5,11 +5,14 @@ import numpy as np
 
 import aotxla
 from aotxla import frontends
+from aotxla.emitters.function import lower
 from aotxla.hlo.graph import Module
+from aotxla.loops.pipeline import refine
 from aotxla.options import Options
 from aotxla.passes.pipeline import optimise
 from aotxla.pipeline import compile_module
 from aotxla.plan.planner import plan_entry
+from aotxla.plan.schedule.scheduler import schedule
 from aotxla.targets.processors import AVX512
 
 OPTIONS = Options("model", AVX512)
@@ -29,7 +32,11 @@ def optimised(fn, *args):
 
 
 def planned(fn, *args):
-    return plan_entry(optimised(fn, *args), ())
+    return schedule(plan_entry(optimised(fn, *args), ()), OPTIONS.target)
+
+
+def lowered(fn, *args):
+    return refine(lower(planned(fn, *args), OPTIONS.target), OPTIONS)
 
 
 def built(fn, *args):
@@ -40,7 +47,7 @@ def assert_agrees(fn, *args):
     """With XLA."""
     ours, theirs = (jax.tree.leaves(f(*args)) for f in (aotxla.compile(fn, *args), jax.jit(fn)))
     for got, want in zip(ours, theirs, strict=True):
-        share = 1e-5 if got.dtype.kind == "f" else 0
+        share = 1e-5 if got.dtype.kind in "fc" else 0
         np.testing.assert_allclose(got, want, rtol=0, atol=share * np.abs(want).max())
 
 

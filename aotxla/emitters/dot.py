@@ -6,7 +6,9 @@ address of its own, which is all that a convolution needs besides.
 
 from __future__ import annotations
 
+import math
 from collections.abc import Callable, Iterator
+from typing import NamedTuple
 
 from aotxla.emitters.elemental import Elemental
 from aotxla.emitters.nest import Items, strips
@@ -14,12 +16,21 @@ from aotxla.emitters.places import Memory
 from aotxla.hlo import index, types, views
 from aotxla.hlo.graph import Node
 from aotxla.hlo.index import Index
+from aotxla.loops.builder import Builder
 from aotxla.loops.ir import Pointer, Value
 from aotxla.loops.label import Label
-from aotxla.plan.schedule.records import Panel, Product, Stretch
+from aotxla.plan.schedule.records import Panel, Pass, Product, Stretch
 from aotxla.plan.steps import Step
 
 Epilogue = Callable[[Index, Value], None]
+
+
+class _Operands(NamedTuple):
+    """Where a tile reads."""
+
+    rows: list[Pointer]
+    columns: Pointer
+    ahead: Pointer | None  # what it prefetches
 
 
 class MatrixMultiply:
@@ -66,44 +77,76 @@ class MatrixMultiply:
 
     def _tile(self, batch: Index, tile: Index, panel: Index, form: Panel, destination: Memory | None) -> None:
         """The last tile of rows overlaps the one before, and its epilogue skips what they share."""
-        b, type, width = self.b, self.node.type, form.width
+        b, width = self.b, form.width
         first_row = b.clamp(tile * self.tile_rows, 0, self.rows - self.tile_rows)
         row, column = batch * self.rows + first_row, panel * self.panel
-        rows = [self._pointer(self.lhs, (row + r) * self.depth) for r in range(self.tile_rows)]
-        row_offsets = tuple(pointer.offset - rows[0].offset for pointer in rows)
-        is_strided = all(isinstance(offset, int) for offset in row_offsets)
         rhs = self.node.operands[1 if width == self.panel else -1]
-        prefetches = self.schedule.prefetched > 0 and width == self.panel
-        products = destination or Memory(b.local(type, max(2, self.tile_rows * width), "tile"))
-        b.call(
-            "matmul.tile",
-            products.pointer(row * self.columns + column if destination else 0, is_written=True),
+        operands = _Operands(
+            [self._pointer(self.lhs, (row + r) * self.depth) for r in range(self.tile_rows)],
             self._columns(rhs, batch, panel, width),
-            *([self._ahead(rhs, panel, tile)] if prefetches else []),
+            self._ahead(rhs, panel, tile) if self.schedule.prefetched and width == self.panel else None,
+        )
+        if destination and not form.summing:
+            corner = destination.pointer(row * self.columns + column, is_written=True)
+            self._multiply(corner, self.columns, operands, form, form.passes[0])
+            return
+        products = self._local("tile", width)
+        if form.summing:
+            self._sum_chunks(products, operands, form, form.summing)
+        else:
+            self._multiply(products.pointer(is_written=True), width, operands, form, form.passes[0])
+        shared = b.name(tile * self.tile_rows - first_row, 0, -self.rows % self.tile_rows)
+        for r in b.loop(shared, self.tile_rows):
+            self._finish_row(products, r * width, (row + r) * self.columns + column, form.epilogue)
+
+    def _local(self, name: str, width: int) -> Memory:
+        return Memory(self.b.local(self.node.type, max(2, self.tile_rows * width), name))
+
+    def _sum_chunks(self, totals: Memory, operands: _Operands, form: Panel, summing: Stretch) -> None:
+        b, chunk = self.b, self._local("chunk", form.width)
+        for offset in _offsets(b, summing):
+            totals.write(b, offset, b.constant(0, self.node.type))
+        for part in form.passes:
+            for trip in b.loop(0, math.prod(loop.steps for loop in part.outer)):
+                at = list(zip(index.unflatten(trip, [loop.steps for loop in part.outer]), part.outer))
+                down = sum((i * loop.b_stride for i, loop in at), part.b_offset)
+                along = sum((i * loop.a_stride for i, loop in at), part.a_offset)
+                moved = _Operands(
+                    [_moved(row, along) for row in operands.rows],
+                    _moved(operands.columns, down),
+                    operands.ahead and _moved(operands.ahead, down // self.panel * self.schedule.prefetched),
+                )
+                self._multiply(chunk.pointer(is_written=True), form.width, moved, form, part)
+                for offset in _offsets(b, summing):
+                    totals.write(b, offset, b.op("add", totals.current(b, offset), chunk.current(b, offset)))
+
+    def _multiply(self, result: Pointer, stride: int, operands: _Operands, form: Panel, part: Pass) -> None:
+        rows, columns, ahead = operands
+        type, row_offsets = self.node.type, tuple(row.offset - rows[0].offset for row in rows)
+        is_strided = all(isinstance(offset, int) for offset in row_offsets)
+        self.b.call(
+            "matmul.tile",
+            result,
+            columns,
+            *([ahead] if ahead else []),
             *(rows[:1] if is_strided else rows),
             type=types.U32 if type.is_integer else type,
             rows=self.tile_rows,
-            width=width,
+            width=form.width,
             stored_type=type,
-            b_type=rhs.type,
+            b_type=columns.buffer.type,
             is_paired=self.node["paired"],
             vectors=form.vectors,
             row_offsets=row_offsets if is_strided else None,
-            result_stride=self.columns if destination else width,
-            loops=form.loops,
-            chains=form.chains,
-            prefetch_bytes=self.schedule.prefetched * rhs.type.bytes if prefetches else 0,
+            result_stride=stride,
+            loops=part.inner,
+            chains=part.chains,
+            prefetch_bytes=self.schedule.prefetched * columns.buffer.type.bytes if ahead else 0,
         )
-        if destination is None:
-            shared = b.name(tile * self.tile_rows - first_row, 0, -self.rows % self.tile_rows)
-            for r in b.loop(shared, self.tile_rows):
-                self._finish_row(products, r * width, (row + r) * self.columns + column, form.epilogue)
 
     def _finish_row(self, products: Memory, source: Index, offset: Index, stretch: Stretch) -> None:
-        for strip in strips(self.b, stretch):
-            for lane in self.b.lanes(strip.width):
-                for column in (first + lane for first in strip.firsts):
-                    self.epilogue(offset + column, products.current(self.b, source + column))
+        for column in _offsets(self.b, stretch):
+            self.epilogue(offset + column, products.current(self.b, source + column))
 
     def _columns(self, rhs: Node, batch: Index, panel: Index, width: int) -> Pointer:
         matrix = batch * (rhs.size // self.batch)
@@ -122,3 +165,13 @@ class MatrixMultiply:
         return self.elemental.stored(base).pointer(
             views.address_in(base, operand, offset, self.elemental.start)
         )
+
+
+def _offsets(b: Builder, stretch: Stretch) -> Iterator[Index]:
+    for strip in strips(b, stretch):
+        for lane in b.lanes(strip.width):
+            yield from (first + lane for first in strip.firsts)
+
+
+def _moved(pointer: Pointer, by: Index) -> Pointer:
+    return pointer._replace(offset=pointer.offset + by)

@@ -78,6 +78,7 @@ DILATED_PHASES = 4  # a convolution whose image is dilated this much at most ski
 UNPACKED_ROWS = 16  # with no more rows than this, packing the other operand cannot pay
 MATMUL_COLUMNS = 4  # with fewer, a loop nest is quicker
 VECTOR_DEPTH = 16  # the shortest contiguous stretch of depth that vectors run along
+DEPTH_CHUNK = 1024  # a far longer f32 product is summed chunk by chunk, which bounds its error
 LONG_DEPTH = 128  # enough to pay for adding up the lanes of each result
 
 # Factorisations and triangular solves

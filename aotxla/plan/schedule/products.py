@@ -3,11 +3,13 @@
 from __future__ import annotations
 
 import math
+from collections.abc import Iterator, Sequence
 
 from aotxla.hlo import index, views
 from aotxla.hlo.graph import Node
+from aotxla.hlo.types import F32
 from aotxla.plan.schedule.partitions import Pace, share, stretch
-from aotxla.plan.schedule.records import Columns, DepthLoop, Panel, Product
+from aotxla.plan.schedule.records import Columns, DepthLoop, Panel, Pass, Product
 from aotxla.plan.steps import Step
 from aotxla.targets import cost
 from aotxla.targets.processors import Target
@@ -26,8 +28,11 @@ def schedule_product(step: Step, node: Node, target: Target, epilogue: Pace, may
     def panel(rhs: Node, width: int) -> Panel:
         vectors, loops = _vectors(width, lanes), _depth_loops(step, node, rhs)
         # A small tile alternates between several sets of sums, or each step would wait for the last.
-        chains = max(1, min(cost.FMA_CHAINS // (tile_rows * len(vectors)), loops[-1].steps // 4))
-        return Panel(width, vectors, loops, chains, stretch(0, width, epilogue))
+        chains = cost.FMA_CHAINS // (tile_rows * len(vectors))
+        if node.type is not F32 or depth <= 2 * cost.DEPTH_CHUNK:
+            return Panel(width, vectors, (_pass(loops, chains),), stretch(0, width, epilogue), None)
+        summing = stretch(0, tile_rows * width, Pace(lanes, False, 1))
+        return Panel(width, vectors, tuple(_chunks(loops, chains)), stretch(0, width, epilogue), summing)
 
     # The operand that the inner loop runs over is read again and again, so it should stay in cache.
     has_panels_inside = depth * columns * node.type.bytes <= target.l2_bytes * cost.PANELS_SHARE_OF_L2
@@ -41,6 +46,26 @@ def schedule_product(step: Step, node: Node, target: Target, epilogue: Pace, may
         last=panel(node.operands[-1], columns % width) if columns % width else None,
         share=share(cost.work(node) + node.size * epilogue.body_cost, batch * tiles * panels, may_fork),
     )
+
+
+def _pass(inner: Sequence[DepthLoop], most_chains: int) -> Pass:
+    return Pass(tuple(inner), max(1, min(most_chains, inner[-1].steps // 4)))
+
+
+def _chunks(loops: Sequence[DepthLoop], most_chains: int) -> Iterator[Pass]:
+    """A sum's error grows with its length, so a long one is made of the sums of chunks."""
+    inside = [math.prod(loop.steps for loop in loops[n + 1 :]) for n in range(len(loops))]
+    cut = next(n for n, steps in enumerate(inside) if steps <= cost.DEPTH_CHUNK)
+    outer, (steps, a_stride, b_stride), inner = tuple(loops[:cut]), loops[cut], loops[cut + 1 :]
+    length = cost.even_tile(steps, cost.DEPTH_CHUNK // inside[cut])
+    whole, rest = divmod(steps, length)
+    chunk = _pass([DepthLoop(length, a_stride, b_stride), *inner], most_chains)
+    yield chunk._replace(outer=(*outer, DepthLoop(whole, length * a_stride, length * b_stride)))
+    if rest:
+        last = _pass([DepthLoop(rest, a_stride, b_stride), *inner], most_chains)
+        yield last._replace(
+            outer=outer, a_offset=(steps - rest) * a_stride, b_offset=(steps - rest) * b_stride
+        )
 
 
 def _vectors(width: int, lanes: int) -> tuple[Columns, ...]:

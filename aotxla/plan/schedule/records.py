@@ -95,14 +95,24 @@ class Columns(NamedTuple):
     lanes: int
 
 
+class Pass(NamedTuple):
+    """A part of the depth. In each trip of the `outer` loops, a tile is in registers through the `inner`."""
+
+    inner: tuple[DepthLoop, ...]
+    chains: int  # sets of sums that take turns
+    outer: tuple[DepthLoop, ...] = ()
+    a_offset: int = 0
+    b_offset: int = 0
+
+
 class Panel(NamedTuple):
     """How the tiles of a panel of columns are computed."""
 
     width: int
     vectors: tuple[Columns, ...]
-    loops: tuple[DepthLoop, ...]
-    chains: int  # sets of sums that take turns
+    passes: tuple[Pass, ...]
     epilogue: Stretch
+    summing: Stretch | None  # adds up the tiles of a long depth
 
 
 @dataclass(frozen=True)

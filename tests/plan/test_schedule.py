@@ -1,0 +1,86 @@
+"""What the schedule of a step says, for programs whose generated C gives XLA's answer."""
+
+import jax
+import jax.numpy as jnp
+import numpy as np
+import pytest
+from jax import lax
+from plans import checked, kernels, normal, planned
+
+import aotxla
+
+
+def nest(fn, *args):
+    [step] = kernels(checked(fn, *args))
+    return step.schedule
+
+
+def stretches(schedule):
+    [box] = schedule.boxes
+    return [(x.start, x.limit, x.width, x.tail) for x in box.stretches]
+
+
+def test_axes_that_are_walked_as_one_merge():
+    schedule = nest(lambda x, y: x * y, normal(3, 5, 32), normal(3, 5, 32))
+    assert [axis.extent for axis in schedule.axes] == [480]
+    assert stretches(schedule) == [(0, 480, 16, "none")]
+
+
+@pytest.mark.parametrize(
+    ("fn", "tail"),
+    [(lambda x: x + 1, "overlaps"), (jnp.tanh, "slides"), (jnp.sum, "remainder"), (jnp.max, "overlaps")],
+)
+def test_a_tail_repeats_elements_only_where_that_is_harmless(fn, tail):
+    assert stretches(nest(fn, normal(301))) == [(0, 301, 16, tail)]
+
+
+def test_the_edges_of_a_pad_have_stretches_of_their_own():
+    schedule = nest(lambda x: jnp.pad(x, (3, 5)) * 2, normal(320))
+    assert stretches(schedule) == [(3, 323, 16, "none"), (323, 328, 5, "none"), (0, 3, 3, "none")]
+
+
+def test_lanes_follow_the_types_that_the_work_is_on():
+    x = np.arange(512, dtype=np.uint8)
+    assert nest(lambda x: jnp.tanh(x.astype(np.float32)), x).lanes == 16
+    assert nest(lambda x: ((x ^ (x >> 1)) * x + (x << 2)).astype(np.float32), x).lanes == 64
+
+
+def test_only_work_that_pays_is_shared_among_threads():
+    [small], [large] = (nest(jnp.tanh, normal(size)).boxes for size in (1000, 100_000))
+    assert not small.share.is_forked
+    assert large.share.is_forked
+    assert large.share.items == 100_000 // 16
+
+
+def test_nothing_forks_inside_a_tile():
+    [tiled, *inner] = kernels(planned(jax.nn.softmax, normal(64, 100_000)))
+    assert tiled.schedule.is_forked
+    assert inner
+    assert not any(box.share.is_forked for step in inner for box in step.schedule.boxes)
+
+
+def test_a_transpose_runs_in_square_blocks():
+    schedule = nest(lambda x: x.T + 1, normal(50, 70))
+    assert schedule.axes[-1].block is schedule.axes[0]
+
+
+@pytest.mark.parametrize("order", [lambda a, b: a * b, lambda a, b: b * a])
+def test_windows_are_found_through_any_operand(order):
+    def fn(x, w):
+        return lax.reduce_window(order(x, w), 0.0, lax.add, (1, 12), (1, 1), "VALID")
+
+    assert not any(step.hero for step in kernels(checked(fn, normal(4, 100), normal(4, 100))))
+
+
+@pytest.mark.parametrize("depth", [2049, 40_000, 300_007])
+def test_a_long_product_is_summed_in_chunks(depth):
+    a, b = np.full((13, depth), 0.1, np.float32), np.ones((depth, 20), np.float32)
+    [*_, step] = kernels(planned(jnp.matmul, a, b))
+    assert step.schedule.whole.summing
+    np.testing.assert_allclose(aotxla.compile(jnp.matmul, a, b)(a, b), np.float64(a[0, 0]) * depth, rtol=2e-5)
+
+
+def test_chunks_of_packed_weights_and_of_windows_agree():
+    weights = normal(5000, 200)
+    checked(lambda x: jnp.tanh(x @ weights / 100), normal(30, 5000))
+    checked(lambda x, w: lax.conv(x, w, (1, 1), "VALID"), normal(1, 300, 7, 7), normal(20, 300, 3, 3))
