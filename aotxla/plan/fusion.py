@@ -6,6 +6,8 @@ if that repeats little work, or else stored, by a step that reads it anyway if t
 
 from __future__ import annotations
 
+import math
+
 from aotxla.hlo import build
 from aotxla.hlo.graph import Computation, Node, users_of
 from aotxla.hlo.internal import ELEMENTWISE
@@ -72,7 +74,7 @@ class _Fuser:
         elif self.is_read_by_unrolled_code(node):
             self.registers.add(node)
             self.unroll(node)
-        elif node.opcode in operands.SPECIAL and not (node in self.estimates.fusible and self.host(node)):
+        elif node.opcode in operands.SPECIAL and not self.is_better_generated(node):
             self.uses.settle(node)
             operands.SPECIAL[node.opcode](self.uses, self.step("special", node, self.results(node)))
         elif self.surrounds_hero(node):
@@ -134,6 +136,13 @@ class _Fuser:
             return False
         small = node.size <= cost.SHARED_REGISTER_ELEMENTS and node not in self.estimates.vectors
         return small and all(step.kind == "unrolled" for step, _ in self.uses.places[node])
+
+    def is_better_generated(self, node: Node) -> bool:
+        """A concatenate, if its parts interleave or a reader can store it, is not written part by part."""
+        if node not in self.estimates.fusible:
+            return False
+        interleaves = math.prod(node.dims[node["dimensions"][0] :]) <= cost.UNROLLED_INNER_EXTENT
+        return interleaves or self.host(node) is not None
 
     def surrounds_hero(self, node: Node) -> bool:
         only_adds = node.opcode == "pad" and all(
