@@ -145,8 +145,10 @@ class _Survey:
     def may_be_put_off(self, step: Step, taken: int) -> bool:
         read = set(self.arrays_read(step))
         is_kept = any(x in self.kept for x in _outputs(step))
-        grows = taken >= max(cost.REUSED_BYTES, sum(map(self.bytes, read)))
-        return step.kind == "fusion" and grows and not is_kept and self.updated.isdisjoint(read)
+        # A product's operand may be packed in several pieces, each smaller than what it reads.
+        saves_nothing = step.node.opcode == "store" or taken >= sum(map(self.bytes, read))
+        is_large = step.kind == "fusion" and taken >= cost.REUSED_BYTES
+        return is_large and saves_nothing and not is_kept and self.updated.isdisjoint(read)
 
     def bytes(self, node: Node) -> int:
         """Of a temporary."""
