@@ -27,10 +27,10 @@ def gradient(wrap):
     return jax.grad(loss)
 
 
-@pytest.mark.parametrize(("wrap", "activations"), [(lambda f: f, 32), (jax.checkpoint, 12)])
+@pytest.mark.parametrize(("wrap", "activations"), [(lambda f: f, 17), (jax.checkpoint, 9)])
 def test_a_gradient_keeps_only_the_activations_that_it_must(wrap, activations):
     weights, x = list(normal(16, 32, 32) / 6), normal(4096, 32)
-    assert built(gradient(wrap), weights, x).shared_bytes <= activations * x.nbytes
+    assert built(gradient(wrap), weights, x).shared_bytes // x.nbytes <= activations
 
 
 def test_a_checkpointed_gradient_is_right():

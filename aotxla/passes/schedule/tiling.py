@@ -95,7 +95,7 @@ class _Finder:
         group = _Group({}, seed.dims[d], in_registers)
         wanted: dict[Node, set[int | None]] = {seed: {d}}
         frontier = [-self.positions[seed]]
-        weight_bytes = 0
+        weight_bytes = waiting_bytes = 0
         while frontier:
             node = self.nodes[-heapq.heappop(frontier)]
             [cut, *others] = wanted[node]
@@ -113,6 +113,11 @@ class _Finder:
                 ):
                     continue
                 weight_bytes += node.operands[1].shape.bytes
+            if not in_registers and node is not seed and self.is_summed_outside(node, group):
+                # A backward pass would otherwise hold the gradients of all its layers at once.
+                if waiting_bytes + node.shape.bytes > self.target.l2_bytes // 2:
+                    continue
+                waiting_bytes += node.shape.bytes
             group.cuts[node] = cut
             for x, operand_cut in zip(node.operands, cuts):
                 if x not in wanted:
@@ -131,6 +136,14 @@ class _Finder:
         if node in self.taken or (outside and (node.shape.is_tuple or node.opcode in VIEWS)):
             return False
         return all(self.positions[user] > self.positions[seed] for user in outside)
+
+    def is_summed_outside(self, node: Node, group: _Group) -> bool:
+        """Whether a product that would shrink the node, and so free it, has to wait for the whole group."""
+        readers = [user for user in self.users[node] if user not in group.cuts]
+        for reader in readers:
+            if reader.opcode in VIEWS or reader.opcode == "store":
+                readers += self.users[reader]
+        return any(reader.opcode == "matmul" and reader.size < node.size for reader in readers)
 
     def fits_registers(self, node: Node, group: _Group) -> bool:
         if node.opcode == "reduce" and node.operands[0].size > cost.UNROLLED_WORK * group.extent:
