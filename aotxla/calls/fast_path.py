@@ -40,7 +40,7 @@ def extension() -> Extension:
 def is_available() -> bool:
     """Whether it has ever been built."""
     if not _exports and (path := build_cache.find(extension().key)):
-        loader.resident_module(path, extension().name).lib.aotxla_export(id(_exports))
+        loader.resident_lib(path, extension().name).aotxla_export(id(_exports))
     return bool(_exports)
 
 

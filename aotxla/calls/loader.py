@@ -35,23 +35,23 @@ def open_module(path: Path, name: str) -> Code:
     """A module of cffi's API mode, whose constants are the functions. The module is not kept."""
     ffi, libc = _libc()
     file = ctypes.PyDLL(str(path))
-    lib = _initialise(file, name).lib
+    lib = _lib_of(file, name)
     close = partial(libc.dlclose, ffi.cast("void *", file._handle))
     return Code({name: getattr(lib, name) for name in dir(lib)}, close)
 
 
-def resident_module(path: Path, name: str) -> Any:
-    """A module of cffi's API mode, whose file stays for good."""
-    return _initialise(ctypes.PyDLL(str(path)), name)
+def resident_lib(path: Path, name: str) -> Any:
+    """The `lib` of a module of cffi's API mode, whose file stays for good."""
+    return _lib_of(ctypes.PyDLL(str(path)), name)
 
 
-def _initialise(file: ctypes.PyDLL, name: str) -> Any:
+def _lib_of(file: ctypes.PyDLL, name: str) -> Any:
     initialise = file[f"PyInit_{name}"]
     initialise.restype = ctypes.py_object
     module = initialise()
     for registered in (name, f"{name}.lib"):
         sys.modules.pop(registered, None)
-    return module
+    return vars(module).pop("lib")  # without the GIL, a module lasts until the next collection
 
 
 def mapped(path: Path) -> Any:
