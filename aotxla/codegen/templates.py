@@ -14,7 +14,7 @@ import jinja2
 
 from aotxla.codegen import floats, literals, names
 from aotxla.hlo import types
-from aotxla.loops.types import Vector, lane_of
+from aotxla.loops.types import Vector, lane_of, with_lanes
 from aotxla.toolchain import folders
 
 
@@ -39,6 +39,7 @@ def environment(**context: Any) -> jinja2.Environment:
         complex_of=types.complex_of,
         Vector=Vector,
         lane_of=lane_of,
+        with_lanes=with_lanes,
         bits_of=_of_one_lane(literals.bits_of),
         can_initialise=literals.can_initialise,
         constant=_of_one_lane(literals.constant),
