@@ -13,6 +13,7 @@ import numpy as np
 from aotxla.codegen import stack
 from aotxla.codegen.commons import Commons
 from aotxla.codegen.compute import ExternalFunction
+from aotxla.codegen.expressions import written_at_use
 from aotxla.codegen.kernels import Captured, Distinct, find_calls
 from aotxla.codegen.literals import can_initialise
 from aotxla.codegen.locals import Locals, Vocabulary
@@ -104,9 +105,9 @@ class Functions:
         others, declare = partial(self._statement, function, is_kernel), partial(self._declare, is_kernel)
         return Printer(self._support, Locals(self._vocabulary), others, declare)
 
-    def _print(self, function: CFunction, printer: Printer, block: Block) -> str:
+    def _print(self, function: CFunction, printer: Printer, block: Block, *results: Value) -> str:
         with self._support.recording() as used:
-            text = printer.function_body(block)
+            text = printer.function_body(block, written_at_use(block, self._calls, results))
         function.support |= used
         function.types |= printer.types
         function.length += sum(map(_length, _own_statements(block)))
@@ -199,7 +200,7 @@ class Functions:
             raise Error(describe(value.origin, problem, "compute keys first, and sort those"))
         printer = self._printer(caller, is_kernel=True)
         parameters = tuple(_parameter(printer, x, False, None) for x in value.parameters)
-        body = self._print(caller, printer, value.body)
+        body = self._print(caller, printer, value.body, value.result)
         result = printer.value(value.result)
         return self._support.use("nested.computation", parameters, body, value.result.type, result)
 
@@ -224,10 +225,12 @@ class Functions:
 
 
 def _own_statements(block: Block) -> Iterator[Statement]:
-    """Without those that are in other functions."""
+    """Without those that are in other functions, or that the C compiler is not expected to see."""
     for statement in block.statements:
         yield statement
-        if not isinstance(statement, Value | ir.Kernel | ir.Part):
+        if isinstance(statement, ir.Forms):
+            yield from _own_statements(statement.vector)
+        elif not isinstance(statement, Value | ir.Kernel | ir.Part):
             for inner in ir.blocks(statement):
                 yield from _own_statements(inner)
 

@@ -4,8 +4,8 @@ from __future__ import annotations
 
 import re
 from collections import Counter
-from collections.abc import Collection, Sequence
-from functools import cache
+from collections.abc import Collection, Container, Iterator, Sequence
+from contextlib import contextmanager
 
 from aotxla.codegen import names
 from aotxla.hlo.index import Variable
@@ -22,8 +22,9 @@ _LIBC = "fpclassify isfinite isinf isnan memcmp memcpy memmove memset ptrdiff_t 
 _RESERVED = frozenset(
     [*_TEMPLATES_OWN.split(), *_LIBC.split(), *(f + suffix for f in _LIBM.split() for suffix in ("", "f"))]
 )
-_RESERVED_PATTERN = re.compile(rf"(?i:xla)_\w*|dims\d+|({'|'.join(TYPES)})(x\d+)?")
+_RESERVED_PATTERN = re.compile(rf"dims\d+|({'|'.join(TYPES)})(x\d+)?")
 
+_LONGEST_STEM = 80  # so that its number is not cut off
 _COUNTERS = "ijkmnpq"
 _SHORT_NAMES = {
     "bitcast-convert": "cast",
@@ -47,20 +48,25 @@ _SHORT_NAMES = {
     "subtract": "sub",
 }
 
-_identifier = cache(names.identifier)
-
 
 class Vocabulary:
     """What all the functions of one compute function call things, unless the name is taken."""
 
     def __init__(self, library: str, leaves: Sequence[str], externals: Collection[str]) -> None:
-        self._leaves, self._externals = leaves, externals
+        self._leaves, self._reserved = leaves, _RESERVED.union(externals)
+        self._allowed: dict[str, str] = {}
         self._own = re.compile(rf"{library}_(constants|\w+_\d+(_range|_partition)?)")
 
-    def is_reserved(self, name: str) -> bool:
-        """Whether a local of this name would hide something that a function may need."""
-        is_listed = name in _RESERVED or name in self._externals
-        return is_listed or bool(_RESERVED_PATTERN.fullmatch(name) or self._own.fullmatch(name))
+    def allowed(self, text: str) -> str:
+        """The nearest name that hides nothing that a function may need."""
+        if text not in self._allowed:
+            name = names.identifier(text)
+            if name.lower().startswith(("xla_", "aotxla_")):
+                name = f"the_{name}"
+            while name in self._reserved or _RESERVED_PATTERN.fullmatch(name) or self._own.fullmatch(name):
+                name += "_"
+            self._allowed[text] = name
+        return self._allowed[text]
 
     def given(self, thing: Value | Variable | Buffer) -> str | None:
         """The name of an array, or of a scalar that was read from one."""
@@ -82,16 +88,43 @@ class Vocabulary:
 
 
 class Locals:
-    """The names that one function has used."""
+    """The names that one function has used. Those of a block that has ended are free again."""
 
     def __init__(self, vocabulary: Vocabulary) -> None:
         self.vocabulary = vocabulary
-        self._taken: set[str] = set()
+        self._visible: dict[str, None] = {}  # in the order of their declarations
+        self._lasting: set[str] = set()  # declared outside the block that first needed them
+        self._temporaries: set[str] = set()  # declared at the top of the function
+        self._ever: set[str] = set()
         self._counts: Counter[str] = Counter()
-        self._counters: dict[tuple[bool, int], str] = {}
 
-    def of_buffer(self, buffer: Buffer) -> str:
-        return self.fresh(self.vocabulary.given(buffer) or "array")
+    @contextmanager
+    def scope(self) -> Iterator[None]:
+        count, numbers = len(self._visible), self._counts.copy()
+        yield
+        while len(self._visible) > count:
+            self._visible.popitem()
+        self._counts = numbers
+
+    @contextmanager
+    def form(self) -> Iterator[None]:
+        """Of statements that are compiled instead of the next, so that both may use the same names."""
+        lasting, ever = self._lasting.copy(), self._ever.copy()
+        with self.scope():
+            yield
+        self._lasting, self._ever = lasting | self._temporaries, ever
+
+    def of_buffer(self, buffer: Buffer, is_here: bool) -> str:
+        """One that is declared further out than here must not be hidden by any name in between."""
+        text = self.vocabulary.given(buffer) or "array"
+        is_temporary = buffer.storage in ("workspace", "scratch")
+        if is_here and not is_temporary:
+            return self.fresh(text)
+        name = self.fresh(text, self._ever)
+        self._lasting.add(name)
+        if is_temporary:
+            self._temporaries.add(name)
+        return name
 
     def of_value(self, value: Value, source: str | None = None) -> str:
         """`source` is what this function calls the array that the value is read from."""
@@ -99,33 +132,30 @@ class Locals:
             return self.numbered(_SHORT_NAMES.get(value.op, value.op))
         return self.fresh(f"{source}_{value.operands[0].offset if _is_one_of_several(value) else 'value'}")
 
-    def fresh(self, text: str) -> str:
+    def fresh(self, text: str, avoided: Container[str] = ()) -> str:
         """The text itself, as nearly as C allows."""
-        name = _identifier(text)
-        if self.vocabulary.is_reserved(name):
-            name = f"{name}_" if not name.lower().startswith("xla_") else f"the_{name}"
-        if name in self._taken or self.vocabulary.is_reserved(name):
-            self._counts[text] = self._counts[text] or 1
-            return self.numbered(text)
-        self._taken.add(name)
-        return name
+        name = self.vocabulary.allowed(text)
+        if self._take(name, avoided):
+            return name
+        self._counts[text] = self._counts[text] or 1
+        return self.numbered(text, avoided)
 
-    def numbered(self, stem: str) -> str:
+    def numbered(self, stem: str, avoided: Container[str] = ()) -> str:
         while True:
             self._counts[stem] += 1
-            name = f"{_identifier(stem).rstrip('_')}_{self._counts[stem]}"
-            name = f"the_{name}_" if self.vocabulary.is_reserved(name) or not names.is_free(name) else name
-            if name not in self._taken:
-                self._taken.add(name)
+            name = self.vocabulary.allowed(f"{stem[:_LONGEST_STEM]}_{self._counts[stem]}")
+            if self._take(name, avoided):
                 return name
 
     def counter(self, depth: int, is_lane: bool) -> str:
-        """Loops that follow one another use the same name."""
-        if (is_lane, depth) not in self._counters:
-            self._counters[is_lane, depth] = self.fresh(
-                "lane" if is_lane else _COUNTERS[depth % len(_COUNTERS)]
-            )
-        return self._counters[is_lane, depth]
+        return self.fresh("lane" if is_lane else _COUNTERS[depth % len(_COUNTERS)])
+
+    def _take(self, name: str, avoided: Container[str]) -> bool:
+        if name in self._visible or name in self._lasting or name in avoided:
+            return False
+        self._visible[name] = None
+        self._ever.add(name)
+        return True
 
 
 def _is_one_of_several(load: Value) -> bool:

@@ -12,7 +12,6 @@ from aotxla.codegen.support import Definition
 from aotxla.hlo.types import ElementType
 from aotxla.loops import ir
 from aotxla.loops.ir import Block, Buffer
-from aotxla.loops.types import Vector
 from aotxla.loops.workspace import ALIGNMENT, round_up
 from aotxla.targets.processors import Target
 
@@ -28,20 +27,23 @@ _LAZY_BINDING = 3072  # the dynamic linker saves every vector register at a func
 
 def frame_bytes(body: Block, buffers: Iterable[Buffer], target: Target) -> int:
     """Of the function that has this body and names these buffers, without those that it calls."""
-    total = _FRAME
-    pending = [(body, False)]
-    while pending:
-        block, is_in_loop = pending.pop()
-        for statement in block.statements:
-            if isinstance(statement, ir.Kernel | ir.Part):
-                continue
-            if isinstance(statement, ir.Effect):
-                total += 4 * _WORD * len(statement.operands)  # an aotxla_array for each
-            for name in ir.defined(statement):
-                size = _slot_bytes(name.type) if isinstance(name, ir.Value) else 2 * _WORD
-                total += max(size, _vector(target)) if is_in_loop else size
-            pending += [(inner, is_in_loop or type(statement) is ir.For) for inner in ir.blocks(statement)]
-    return total + sum(map(_buffer_bytes, buffers))
+    return _FRAME + _values_bytes(body, False, target) + sum(map(_buffer_bytes, buffers))
+
+
+def _values_bytes(block: Block, is_in_loop: bool, target: Target) -> int:
+    total = 0
+    for statement in block.statements:
+        if isinstance(statement, ir.Kernel | ir.Part):
+            continue
+        if isinstance(statement, ir.Effect):
+            total += 4 * _WORD * len(statement.operands)  # an aotxla_array for each
+        for name in ir.defined(statement):
+            size = _slot_bytes(name.type) if isinstance(name, ir.Value) else 2 * _WORD
+            total += max(size, _vector(target)) if is_in_loop else size
+        loops = is_in_loop or type(statement) is ir.For
+        inner = [_values_bytes(inner, loops, target) for inner in ir.blocks(statement)]
+        total += max(inner) if isinstance(statement, ir.Forms) else sum(inner)  # only one form is compiled
+    return total
 
 
 def call_bytes(arguments: int) -> int:
@@ -69,13 +71,9 @@ def _vector(target: Target) -> int:
 
 def _buffer_bytes(buffer: Buffer) -> int:
     if buffer.storage == "local":
-        return round_up(buffer.bytes * _lanes(buffer.type)) + ALIGNMENT
+        return round_up(buffer.bytes * buffer.type.lanes) + ALIGNMENT
     return _slot_bytes(buffer.type) if buffer.storage == "variable" else _WORD
 
 
-def _slot_bytes(type: ElementType | Vector) -> int:
-    return max(type.bytes * _lanes(type), _WORD)
-
-
-def _lanes(type: ElementType | Vector) -> int:
-    return type.lanes if isinstance(type, Vector) else 1
+def _slot_bytes(type: ElementType) -> int:
+    return max(type.bytes * type.lanes, _WORD)

@@ -2,17 +2,18 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable
+from collections.abc import Callable, Container
 from typing import Any
 
 from aotxla.codegen.locals import Locals
 from aotxla.codegen.support import Support
-from aotxla.hlo.index import Index, Quotient, Variable
+from aotxla.hlo.index import Index, Quotient, Sum, Variable
 from aotxla.loops import ir
 from aotxla.loops.ir import Block, Buffer, Pointer, Statement, Value
 
 _ATTRIBUTE_KEYWORDS = {"type": "total_order"}
-_INDEX_OPS = {"index": "index_value", "is_nonnegative": "is_nonnegative", "is_zero": "is_zero"}
+_INDEX_TESTS = {"is_nonnegative": ("GE", "LE"), "is_zero": ("EQ", "EQ")}  # and with both sides negated
+_LONGEST_UNNAMED = 60  # characters: a longer expression reads better on a line of its own
 _VECTOR_OPS = ("gather", "lane", "load", "load-clamped", "pack", "shuffle", "splat")
 
 
@@ -24,6 +25,14 @@ def _macro(support: Support, op: str) -> Any:
 def _is_cast(pointer: Pointer, value: Value) -> bool:
     """Whether an access is to something other than one element of the buffer."""
     return pointer.buffer.storage != "variable" and value.type is not pointer.buffer.type
+
+
+def _renamed(bind: ir.Bind) -> Variable | None:
+    """The variable of which it only knows a narrower range."""
+    match bind.source:
+        case Sum(terms=[(Variable() as variable, 1)], constant=0) if bind.is_exact:
+            return variable
+    return None
 
 
 class Printer:
@@ -42,7 +51,8 @@ class Printer:
         self._others, self._declare = others, declare
         self._temporaries: list[str] = []  # together, so that the C compiler sees that they do not overlap
         self._open: dict[Block | None, list[str]] = {}  # the lines so far of each block, outermost first
-        self._depths = {False: 0, True: 0}  # of plain loops and of vector loops
+        self._depth = 0  # of loops
+        self._at_use: Container[Value] = ()
         self._literals: dict[Value, str] = {}
 
     def define(self, thing: Value | Variable | Buffer, name: str) -> str:
@@ -51,33 +61,33 @@ class Printer:
             self.types.add(thing.type.element)
         return name
 
-    def function_body(self, block: Block) -> str:
+    def function_body(self, block: Block, at_use: Container[Value]) -> str:
+        self._at_use = at_use
         text = self.block(block)
-        temporaries, self._temporaries = self._temporaries, []
-        return "\n".join([*temporaries, text])
+        return "\n".join([*self._temporaries, text])
 
     def block(self, block: Block) -> str:
         lines = self._open[block] = []
-        for statement, following in zip(block.statements, [*block.statements[1:], None]):
-            if not self.inlines(statement, following):
+        for statement in block.statements:
+            if type(statement) is Value:
+                expression = self.expression(statement)
+                if statement in self._at_use and len(expression) <= _LONGEST_UNNAMED:
+                    self.define(statement, expression)
+                else:
+                    lines.append(self.let(statement, expression))
+            elif type(statement) is ir.Bind and (other := _renamed(statement)):
+                self.define(statement.variable, self.names[other])
+            else:
                 lines.append(self.statement(statement, block))  # after what it declares
         return "\n".join(self._open.pop(block))
 
-    def inlines(self, statement: Statement, following: Statement | None) -> bool:
-        """An address needs no name of its own if it is an array's, or is about to be a reference's."""
-        is_referred = isinstance(following, ir.Refer) and following.address is statement
-        if not isinstance(statement, Value) or not (is_referred or statement.op == "address"):
-            return False
-        self.define(statement, self.expression(statement))
-        return True
+    def scope(self, block: Block) -> str:
+        with self.locals.scope():
+            return self.block(block)
 
     def statement(self, statement: Statement, block: Block) -> str:
         text: str
         match statement:
-            case Value():
-                expression = self.expression(statement)
-                source = self.names[statement.operands[0].buffer] if statement.op == "load" else None
-                text = self.let(statement, expression, source)
             case ir.Store(Pointer(Buffer(storage="variable") as variable), value) if (
                 variable not in self.names and self._home(variable) is block
             ):
@@ -89,7 +99,9 @@ class Printer:
                 where = self.address(pointer), self.value(offsets), offsets.type
                 text = self.loops.scatter(value.type, *where, self.value(value), count)
             case ir.Forms(vector, plain):
-                text = self.loops.forms(self.block(vector), self.block(plain))
+                with self.locals.form():
+                    with_vectors = self.block(vector)
+                text = self.loops.forms(with_vectors, self.block(plain))
             case ir.Store(pointer, value):
                 text = self.loops.store(self.element(pointer), self.value(value))
             case ir.Restore(value, pointer):
@@ -101,26 +113,31 @@ class Printer:
                 text = self.bind(statement)
             case ir.For(variable, start, limit, body, is_vector):
                 ends = self.index(start), self.index(limit)
-                name = self.define(variable, self.locals.counter(self._depths[is_vector], is_vector))
-                self._depths[is_vector] += 1
-                text = self.loops.for_loop(name, *ends, self.block(body), is_vector)
-                self._depths[is_vector] -= 1
+                with self.locals.scope():
+                    name = self.define(variable, self.locals.counter(self._depth, is_vector))
+                    self._depth += 1
+                    text = self.loops.for_loop(name, *ends, self.block(body), is_vector)
+                    self._depth -= 1
             case ir.While(header, condition, body):
-                text = self.loops.while_loop(self.block(header), self.value(condition), self.block(body))
+                with self.locals.scope():
+                    tested = self.block(header), self.value(condition), condition in self._at_use
+                    text = self.loops.while_loop(*tested, self.block(body))
             case ir.If(condition, then, otherwise):
                 text = self.loops.conditional(
-                    self.value(condition), self.block(then), otherwise and self.block(otherwise)
+                    self.value(condition), self.scope(then), otherwise and self.scope(otherwise)
                 )
             case _:
                 text = self._others(self, statement)
         return text
 
-    def let(self, value: Value, expression: str, source: str | None = None) -> str:
+    def let(self, value: Value, expression: str) -> str:
+        source = self.names.get(value.operands[0].buffer) if value.op == "load" else None
         name = self.define(value, self.locals.of_value(value, source))
         return str(self.loops.let(value.type, name, expression))
 
     def _name(self, buffer: Buffer) -> str:
-        return self.define(buffer, self.locals.of_buffer(buffer))
+        is_here = self._home(buffer) is next(reversed(self._open))
+        return self.define(buffer, self.locals.of_buffer(buffer, is_here))
 
     def expression(self, value: Value) -> str:
         if value.op == "load" and not _is_cast(value.operands[0], value):
@@ -130,8 +147,10 @@ class Printer:
         if value.op in ir.ON_POINTERS:
             spell = getattr(self.tuples, value.op.replace("-", "_"))
             return str(spell([self.pointer(x) for x in value.operands], *value.detail))
-        if value.op in _INDEX_OPS:
-            return str(getattr(self.loops, _INDEX_OPS[value.op])(value.type, self.index(value.operands[0])))
+        if value.op in _INDEX_TESTS:
+            return self.test(value.operands[0], _INDEX_TESTS[value.op])
+        if value.op == "index":
+            return str(self.loops.index_value(value.type, self.index(value.operands[0])))
         first, last = value.operands[0], value.operands[-1]
         keywords = {_ATTRIBUTE_KEYWORDS.get(name, name): setting for name, setting in value.detail}
         if value.op.endswith("convert"):
@@ -165,6 +184,13 @@ class Printer:
             case "gather", [pointer, offsets]:
                 text = spell.gather(type, self.address(pointer), self.value(offsets), offsets.type)
         return text
+
+    def test(self, index: Sum, directions: tuple[str, str]) -> str:
+        """With the variables on the left, and the constant on the right."""
+        is_negated = all(factor < 0 for _, factor in index.terms)
+        sign = -1 if is_negated else 1
+        left = self.index((index - index.constant) * sign)
+        return str(self.loops.test(left, directions[is_negated], -index.constant * sign))
 
     def bind(self, bind: ir.Bind) -> str:
         variable, source = bind.variable, bind.source

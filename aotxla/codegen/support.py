@@ -9,6 +9,7 @@ A macro whose function has arrays, or holds more than a few dozen values at once
 
 from __future__ import annotations
 
+import itertools
 import re
 from collections.abc import Hashable, Iterable, Iterator
 from contextlib import contextmanager
@@ -80,7 +81,8 @@ class Support:
         words = [str(a) for a in arguments if type(a) in (ElementType, Vector, int, str) and len(str(a)) < 24]
         title = [] if function == "typedef" else [function]  # a type goes by its own name
         name = stem = re.sub(r"\W", "_", "_".join(["xla", *title, *words[:5]]))[:48]
+        versions = itertools.count(2)
         while name in self._taken:
-            name = f"{stem}_v{len(self._taken)}"
+            name = f"{stem}_v{next(versions)}"
         self._taken.add(name)
         return name
