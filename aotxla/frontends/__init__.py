@@ -21,7 +21,7 @@ __all__ = ["Constants", "Examples", "export_text", "load_model", "load_models", 
 
 Dims = Mapping[str, int]
 
-_SCRIPT_OBJECT = re.compile(r"(.+\.py):(\w+)")
+_SCRIPT_OBJECT = re.compile(r"(.+\.py):(\w+)", re.IGNORECASE)
 _MODULE_TEXT = re.compile(r"[\n{]|^\s*(?:$|HloModule\s|ENTRY\s)")  # or else a string is a path
 
 
@@ -80,14 +80,13 @@ def _convert(source: Any, examples: Examples, dims: Dims) -> Model:
             if isinstance(source, os.PathLike)
             else files.from_data(source, dims)
         )
-    if dims:
-        raise Error(f"dims gives a size for {', '.join(dims)}, but the source has no symbolic dimension")
     if is_instance(source, "jax.stages", "Traced"):
         source = source.lower(lowering_platforms=("cpu",))
     if is_instance(source, "jax.stages", "Lowered"):
-        from aotxla.frontends.lowered import from_lowered
+        from aotxla.frontends.lowered import from_lowered, refuse_symbolic
 
         _refuse_examples(examples)
+        refuse_symbolic(source, dims)
         return from_lowered(source)
     if not callable(source) or is_instance(source, "jax.stages", "Compiled"):
         raise Error(
@@ -95,11 +94,14 @@ def _convert(source: Any, examples: Examples, dims: Dims) -> Model:
             "a jax.stages.Lowered, a jax.export.Exported, or a function followed by example arguments."
         )
     if is_tensorflow(source):
+        if dims:
+            raise Error(f"dims gives a size for {', '.join(dims)}, but TensorFlow's examples give every size")
         return from_tensorflow(source, examples)
     require("jax", "compiling a Python function")
+    from aotxla.frontends.symbolic import pin_examples
     from aotxla.frontends.tracing import from_callable
 
-    return from_callable(source, examples)
+    return from_callable(source, pin_examples(examples, dims))
 
 
 def _refuse_examples(examples: Examples) -> None:

@@ -21,6 +21,7 @@ from aotxla.frontends.symbolic import pin
 
 def from_exported(exported: Any, examples: Examples, dims: Mapping[str, int]) -> Model:
     check_platforms(exported.platforms)
+    exported = replace(exported, nr_devices=1)  # a sharded program runs whole
     if examples.args or examples.kwargs:
         args, kwargs = examples.args, examples.kwargs
     else:

@@ -25,7 +25,7 @@ _KINDS = "HLO text, StableHLO, an HloModuleProto (.pb) or a jax.export file"
 
 
 def from_path(path: Path, dims: Mapping[str, int]) -> Model:
-    if path.suffix == ".py":
+    if path.suffix.lower() == ".py":
         raise Error(f"{path}: error: name the script's object too, as in {path}:model")
     if path.is_dir() and (dumps := sorted(path.glob("*before_optimizations.txt"))):
         raise Error(f"{path}: error: name one module of this XLA dump, such as {dumps[-1]}")
@@ -51,7 +51,9 @@ def from_data(data: str | bytes | bytearray, dims: Mapping[str, int], path: str 
                 f"{path}: error: byte {error.start} is not UTF-8 text. A model is {_KINDS}."
             ) from None
     text = data.removeprefix("\ufeff").replace("\r\n", "\n").replace("\r", "\n")
-    if path.endswith(".mlir") or _MLIR_TEXT.match(text):
+    if not text or text.isspace():
+        raise Error(f"{path}: error: it is empty. A model is {_KINDS}.")
+    if path.lower().endswith(".mlir") or _MLIR_TEXT.match(text):
         return from_text(isolated.convert("StableHLO", text.encode(), dims, path), f"{path} (as HLO)")
     if dims:
         raise Error(f"{path}: error: HLO has no symbolic dimension, so {', '.join(dims)} cannot be set")
@@ -68,11 +70,11 @@ def _from_binary(kind: isolated.Format, data: bytes, dims: Mapping[str, int], pa
 
 
 def _binary_kind(data: bytes | bytearray, path: str) -> isolated.Format | None:
-    if data.startswith(_MLIR_BYTECODE) or path.endswith(".mlirbc"):
+    if data.startswith(_MLIR_BYTECODE) or path.lower().endswith(".mlirbc"):
         return "StableHLO"
-    if path.endswith(".jaxexport") or (b"\0" in data[:4] and _MLIR_BYTECODE in data):
+    if path.lower().endswith(".jaxexport") or (b"\0" in data[:4] and _MLIR_BYTECODE in data):
         return "jax.export"
     # A proto starts with the tag of its first field, and holds control characters that text does not.
-    if path.endswith(".pb") or (data.startswith(b"\n") and b"\x12" in data[:1024]):
+    if path.lower().endswith(".pb") or (data.startswith(b"\n") and b"\x12" in data[:1024]):
         return "HloModuleProto"
     return None

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import re
 from collections import Counter
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from typing import Any
 
 import jax
@@ -18,6 +18,7 @@ from aotxla.frontends.callbacks import make_portable
 from aotxla.frontends.donation import pair_donations
 from aotxla.frontends.model import Model, rewire
 from aotxla.frontends.pytrees import placeholder, tree_of
+from aotxla.frontends.symbolic import is_symbolic
 from aotxla.hlo import parser, types
 from aotxla.hlo.shapes import Shape
 
@@ -45,6 +46,15 @@ def from_lowered(lowered: Any, signature: Signature | None = None, constants: Se
         signature = signature_of(lowered, names[len(lowering.const_args) :])
     donated = [number for number, info in enumerate(infos) if info.donated]
     return pair_donations(Model(module, signature, callbacks), donated)
+
+
+def refuse_symbolic(lowered: Any, dims: Mapping[str, int]) -> None:
+    if any(map(is_symbolic, jax.tree.leaves(lowered.args_info))):
+        raise Error(
+            "the Lowered has symbolic sizes. Compile the function or its Exported, and pin them with dims."
+        )
+    if dims:
+        raise Error(f"dims gives a size for {', '.join(dims)}, but the source has no symbolic dimension")
 
 
 def check_platforms(platforms: Sequence[str]) -> None:

@@ -70,6 +70,10 @@ def test_symbolic_sizes(tmp_path):
         np.testing.assert_array_equal(aotxla.compile(source, dims={"batch": 3})(rows=rows)["pairs"], expected)
     np.testing.assert_array_equal(aotxla.compile(exported, rows)(rows)["pairs"], expected)
     np.testing.assert_array_equal(aotxla.compile(exported.mlir_module(), dims={"batch": 3})(rows), expected)
+    example = jax.ShapeDtypeStruct(exported.in_avals[0].shape, jnp.float32)
+    np.testing.assert_array_equal(aotxla.compile(project, example, dims={"batch": 3})(rows), rows @ TABLE)
+    with pytest.raises(aotxla.Error, match="the Lowered has symbolic sizes"):
+        aotxla.compile(jax.jit(project).lower(example))
 
     for dims, message in [
         ({}, "--dim batch=8"),
@@ -92,7 +96,9 @@ def test_a_damaged_file_is_refused(name, tmp_path):
 def test_other_files_are_refused(tmp_path):
     (tmp_path / "image.hlo").write_bytes(b"\x89PNG\r\n\x1a\n")
     (tmp_path / "script.py").write_text("\n1 / 0")
+    (tmp_path / "empty.mlir").write_text("\n")
     for name, message in [
+        ("empty.mlir", "it is empty"),
         ("image.hlo", "not UTF-8"),
         ("absent.hlo", "No such file"),
         ("script.py", "script.py:model"),
@@ -274,3 +280,14 @@ def test_any_damage_to_an_npz_is_an_error_or_harmless(tmp_path):
         (tmp_path / "w.npz").write_bytes(whole[:place] + bytes([whole[place] ^ 0x5D]) + whole[place + 1 :])
         with contextlib.suppress(ValueError):
             assert all(np.array_equal(x, X) for x in array_files.read_npz(tmp_path / "w.npz").values())
+
+
+def test_an_export_for_several_devices_runs_whole():
+    mesh, rows = jax.sharding.AbstractMesh((2,), ("rows",)), jax.sharding.PartitionSpec("rows")
+    example = jax.ShapeDtypeStruct(X.shape, X.dtype, sharding=jax.sharding.NamedSharding(mesh, rows))
+    exported = jax.export.export(jax.jit(project), platforms=["cpu"])(example)
+    assert exported.nr_devices == 2
+    np.testing.assert_array_equal(aotxla.compile(exported)(X), X @ TABLE)
+    by_shard = jax.shard_map(lambda x: x - x.max(), mesh=mesh, in_specs=rows, out_specs=rows)
+    with pytest.raises(aotxla.Error, match="shards on several devices"):
+        aotxla.compile(jax.export.export(jax.jit(by_shard), platforms=["cpu"])(example))

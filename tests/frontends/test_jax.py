@@ -3,6 +3,7 @@
 import functools
 import pickle
 import re
+import tracemalloc
 from dataclasses import dataclass, field
 from pathlib import Path
 from types import SimpleNamespace
@@ -15,6 +16,7 @@ import pytest
 
 import aotxla
 from aotxla import cli, frontends
+from aotxla.frontends.donation import pair_donations
 
 X = np.arange(4, dtype=np.float32)
 
@@ -214,3 +216,18 @@ def test_the_manual_runs(page, tmp_path, monkeypatch):
     monkeypatch.chdir(tmp_path)
     for block in blocks:
         exec(block, {})
+
+
+def test_pairing_donations_takes_memory_in_proportion():
+    def peak(count):
+        parameters = "".join(f"p{n} = f32[3] parameter({n})\n" for n in range(count))
+        text = f"e {{ {parameters} r = tuple({', '.join(f'p{n}' for n in range(count))}) }}"
+        model = frontends.load_model(text, frontends.Examples(), None, None)
+        tracemalloc.start()
+        aliases = pair_donations(model, range(count)).module.aliases
+        _, most = tracemalloc.get_traced_memory()
+        tracemalloc.stop()
+        assert aliases == tuple((n, n) for n in range(count))
+        return most
+
+    assert peak(1000) < 15 * peak(100)

@@ -13,6 +13,7 @@ from aotxla.passes.prepare import custom_calls
 _LISTED = 20
 _CONTROL_FLOW = ("call", "conditional", "fusion", "scan", "while")
 _EXPANDED = frozenset({"TopK", *composite.ELEMENTWISE_TARGETS})  # besides the targets of linear algebra
+_SHARD_TARGETS = ("FullToShardShape", "GlobalToLocalShape", "LocalToGlobalShape", "ShardToFullShape")
 _ACCELERATOR_TARGETS = ("LuDecomposition", "__cu", "__gpu", "cu", "hip", "tpu_", "triton_")
 
 
@@ -73,6 +74,11 @@ def _refusal(node: Node, bindings: custom_calls.Bindings) -> str | None:
         return None
     if target == "shape_assertion" or target.startswith("stablehlo.dynamic_"):
         return f"%{node.name} needs a size that is not known\npin each symbolic size, as in --dim batch=8"
+    if target.endswith(_SHARD_TARGETS):
+        return (
+            f"%{node.name} moves an array between its whole and its shards on several devices\n"
+            "lower the function for one device, with vmap in place of pmap or shard_map"
+        )
     if target in PYTHON_CALLBACK_TARGETS:
         return (
             f"%{node.name} is a Python callback, and the text does not say which\n"
