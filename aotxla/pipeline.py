@@ -68,12 +68,14 @@ def compile_module(
     stages = Stages(prefix, options)
     stages.hlo("input", module)
     entry = optimise(module, options, stages.hlo)
+    leaves = leaves or ["argument"] * len(entry.parameters) + ["result"] * (len(entry.results) - 1)
+    for parameter, leaf in zip(entry.parameters, leaves):
+        parameter.name = leaf  # so that what is named after it has the user's name too
     stages.hlo("optimised", entry)
     plan = schedule(plan_entry(entry, module.aliases), options.target)
     body = lower(plan, options.target)
     stages.loops("lowered", body)
     refine(body, options, stages.loops)
-    leaves = leaves or ["argument"] * len(entry.parameters) + ["result"] * (len(entry.results) - 1)
     scope = Scope(options, name, prefix, commons or Commons(), leaves)
     compute = emit(body, lay_out(body), scope)
     stages.schedule(compute)

@@ -46,7 +46,7 @@ def _slot(e: Elemental, step: Step, output: Node, name: str) -> Slot:
 
 def _carry_name(initial: Node) -> str:
     if initial.opcode == "parameter" and initial.name != "parameter":
-        return initial.name
+        return f"{initial.name}_carry"
     return "counter" if initial.type.is_integer and not initial.rank else "carry"
 
 
