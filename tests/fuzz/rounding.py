@@ -90,5 +90,5 @@ def barrier(s):
     return results[:1]
 
 
-PATTERNS = [distance_to_extreme, moved_product, masked_softmax, masked_softmax, masked_softmax]
+PATTERNS = [distance_to_extreme, moved_product, masked_softmax, masked_softmax, product_behind_barrier]
 PATTERNS += [barrier] * 3
