@@ -7,10 +7,13 @@ import numpy as np
 import pytest
 import scipy.sparse
 from jax.experimental.sparse.linalg import spsolve
+from jaxlib import xla_client
 from numpy.testing import assert_allclose, assert_array_equal
 
 import aotxla
 from aotxla import frontends
+from aotxla.hlo.parser import parse
+from aotxla.passes.prepare.refusals import refuse_uncompilable
 
 X = np.arange(1, 5, dtype=np.float32)
 CUBE = np.arange(24, dtype=np.float32).reshape(2, 3, 4)
@@ -76,6 +79,20 @@ def test_calls_that_compute_nothing():
       y = add(x, blank)
     }""")
     assert_array_equal(f(X), X)
+
+
+def test_each_target_of_jaxlib_is_compiled_or_refused_on_purpose():
+    """So that a new one in a new JAX is noticed."""
+    jax.jit(jnp.linalg.inv).lower(np.eye(2))  # some are registered when they are first needed
+    targets, refused = xla_client.custom_call_targets("cpu"), {}
+    assert "lapack_sgetrf_ffi" in targets
+    for target in targets:
+        try:
+            call = f'y = f32[] custom-call(f32[] parameter(0)), custom_call_target="{target}"'
+            refuse_uncompilable(parse(f"e {{ {call} }}"), {})
+        except aotxla.Error as error:
+            refused[target] = str(error)
+    assert [target for target, message in refused.items() if "is a Python callback" not in message] == []
 
 
 def test_a_buffer_callback_is_bound_by_its_name(tmp_path):
