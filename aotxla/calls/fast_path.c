@@ -173,7 +173,7 @@ static int accept_results(const model *m, frame *f) {
     f->spans[i] = (span){(uintptr_t)f->pointers[i], (uintptr_t)f->pointers[i] + m->leaves[i].bytes, is_result};
   }
   sort_spans(f->spans, m->count);
-  uintptr_t furthest = 0, furthest_result = 0; /* as in `_overlap` of caller.py */
+  uintptr_t furthest = 0, furthest_result = 0; /* as in `_overlap` of checked.py */
   for (const span *s = f->spans; s < f->spans + m->count; s++) {
     if (s->start == s->limit) continue;
     if (s->start < (s->is_result ? furthest : furthest_result)) return 0;

@@ -3,25 +3,23 @@
 from __future__ import annotations
 
 import math
+import re
 import sys
 from typing import Any, NamedTuple
 
-import ml_dtypes
 import numpy as np
 from numpy.typing import DTypeLike
 
 from aotxla.errors import Error
-from aotxla.hlo import types
 
 _ALIGNMENT = 64
 
 Array = np.ndarray[Any, Any]
 
-# The kinds of HLO type that each kind of Python number may become.
+# The kinds of type that each kind of Python number may become, by how their dtypes' names start.
 _NUMBERS = {
-    "pred": ("pred", "signed", "unsigned", "float", "complex"),
-    "signed": ("signed", "unsigned", "float", "complex"),
-    "unsigned": ("signed", "unsigned", "float", "complex"),
+    "bool": ("bool", "int", "float", "complex"),
+    "int": ("int", "float", "complex"),
     "float": ("float", "complex"),
     "complex": ("complex",),
 }
@@ -81,9 +79,8 @@ class Leaf(NamedTuple):
             raise self._mismatch(_describe(array.dtype, array.shape))
         with np.errstate(over="ignore", invalid="ignore"):
             result = array.astype(self.dtype)
-        if kind in ("signed", "unsigned"):
-            limits = ml_dtypes.iinfo(self.dtype)  # type: ignore[no-untyped-call]
-            fits = limits.min <= int(array.min()) and int(array.max()) <= limits.max
+        if kind == "int":
+            fits = all(int(result.flat[at]) == int(array.flat[at]) for at in (array.argmin(), array.argmax()))
         else:
             fits = np.array_equal(np.isfinite(result), np.isfinite(array))
         if not fits:
@@ -106,7 +103,8 @@ def to_numpy(value: Any) -> Array:
 
 
 def _kind(dtype: np.dtype[Any]) -> str:
-    return next((type.kind for type in types.TYPES.values() if type.dtype == dtype), "")
+    match = re.match(r"[ub]?(bool|int|float|complex)", dtype.name)
+    return match[1] if match else ""
 
 
 def _describe(dtype: np.dtype[Any], dims: tuple[int, ...]) -> str:

@@ -10,9 +10,11 @@ import weakref
 from pathlib import Path
 from typing import Any, Protocol
 
-from aotxla.calls.library import Library
-
 _CGROUPS = Path("/sys/fs/cgroup")
+
+
+class Library(Protocol):
+    def function(self, name: str) -> Any: ...
 
 
 class Member(Protocol):

@@ -124,6 +124,7 @@ _BY_DTYPE = {type.dtype: type for type in TYPES.values()}
 TOKEN = _define("token", "token", 0, "V0")
 OPAQUE = _define("opaque", "opaque", 64, np.uintp)
 TUPLE = ElementType("tuple", "tuple", 0, np.dtype("V0"))
+DTYPES = {name: type.dtype for name, type in TYPES.items()}
 
 
 def from_dtype(dtype: np.dtype[Any]) -> ElementType:
