@@ -57,6 +57,16 @@ def checked(fn, *args):
     return planned(fn, *args)
 
 
+def compiled(fn, *args):
+    """The compute function of a function whose generated C gives XLA's answer."""
+    assert_agrees(fn, *args)
+    return built(fn, *args)
+
+
+def constant_bytes(compute):
+    return sum(array.nbytes for array in compute.constants.values())
+
+
 def nodes(entry, *opcodes):
     """Those with one of the opcodes, in a computation and all that it calls."""
     return [x for c in Module("", entry).computations() for x in c.nodes if x.opcode in opcodes]

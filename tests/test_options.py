@@ -172,7 +172,7 @@ def test_profile_counters_accumulate():
 def test_a_dump_has_each_stage(tmp_path):
     generate(LAYERS, tmp_path / "out", "--dump", tmp_path / "short")
     generate(LAYERS, tmp_path / "out", "--dump", tmp_path / "full", "--dump-constants")
-    stages = sorted(path.name.split(".", 2)[2] for path in (tmp_path / "short").glob("layers.?.*"))
+    stages = sorted(path.name.split(".", 2)[2] for path in (tmp_path / "short").glob("layers.[0-9]*.*"))
     assert {"input.hlo", "flat.hlo", "optimised.hlo", "schedule.txt"} <= set(stages)
     assert "63.25" not in (tmp_path / "short" / "layers.0.input.hlo").read_text()
     again = parse((tmp_path / "full" / "layers.0.input.hlo").read_text(), "dump")

@@ -45,6 +45,7 @@ PROGRAMS = {
     "tiled": "x = f32[301,400] parameter(0)  z = f32[] constant(0)"
     " s = reduce(x, z), dimensions={1}, to_apply=sum"
     " b = f32[301,400] broadcast(s), dimensions={0}  r = subtract(x, b)",
+    "barrier": "x = f32[9,30] parameter(0)  y = multiply(x, x)  z = opt-barrier(y)  r = add(z, y)",
     "windows": "x = f32[9,30] parameter(0)  z = f32[] constant(0)"
     " r = reduce-window(x, z), window={size=2x3 stride=1x2 rhs_dilate=2x1}, to_apply=sum",
     "suffixes": "x = f32[4,30] parameter(0)  z = f32[] constant(0)"

@@ -42,5 +42,5 @@ class Counter:
                     node.shape.elements[0].dims[: node["batch_rank"]]
                 )
             case opcode if opcode in _ARITHMETIC:
-                return node.size * node.type.is_inexact
+                return node.size * node.type.is_inexact * (2 if opcode == "fma" else 1)
         return sum(inner) * node.size

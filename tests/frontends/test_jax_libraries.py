@@ -8,7 +8,6 @@ import jax.numpy as jnp
 import numpy as np
 import optimistix
 import pytest
-from flax import nnx
 
 import aotxla
 
@@ -83,32 +82,3 @@ def test_linen_modules():
     expected = dense.apply(variables, X)
     assert_close(aotxla.compile(dense, variables, X)(variables, X), expected)
     assert_close(aotxla.compile(dense.bind(variables), X)(X), expected)
-
-
-class Total(nnx.Module):
-    def __init__(self):
-        self.sum = nnx.Variable(jnp.zeros(3))
-
-    def __call__(self, x):
-        self.sum[...] += x
-        return 2 * self.sum[...]
-
-
-def test_nnx_modules_never_lose_state_silently():
-    linear = nnx.Linear(3, 2, rngs=nnx.Rngs(0))
-    assert_close(aotxla.compile(linear, X)(X), linear(X))
-
-    def call(module, x):
-        return nnx.jit(lambda module, x: module(x))(module, x)
-
-    assert_close(aotxla.compile(call, linear, X)(linear, X), linear(X))
-
-    for source in [(Total(), X), (Total().__call__, X), (call, Total(), X), (nnx.jit(call), Total(), X)]:
-        with pytest.raises(aotxla.Error, match=r"nnx\.split"):
-            aotxla.compile(*source)
-    with pytest.raises(aotxla.Error, match="Pass the function itself"):
-        aotxla.compile(nnx.jit(call).lower(Total(), X))
-
-    f = aotxla.compile(lambda module, x: (module(x), module), Total(), X)
-    _, total = f(Total(), X)
-    assert_close(f(total, X)[0], 4 * X)

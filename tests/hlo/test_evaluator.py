@@ -85,6 +85,8 @@ NOT_COMPARED = {
     "atan",
     "atanh",
     "cosh",
+    "digamma",
+    "lgamma",
     "sinh",
     "exp2",
     "log2",

@@ -87,4 +87,4 @@ def test_add_subdirectory_with_options(tmp_path):
 def test_the_runtime_and_the_example_pass_ctest(tmp_path):
     configure(REPOSITORY, tmp_path, "-DCMAKE_C_FLAGS=-Werror")
     run("cmake", "--build", tmp_path)
-    assert " out of 4" in run("ctest", "--output-on-failure", cwd=tmp_path)  # which fails if any test does
+    assert " out of 5" in run("ctest", "--output-on-failure", cwd=tmp_path)  # which fails if any test does

@@ -137,6 +137,10 @@ CASES = {
     ],
     "algebra.zero_absorbs_integers": [lambda n: multiply(n, 0), lambda n: and_(n, 0)],
     "algebra.zero_changes_nothing": [lambda x: add(x, 0), lambda n: elementwise("shift-left", n, 0)],
+    "control.hold_back_less": [
+        lambda x, y: internal.barrier([flipped(x), constant(TABLE), y, y]),
+        lambda x, s: internal.barrier([broadcast(s, (4, 6), ()), slice_along(negate(x), 1, 0, 5)]),
+    ],
     "control.pass_less": [
         lambda p, x, y: switch(p, [x, x, y], lambda a, b, _: [add(a, b)], lambda a, b, _: [negate(b)]),
         lambda p, x, y: switch(p, [x, y], lambda a, b: [a, b], lambda a, b: [a, a]),
