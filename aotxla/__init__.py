@@ -2,11 +2,11 @@
 
 import sys
 
-from aotxla.api import compile, compile_entries, load, load_entries
+from aotxla.api import build, compile, compile_entries, generate, load, load_entries
 from aotxla.calls import signature as _signature
 from aotxla.calls.executable import Executable
 from aotxla.errors import Error
 
-__all__ = ["Error", "Executable", "compile", "compile_entries", "load", "load_entries"]
+__all__ = ["Error", "Executable", "build", "compile", "compile_entries", "generate", "load", "load_entries"]
 
 sys.modules["aotxla.signature"] = _signature  # where the first release's pickles look for its classes

@@ -1,4 +1,4 @@
-"""`aotxla.compile` and `aotxla.load`, and their forms for a library with several entry points."""
+"""The Python interface: functions that compile a model, write it to a folder and load it."""
 
 from __future__ import annotations
 
@@ -99,6 +99,22 @@ def compile_entries(
     return {entry: Executable(library, m.signature, threads, seed, entry) for entry, m in models.items()}
 
 
+def build(source: Any, /, *example_args: Any, output: PathName, **options: Any) -> Path:
+    """Writes NAME.h, libNAME.a and libNAME.so to the folder `output`, as `aotxla compile` does.
+
+    The source and its examples are those of `compile`, or a dict of entry points as for `compile_entries`.
+    The options are those of `compile` that do not concern a run, and the command's own: portable,
+    with_examples, casadi, depfile, self_test, inputs, random, against and tolerance. As on the command line,
+    separate_weights is a switch. Returns the path of the shared library, for `load`.
+    """
+    return Path(output, f"lib{_write(source, example_args, True, output=output, **options)}.so")
+
+
+def generate(source: Any, /, *example_args: Any, output: PathName, **options: Any) -> Path:
+    """Writes the C sources, as `aotxla generate` does, and returns the header's path. See `build`."""
+    return Path(output, f"{_write(source, example_args, False, output=output, **options)}.h")
+
+
 def load(
     path: PathName, *, threads: int | None = None, seed: int | None = None, weights: PathName | None = None
 ) -> Executable:
@@ -129,6 +145,55 @@ def load_entries(
         entry: Executable(library, Signature.from_json(described["structure"]), threads, seed, entry)
         for entry, described in library.entries.items()
     }
+
+
+def _write(
+    source: Any,
+    example_args: tuple[Any, ...],
+    builds: bool,
+    /,
+    *,
+    name: str | None = None,
+    constants: Mapping[Any, Any] | PathName | None = None,
+    custom_calls: Mapping[Any, str] | None = None,
+    dims: Mapping[str, int] | None = None,
+    static_argnums: int | Iterable[int] = (),
+    static_argnames: str | Iterable[str] = (),
+    donate_argnums: int | Iterable[int] = (),
+    donate_argnames: str | Iterable[str] = (),
+    kwargs: Mapping[str, Any] | None = None,
+    **keywords: Any,
+) -> str:
+    """Returns the library's name."""
+    from aotxla import delivery, frontends, options
+    from aotxla.toolchain import depfile
+
+    chosen = {key: keywords.pop(key) for key in options.NAMES if key in keywords}
+    wanted = delivery.checked({key: keywords.pop(key) for key in delivery.NAMES if key in keywords})
+    examples = frontends.Examples(
+        example_args,
+        {**keywords, **(kwargs or {})},
+        static=_keys(static_argnums) | _keys(static_argnames),
+        donated=_keys(donate_argnums) | _keys(donate_argnames),
+    )
+    has_entries = isinstance(source, Mapping)
+    if has_entries and examples != frontends.Examples():
+        problem = (
+            f"there is no option {min(keywords)}" if keywords else "entry points bring their own examples"
+        )
+        raise Error(f'error: {problem}\n  write each entry point as in {{"step": (step, (state, x))}}')
+    named = [*(source.values() if has_entries else [source]), constants, wanted.inputs]
+    with depfile.recording(wanted.depfile is not None, named) as dependencies:
+        if has_entries:
+            models = frontends.load_models(source, constants, dims)
+        else:
+            models = {"": frontends.load_model(source, examples, constants, dims)}
+    callbacks = [callback for model in models.values() for callback in model.callbacks]
+    bindings = _by_target(custom_calls or {}, callbacks)
+    resolved = options.resolve(next(iter(models.values())).module.name, name, bindings, chosen)
+    programs = {entry: model.program() for entry, model in models.items()}
+    delivery.deliver(programs if has_entries else programs[""], resolved, wanted, dependencies, builds)
+    return resolved.name
 
 
 def _build(

@@ -12,13 +12,13 @@ from dataclasses import replace
 from pathlib import Path
 from typing import Any, NoReturn
 
-from aotxla import frontends, pipeline
+from aotxla import delivery, frontends, pipeline
 from aotxla.codegen import names
 from aotxla.errors import Error
 from aotxla.frontends.program import Program
 from aotxla.options import NAMES, SWITCHES, Options, resolve
 from aotxla.targets.processors import TARGET_NAMES, find_targets
-from aotxla.toolchain import build, folders, output, signals
+from aotxla.toolchain import depfile, folders, output, signals
 from aotxla.tools import commands as tools
 
 _INTERRUPTED = 128 + signal.SIGINT
@@ -57,20 +57,11 @@ def _generate(arguments: argparse.Namespace) -> None:
 
 
 def _write_library(arguments: argparse.Namespace, builds: bool) -> None:
-    programs, options = _load_library(arguments)
-    sources = pipeline.generate(programs, options, arguments.portable)
-    self_test = tools.self_test_source(arguments, programs, options)
-    keeps_sources = options.debug_info or not builds
-    with output.staged(arguments.output, replacing=sources.name if keeps_sources else None) as folder:
-        if keeps_sources:
-            sources = replace(sources, kept_in=arguments.output)
-            sources.write(folder)
-        if self_test:
-            (folder / f"{sources.name}_self_test.c").write_bytes(self_test.encode())
-        if sources.weights:
-            sources.weights.write(folder / f"{sources.name}.weights")
-        if builds:
-            build.write_libraries(sources, options.compiler_flags, folder)
+    wanted = delivery.Delivery(**{name: getattr(arguments, name) for name in delivery.NAMES})
+    named = [arguments.model, *(path for _, path in arguments.entry), arguments.constants, wanted.inputs]
+    with depfile.recording(wanted.depfile is not None, named) as dependencies:
+        programs, options = _load_library(arguments)
+    delivery.deliver(programs, options, wanted, dependencies, builds)
 
 
 def _weights(arguments: argparse.Namespace) -> None:
@@ -189,6 +180,10 @@ def _add_library_arguments(parser: argparse.ArgumentParser) -> None:
     add = parser.add_argument
     add("-o", "--output", type=Path, required=True, metavar="DIR", help="the folder to write to")
     add("--portable", action="store_true", help="write large constants as C initialisers, not for .incbin")
+    add(
+        "--with-examples", action="store_true", help="also define the example arguments, as a constant struct"
+    )
+    add("--depfile", type=Path, metavar="FILE", help="list the files that the model is made from, for Make")
     _add_generator_arguments(parser, has_entries=True)
     _add_switches(parser, ["separate_weights"])
     tools.add_self_test_arguments(parser)

@@ -52,6 +52,7 @@ class Options:
     variants: tuple[Target, ...] = ()
     custom_calls: Mapping[str, str] = field(default_factory=dict)  # target name -> the user's C function
     separate_weights: bool = False
+    with_examples: bool = False  # define each program's examples as a constant struct
 
     fast_math: bool = False
     no_nans: bool = False
@@ -87,7 +88,7 @@ def resolve(
     switches = {key: chosen.get(key, False) for key in SWITCHES}
     for key, value in switches.items():
         if not isinstance(value, bool):
-            raise _wrong(key, value, "True or False")
+            raise wrong(key, value, "True or False")
     target, variants = find_targets(",".join(_texts("target", chosen.get("target", "native"))))
     options = Options(
         names.library_name(module_name) if name is None else name,
@@ -111,14 +112,14 @@ def resolve(
 
 def path(option: str, value: Any) -> Path | None:
     if value is not None and not isinstance(value, str | os.PathLike):
-        raise _wrong(option, value, "a path")
+        raise wrong(option, value, "a path")
     return None if value is None else Path(value)
 
 
 def _texts(option: str, value: Any) -> list[str]:
     texts = value if isinstance(value, list | tuple) else [value]
     if not all(isinstance(text, str) for text in texts):
-        raise _wrong(option, value, "a string or a list of them")
+        raise wrong(option, value, "a string or a list of them")
     return list(texts)
 
 
@@ -136,6 +137,6 @@ def _cflags(value: Any) -> tuple[str, ...]:
     return tuple(flags)
 
 
-def _wrong(option: str, value: Any, wanted: str) -> Error:
+def wrong(option: str, value: Any, wanted: str) -> Error:
     remedy = f"if it is an example for your function, pass kwargs={{{option!r}: ...}}"
     return Error(f"error: the option {option} must be {wanted}, but is a {type(value).__name__}\n  {remedy}")

@@ -104,7 +104,7 @@ endfunction()
 
 function(aotxla_add_library library)
   set(switches FAST_MATH NO_NANS NO_INFINITIES FAST_MIN_MAX FLUSH_SUBNORMALS OPTIMIZE_SIZE SEPARATE_WEIGHTS
-               PROFILE DEBUG_INFO DUMP_CONSTANTS)
+               PROFILE DEBUG_INFO DUMP_CONSTANTS WITH_EXAMPLES)
   cmake_parse_arguments(PARSE_ARGV 1 arg "SHARED;PORTABLE;NO_THREADS;SELF_TEST;${switches}"
                         "SOURCE;NAME;TARGET;CONSTANTS;DUMP;INPUTS;TOLERANCE"
                         "ENTRIES;DIMS;CUSTOM_CALLS;CFLAGS;LOG;DEPENDS")
@@ -115,7 +115,7 @@ function(aotxla_add_library library)
                         "  aotxla_add_library(<library> SOURCE <model> | ENTRIES <name>=<model>...\n"
                         "    [NAME <name>] [TARGET <processor>] [SEPARATE_WEIGHTS]\n"
                         "    [CONSTANTS <file>] [DIMS <name>=<size>...] [CUSTOM_CALLS <target>=<symbol>...]\n"
-                        "    [DEPENDS <file>...] [SHARED] [PORTABLE] [NO_THREADS]\n"
+                        "    [DEPENDS <file>...] [SHARED] [PORTABLE] [NO_THREADS] [WITH_EXAMPLES]\n"
                         "    [FAST_MATH] [NO_NANS] [NO_INFINITIES] [FAST_MIN_MAX] [FLUSH_SUBNORMALS]\n"
                         "    [OPTIMIZE_SIZE] [CFLAGS <flag>...] [PROFILE] [DEBUG_INFO]\n"
                         "    [LOG <instruction>...] [DUMP <folder> [DUMP_CONSTANTS]]\n"
@@ -190,10 +190,11 @@ function(aotxla_add_library library)
   include("${CMAKE_CURRENT_FUNCTION_LIST_DIR}/aotxla-slots.cmake")
   add_custom_command(
     OUTPUT "${folder}/${arg_NAME}.h" ${slots} ${weights} ${self_test}
-    COMMAND ${aotxla} generate ${arguments} -o "${folder}"
+    COMMAND ${aotxla} generate ${arguments} -o "${folder}" "--depfile=${folder}/${arg_NAME}.d"
     COMMAND "${CMAKE_COMMAND}" "-Dfolder=${folder}" "-Dname=${arg_NAME}" "-Dfunctions=${functions}"
             -P "${CMAKE_CURRENT_FUNCTION_LIST_DIR}/aotxla-slots.cmake"
     DEPENDS ${inputs} ${arg_DEPENDS}
+    DEPFILE "${folder}/${arg_NAME}.d"
     COMMENT "Generating C for ${library}"
     VERBATIM)
 

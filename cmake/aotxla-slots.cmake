@@ -1,9 +1,9 @@
 # A target's sources must be known before the model is compiled, but the number of its C files depends on the
 # model. So the target has a fixed list of slots in `folder`, and each includes one generated file or none.
 # Included, this file sets `slots`. Run as a script, it also fills them with the files of the model `name`.
-# Each of its compute `functions` has at most cost.UNITS files. The rest are the interface, constants and runtime.
+# Each of its compute `functions` has at most cost.UNITS files. The rest are interfaces, constants and runtime.
 set(slots)
-math(EXPR slot_count "8 * ${functions} + 8")
+math(EXPR slot_count "8 * ${functions} + 10")
 foreach(number RANGE 1 ${slot_count})
   list(APPEND slots "${folder}/slots/${number}.c")
 endforeach()

@@ -18,6 +18,7 @@ from aotxla.library.sources import (
     data_file,
     stamped,
 )
+from aotxla.library.structs import Structs
 from aotxla.options import Options
 from aotxla.targets.features import FEATURES
 from aotxla.toolchain import folders
@@ -49,11 +50,11 @@ def assemble(entries: Sequence[Entry], options: Options, portable: bool = False)
     workspace = Workspace(max(c.shared_bytes for c in computes), max(c.worker_bytes for c in computes))
     kept = runtime_files()
 
-    templates = environment()
+    templates, structs = environment(), Structs(entries)
 
     def render(template: str, **context: Any) -> str:
         return templates.get_template(template).render(
-            name=name, options=options, workspace=workspace, **context
+            name=name, options=options, workspace=workspace, structs=structs, **context
         )
 
     model = {
@@ -83,6 +84,8 @@ def assemble(entries: Sequence[Entry], options: Options, portable: bool = False)
         for file, text in kept.items()
         if file not in _RUNTIME_HEADERS
     }
+    if options.with_examples:
+        model[f"{name}_examples.c"] = render("library/examples.c.j2", entries=entries)
     data = {}
     if constants.bytes and portable:
         model[f"{name}_constants.c"] = render("library/constants_portable.c.j2", rows=_rows(constants))

@@ -47,6 +47,10 @@ class Entry:
         return any(compute.forks for compute in self.computes)
 
     @property
+    def has_structs(self) -> bool:
+        return True
+
+    @property
     def has_many_leaves(self) -> bool:
         return len(self.leaves) > _MANY_LEAVES
 

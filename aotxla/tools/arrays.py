@@ -27,6 +27,23 @@ def result_shapes(program: Program) -> dict[str, Shape]:
     return dict(zip(program.result_names, array_leaves([program.module.entry.root])))
 
 
+def chosen_arguments(
+    programs: Mapping[str, Program], inputs: Path | None, seed: int | None
+) -> dict[str, tuple[list[Array], str]]:
+    """The arrays to run each entry point on, and where they are from."""
+    if inputs and seed is not None:
+        raise Error("error: give --inputs or --random, not both")
+    if inputs:
+        return {entry: (stored, str(inputs)) for entry, stored in read_arguments(inputs, programs).items()}
+
+    def made_up(program: Program) -> tuple[list[Array], str]:
+        if seed is None and (examples := example_arguments(program)):
+            return examples, "its example arguments"
+        return random_arguments(program, seed or 0), "random arguments"
+
+    return {entry: made_up(program) for entry, program in programs.items()}
+
+
 def read_arguments(path: Path, programs: Mapping[str, Program]) -> dict[str, list[Array]]:
     """By entry point. Each is stored under its name, as `step.x`, or in order, as `np.savez` can."""
     try:

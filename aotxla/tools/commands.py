@@ -5,7 +5,7 @@ from __future__ import annotations
 import argparse
 import math
 import sys
-from collections.abc import Callable, Mapping
+from collections.abc import Callable
 from functools import partial
 from pathlib import Path
 
@@ -19,7 +19,7 @@ from aotxla.frontends.program import Program
 from aotxla.hlo.origin import describe
 from aotxla.options import Options
 from aotxla.toolchain import output, signals
-from aotxla.tools import arrays, bench, compare, page, references, report, self_test, text, xla
+from aotxla.tools import arrays, bench, compare, page, references, report, text, xla
 from aotxla.tools.check import Search
 from aotxla.tools.excerpts import excerpt, for_reference
 from aotxla.tools.subject import Subject
@@ -77,26 +77,6 @@ def add_self_test_arguments(parser: argparse.ArgumentParser) -> None:
     _add_reference_arguments(add)
 
 
-def self_test_source(
-    flags: argparse.Namespace, programs: Program | Mapping[str, Program], options: Options
-) -> str | None:
-    if not flags.self_test:
-        if flags.inputs or flags.against or flags.random is not None or flags.tolerance is not None:
-            raise Error("error: --inputs, --random, --against and --tolerance need --self-test")
-        return None
-    by_entry = {"": programs} if isinstance(programs, Program) else programs
-    runs = []
-    for entry, (arguments, origin) in _entry_arguments(flags, by_entry).items():
-        program = by_entry[entry]
-        with signals.fatal():
-            reference, expected = references.expected_results(
-                for_reference(program.module), arguments, flags.against
-            )
-        _warn_of_nans(program, expected, origin)
-        runs.append(self_test.record(entry, program, arguments, expected, reference.title, flags.tolerance))
-    return self_test.source(options.name, runs, options.separate_weights)
-
-
 def _run(subject: Subject, flags: argparse.Namespace) -> None:
     arguments, origin = _arguments(flags, subject.program)
     with signals.fatal():
@@ -120,7 +100,7 @@ def _check(subject: Subject, flags: argparse.Namespace) -> None:
     leaves = zip(program.result_names, actual, expected)
     differences = [found for leaf in leaves if (found := compare.difference(*leaf, flags.tolerance))]
     if not differences:
-        _warn_of_nans(program, expected, origin)
+        references.warn_of_nans(program, expected, origin)
         print(f"{subject.options.name} agrees with {reference.title} on {origin}")
         return
 
@@ -174,33 +154,7 @@ def _inspect(subject: Subject, flags: argparse.Namespace) -> None:
 
 
 def _arguments(flags: argparse.Namespace, program: Program) -> tuple[list[Array], str]:
-    return _entry_arguments(flags, {"": program})[""]
-
-
-def _entry_arguments(
-    flags: argparse.Namespace, programs: Mapping[str, Program]
-) -> dict[str, tuple[list[Array], str]]:
-    """The arrays to run each entry point on, and where they are from."""
-    if flags.inputs and flags.random is not None:
-        raise Error("error: give --inputs or --random, not both")
-    if flags.inputs:
-        stored = arrays.read_arguments(flags.inputs, programs)
-        return {entry: (arguments, str(flags.inputs)) for entry, arguments in stored.items()}
-
-    def made_up(program: Program) -> tuple[list[Array], str]:
-        if flags.random is None and (examples := arrays.example_arguments(program)):
-            return examples, "its example arguments"
-        return arrays.random_arguments(program, flags.random or 0), "random arguments"
-
-    return {entry: made_up(program) for entry, program in programs.items()}
-
-
-def _warn_of_nans(program: Program, expected: list[Array], origin: str) -> None:
-    for name, array in zip(program.result_names, expected):
-        if array.size and np.isnan(compare.as_reals(array)).all():
-            print(
-                f"warning: {name} is all NaN on {origin}, which tests little; try --inputs", file=sys.stderr
-            )
+    return arrays.chosen_arguments({"": program}, flags.inputs, flags.random)[""]
 
 
 def _add_input_arguments(add: Callable[..., object]) -> None:

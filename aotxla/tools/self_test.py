@@ -12,7 +12,9 @@ from aotxla.codegen.templates import environment
 from aotxla.frontends.program import Program
 from aotxla.hlo.types import ElementType, from_dtype
 from aotxla.library.sources import stamped
-from aotxla.tools import compare
+from aotxla.toolchain import signals
+from aotxla.tools import compare, references
+from aotxla.tools.excerpts import for_reference
 
 
 @dataclass(frozen=True)
@@ -36,14 +38,17 @@ def record(
     entry: str,
     program: Program,
     arguments: Sequence[Array],
-    expected: Sequence[Array],
-    reference: str,
+    origin: str,
+    against: str | None,
     tolerance: float | None,
 ) -> Run:
+    with signals.fatal():
+        reference, expected = references.expected_results(for_reference(program.module), arguments, against)
+    references.warn_of_nans(program, expected, origin)
     prefix = f"{entry}." if entry else ""
     return Run(
         entry,
-        reference,
+        reference.title,
         [_record(prefix + label, array, None) for label, array in zip(program.argument_names, arguments)],
         [_record(prefix + label, array, tolerance) for label, array in zip(program.result_names, expected)],
     )
