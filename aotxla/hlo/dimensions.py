@@ -262,8 +262,9 @@ def _routine(node: Node) -> Iterator[Axis]:
 
 
 class Carry(NamedTuple):
-    """An array that a loop or a switch hands on, and so has the same dimensions in all these places."""
+    """An array that a loop, a switch or a barrier hands on, and so is alike in all these places."""
 
+    dims: tuple[int, ...]
     operand: int | None  # the number of the operand that it starts as
     parameters: tuple[Node, ...]  # of the callees
     returned: tuple[Node, ...]  # by the callees
@@ -274,13 +275,15 @@ def carries(node: Node) -> Iterator[Carry]:
     if node.opcode == "loop":
         body = node["body"]
         for number, parameters in enumerate(zip(body.parameters, node["condition"].parameters)):
-            yield Carry(number, parameters, (body.results[number],), number)
+            yield Carry(parameters[0].dims, number, parameters, (body.results[number],), number)
     elif node.opcode == "switch":
         branches = node["branch_computations"]
         for number, parameters in enumerate(zip(*(branch.parameters for branch in branches)), 1):
-            yield Carry(number, parameters, (), None)
+            yield Carry(parameters[0].dims, number, parameters, (), None)
         for number, returned in enumerate(zip(*(branch.results for branch in branches))):
-            yield Carry(None, (), returned, number)
+            yield Carry(returned[0].dims, None, (), returned, number)
+    elif node.opcode == "barrier":
+        yield from (Carry(x.dims, number, (), (), number) for number, x in enumerate(node.operands))
 
 
 class Links(Generic[Key]):
@@ -342,7 +345,7 @@ def _control_flow(node: Node) -> list[Axis]:
     ends: dict[_Dimension, list[tuple[Carry, int]]] = defaultdict(list)
     for carry in carries(node):
         arrays = carry.parameters + carry.returned
-        for d in range(arrays[0].rank):
+        for d in range(len(carry.dims)):
             links.join([_dimension(x, d) for x in arrays])
             ends[_dimension(arrays[0], d)].append((carry, d))
 

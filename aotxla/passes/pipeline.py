@@ -15,6 +15,7 @@ from aotxla.passes.prepare.refusals import refuse_uncompilable
 from aotxla.passes.rewrite import Pass, Rules, rewrite
 from aotxla.passes.schedule import dots, reductions, tables
 from aotxla.passes.schedule.contraction import contract
+from aotxla.passes.schedule.layout import lay_out
 from aotxla.passes.schedule.siblings import merge_siblings
 from aotxla.passes.schedule.tiling import tile
 from aotxla.passes.simplify import algebra, control, fast_math, folding, movement
@@ -47,11 +48,19 @@ def _passes(options: Options) -> Iterator[tuple[str, Pass]]:
     yield "simplified", partial(rewrite, rules=Rules(_EXPAND, _SIMPLIFY))
     # Routes are chosen once constants have reached the loops that read them.
     yield "routed", partial(_choose_routes, target=target)
+    yield "laid-out", partial(lay_out, target=target)
+    yield "packed", partial(_pack, target=target)
     yield "contracted", contract
     yield "tiled", partial(tile, target=target)
     yield "merged", partial(merge_siblings, target=target)
 
 
 def _choose_routes(entry: Computation, target: Target) -> Computation:
-    routes = dots.rules(target, invariants(entry))
-    return rewrite(entry, Rules(tables.rules(entry), _SIMPLIFY, routes, reductions.rules(target)))
+    if not any(x.opcode == "dot" for c in Module(entry.name, entry).computations() for x in c.nodes):
+        return entry
+    return rewrite(entry, Rules(tables.rules(entry), dots.routes(target, invariants(entry))))
+
+
+def _pack(entry: Computation, target: Target) -> Computation:
+    """Gives products and reductions the form that suits their operands' layouts."""
+    return rewrite(entry, Rules(_SIMPLIFY, dots.matmuls(target, invariants(entry)), reductions.rules(target)))

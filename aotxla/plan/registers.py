@@ -107,9 +107,10 @@ class Estimates:
         """A part of an array that is updated in place is read at once, or the whole would need a copy."""
         if node.opcode not in ("dynamic-slice", "gather", "slice"):
             return False
-        return 2 * node.size <= node.operands[0].size and not self.updated.isdisjoint(
-            aliases(node.operands[0])
-        )
+        source = node.operands[0]
+        while source.opcode in ("reshape", "transpose"):
+            source = source.operands[0]
+        return 2 * node.size <= source.size and not self.updated.isdisjoint(aliases(source))
 
 
 def _updated(node: Node) -> tuple[Node, ...]:

@@ -6,6 +6,7 @@ Costs count simple operations on one element. The constants were tuned on the be
 from __future__ import annotations
 
 import math
+from collections.abc import Iterable
 from typing import NamedTuple
 
 from aotxla.hlo.graph import Node
@@ -62,6 +63,12 @@ FEW_PARTITIONS = 16  # with fewer, a longer inner loop is shared instead
 ROUTINE_SLOWDOWN = 4
 STREAMING_COST = 4  # of a weight that comes from beyond the nearest cache
 MATMUL_SPEEDUP = 2  # a register tile makes two multiply-adds in the time of one other operation
+
+# Layout
+LAYOUT_MARGIN = 0.75  # a layout changes only if it leaves at most this share of the loss
+TRANSPOSE_COST = 1  # of an element, in a loop of its own
+COPIED_REPEATS = 8  # an array that is read this often is transposed once, beforehand
+ASSUMED_TRIPS = 16  # of a loop whose count is data
 
 # Tiling
 FEWEST_TILES = 4
@@ -126,8 +133,9 @@ def is_short_reduce(reduce: Node) -> bool:
     """Whether all its steps may be written out."""
     combiner = sum(operation(x.opcode, x.type) for x in reduce["to_apply"].nodes if x.operands)
     x = reduce.operands[0]
-    adds_vectors = x.rank > 0 and x.rank - 1 not in reduce["dimensions"] and x.dims[-1] >= 2 * VECTOR_ELEMENTS
-    return fits_registers(x) or (x.size * combiner <= UNROLLED_WORK and not adds_vectors)
+    shortest = UNROLLED_ROW_TERMS + 1 if x.rank - 1 in reduce["dimensions"] else 2 * VECTOR_ELEMENTS
+    has_vector_rows = x.rank > 0 and x.dims[-1] >= shortest
+    return fits_registers(x) or (x.size * combiner <= UNROLLED_WORK and not has_vector_rows)
 
 
 def is_expression(reduce: Node) -> bool:
@@ -177,6 +185,25 @@ def vector_access(stride: int | None, is_store: bool, width: int, interleaved: i
     if abs(stride) <= interleaved:
         return (1 + is_store) * 2 / width
     return 1.5 if is_store else min(0.75, abs(stride) / width)
+
+
+def vector_element(
+    work: float,
+    extent: int,
+    lanes: int,
+    accesses: Iterable[tuple[int | None, bool]],
+    interleaved: int,
+    terms: int | None,
+) -> float:
+    """What one element costs in a vector loop. Each access is a stride, and whether it is a store.
+
+    `terms` is how many go into each result, if the loop runs along a reduced axis.
+    """
+    width = min(extent, lanes)
+    total = work / width + sum(vector_access(*access, width, interleaved) for access in accesses)
+    if terms:
+        total += 2 * math.log2(width) / terms
+    return total * (math.ceil(extent / width) * width / extent)
 
 
 def accumulators(body: int, results: int) -> int:

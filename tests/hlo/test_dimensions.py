@@ -97,7 +97,7 @@ def test_axes_are_the_dimensions_of_the_result_and_then_the_reduced(samples):
     ("step", "roles"),
     [
         (lambda x, v: jnp.tanh(x) + v, [PARALLEL, PARALLEL]),
-        (lambda x, v: x / (x * v).sum(1, keepdims=True), [PARALLEL, OPAQUE]),
+        (lambda x, v: x / (x * v).sum(0, keepdims=True), [OPAQUE, PARALLEL]),
         (lambda x, v: x[::-1] + v, [OPAQUE, PARALLEL]),
         (lambda x, v: x + v + lax.broadcasted_iota("f4", x.shape, 0), [OPAQUE, PARALLEL]),
         (lambda x, v: x.T + v, [OPAQUE, OPAQUE]),

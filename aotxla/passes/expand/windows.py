@@ -33,35 +33,8 @@ def _split(x: Node, dimension: int, groups: int) -> Node:
     )
 
 
-@RULES("convolution")
-def relabel_transposed(node: Node) -> Node | None:
-    """Reads an image in the layout that it has, which after another convolution is channels last."""
-    lhs, rhs = node.operands
-    if lhs.opcode != "transpose":
-        return None
-    labels = node["dim_labels"]
-    relabelled = labels._replace(lhs=tuple(lhs["dimensions"][d] for d in labels.lhs))
-    return node.with_operands([lhs.operands[0], rhs], dim_labels=relabelled)
-
-
 # Ahead of the padding, since some narrow floats have no infinity or no zero to pad with.
 RULES("reduce-window", turn=Turn.FIRST)(accumulate_in_f32)
-
-
-@RULES("reduce-window")
-def pool_before_transpose(node: Node) -> Node | None:
-    """The layout stays as it is through pooling too."""
-    x = node.operands[0]
-    if x.opcode != "transpose" or not monoid(node["to_apply"]):
-        return None
-    back = build.inverse(x["dimensions"])
-    shape, window = (
-        Shape(node.type, tuple(node.dims[d] for d in back)),
-        tuple(node["window"][d] for d in back),
-    )
-    return build.transpose(
-        node.with_operands([*x.operands, node.operands[1]], shape, window=window), x["dimensions"]
-    )
 
 
 @RULES("convolution")
@@ -105,7 +78,6 @@ def expand_convolution(node: Node) -> Node:
         window[d] = w
     rhs = build.reverse(rhs, (d for d, w in zip(taps, node["window"]) if w.rhs_reversal))
 
-    # The sum runs in the order of the image's own dimensions, so that neighbouring loops merge.
     summed = sorted(zip([feature, *spatial], [inputs, *taps]))
     order = [batch, *spatial, *(d if d == feature else lhs.rank + d for d, _ in summed)]
     patches = _windows(lhs, build.constant(0, lhs.type), window)

@@ -1,15 +1,15 @@
 """Chooses each dot's route, as XLA's dot emitter does: scalar product, loop nest or matrix multiply.
 
-The first two are a reduce of products, which fuses and vectorises like any other. The third is `matmul`.
-Its operands are views, so transposes fold in, and packing is ordinary HLO, so weights are packed by
-constant folding and a loop's invariant operand is packed ahead of the loop.
+The first two are a reduce of products, which fuses and vectorises like any other. The third becomes `matmul`
+once layouts are chosen. Its operands are views, so transposes fold in. Packing is ordinary HLO, so weights
+are packed by constant folding and a loop's invariant operand is packed ahead of the loop.
 """
 
 from __future__ import annotations
 
 import math
 from collections.abc import Collection
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 
 from aotxla.hlo import build, internal
 from aotxla.hlo.graph import Node
@@ -74,14 +74,21 @@ class _Side:
         return self.width >= cost.MATMUL_COLUMNS and (self.is_fixed or self.is_contiguous)
 
 
-def rules(target: Target, invariants: Collection[Node]) -> Rules:
+def _sides(dot: Node, invariants: Collection[Node]) -> tuple[_Side, _Side]:
+    a, b = dot.operands
+    return (
+        _Side(a, dot["lhs_batch_dims"], dot["lhs_contracting_dims"], is_fixed(a, invariants)),
+        _Side(b, dot["rhs_batch_dims"], dot["rhs_contracting_dims"], is_fixed(b, invariants)),
+    )
+
+
+def routes(target: Target, invariants: Collection[Node]) -> Rules:
+    """Afterwards each dot that is left is a matrix multiply, whose vectors run along its second operand."""
     table = Rules(products.RULES)
 
     @table("dot")
-    def choose_route(node: Node) -> Node:
-        a, b = node.operands
-        lhs = _Side(a, node["lhs_batch_dims"], node["lhs_contracting_dims"], is_fixed(a, invariants))
-        rhs = _Side(b, node["rhs_batch_dims"], node["rhs_contracting_dims"], is_fixed(b, invariants))
+    def choose_route(node: Node) -> Node | None:
+        lhs, rhs = _sides(node, invariants)
         depth = math.prod(lhs.sizes(lhs.depth))
         if (
             depth == 1
@@ -94,14 +101,37 @@ def rules(target: Target, invariants: Collection[Node]) -> Rules:
         if depth >= cost.LONG_DEPTH and _suits_inner_products(few, many, lanes):
             return _loop_nest(node, *(side.with_depth_last() if side is few else side for side in (lhs, rhs)))
         if lhs.loads_as_vectors and (rhs.width < min(lhs.width, lanes // 2 + 1) or _spares_packing(lhs, rhs)):
-            swapped = build.reshape(_matmul(target, rhs, lhs), _swapped_dims(lhs, rhs))
+            swapped = build.dot(rhs.array, lhs.array, (rhs.depth, lhs.depth), (rhs.batch, lhs.batch))
             batch, middle = len(lhs.batch), len(lhs.batch) + len(rhs.free)
             return build.transpose(swapped, [*range(batch), *range(middle, node.rank), *range(batch, middle)])
         if rhs.loads_as_vectors or min(lhs.width, rhs.width) >= cost.MATMUL_COLUMNS:
-            return build.reshape(_matmul(target, lhs, rhs), node.dims)
+            return None
         return _loop_nest(node, lhs, rhs)
 
     return table
+
+
+def matmuls(target: Target, invariants: Collection[Node]) -> Rules:
+    table = Rules()
+
+    @table("dot")
+    def multiply_matrices(node: Node) -> Node:
+        return build.reshape(_matmul(target, *_in_stored_order(*_sides(node, invariants))), node.dims)
+
+    return table
+
+
+def _in_stored_order(rows: _Side, columns: _Side) -> tuple[_Side, _Side]:
+    """The sum runs in the order in which its terms lie, so that neighbouring loops merge."""
+    leader = columns if rows.is_fixed and not columns.is_fixed else rows
+    long = [n for n, size in enumerate(leader.sizes(leader.depth)) if size > 1]
+    strides = {n: stored_stride(leader.array, leader.depth[n]) for n in long} if len(long) > 1 else {}
+    if not all(strides.values()):
+        return rows, columns
+    places = dict(zip(strides, sorted(strides, key=lambda n: -abs(strides[n] or 0))))
+    order = [places.get(n, n) for n in range(len(leader.depth))]
+    rows, columns = (replace(side, depth=tuple(side.depth[n] for n in order)) for side in (rows, columns))
+    return rows, columns
 
 
 def _suits_inner_products(few: _Side, many: _Side, lanes: int) -> bool:
@@ -114,10 +144,6 @@ def _suits_inner_products(few: _Side, many: _Side, lanes: int) -> bool:
 def _spares_packing(lhs: _Side, rhs: _Side) -> bool:
     """A few rows of weights times a large transposed operand is better done the other way round."""
     return lhs.width <= cost.UNPACKED_ROWS and not rhs.loads_as_vectors
-
-
-def _swapped_dims(lhs: _Side, rhs: _Side) -> tuple[int, ...]:
-    return rhs.sizes(rhs.batch + rhs.free) + lhs.sizes(lhs.free)
 
 
 def _loop_nest(node: Node, lhs: _Side, rhs: _Side) -> Node:

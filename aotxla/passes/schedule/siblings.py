@@ -24,7 +24,7 @@ def merge_siblings(computation: Computation, target: Target) -> Computation:
     alike: dict[Hashable, list[Node]] = defaultdict(list)
     for node in computation.nodes:
         is_long = node.opcode == "reduce" and node.operands[0].shape.bytes > target.l1_bytes
-        is_step = is_long or node.opcode == "opt-barrier"
+        is_step = is_long or node.opcode == "barrier"
         levels[node] = max((levels[x] for x in node.operands), default=0) + is_step
         if is_long and monoid(node["to_apply"]):
             alike[levels[node], node.operands[0].dims, node["dimensions"]].append(node)

@@ -211,7 +211,7 @@ def _mixes_within_rows(group: _Group) -> bool:
     """Whether loops over whole arrays would do badly, each with a short inner loop or a pass of its own."""
     mixers = ("concatenate", "dynamic-update-slice", "gather", "scatter")
     mixing = [n for n in group.cuts if n.opcode in mixers or (n.opcode == "reduce" and not _is_pass(n))]
-    return len(mixing) > 1 and not _cuts_columns(group)
+    return len(mixing) > 1
 
 
 def _outline(group: _Group, finder: _Finder, new: dict[Node, Node]) -> dict[Node, Node]:

@@ -6,7 +6,7 @@ from aotxla.hlo import build
 from aotxla.hlo.graph import Node
 from aotxla.hlo.internal import ELEMENTWISE
 from aotxla.hlo.patterns import splat
-from aotxla.hlo.shapes import Shape
+from aotxla.hlo.shapes import Shape, other_dims
 from aotxla.hlo.views import VIEWS
 from aotxla.passes.rewrite import Rules
 from aotxla.targets import cost
@@ -73,6 +73,12 @@ def merge_transposes(node: Node) -> Node | None:
         return build.transpose(x.operands[0], [x["dimensions"][d] for d in order])
     if x.opcode == "broadcast":
         return build.broadcast(x.operands[0], node.dims, [order.index(d) for d in x["dimensions"]])
+    if (moved := _unit_reshape(x)) is not None and (inner := x.operands[0]).opcode == "transpose":
+        sources = {to: inner["dimensions"][d] for d, to in moved.items()}
+        long = [sources[d] for d in order if d in sources]
+        return build.reshape(
+            build.transpose(inner.operands[0], [*long, *other_dims(inner.rank, long)]), node.dims
+        )
     return None
 
 
@@ -166,16 +172,3 @@ def compute_before_broadcast(node: Node) -> Node | None:
         return None
     small = (build.broadcast(x.operands[0], dims, map(kept.index, x["dimensions"])) for x in node.operands)
     return build.broadcast(node.with_operands(small, Shape(node.type, dims)), node.dims, kept)
-
-
-@RULES(*ELEMENTWISE)
-def compute_before_transpose(node: Node) -> Node | None:
-    """op(transpose(x), transpose(y)) -> transpose(op(x, y)), so that a network keeps one layout."""
-    arrays = [x for x in node.operands if x.opcode not in ("broadcast", "constant")]
-    if cost.fits_registers(node) or not arrays or any(x.opcode != "transpose" for x in arrays):
-        return None
-    order = arrays[0]["dimensions"]
-    if any(x["dimensions"] != order or x.dims != node.dims for x in arrays):
-        return None
-    operands = [build.transpose(x, build.inverse(order)) for x in node.operands]
-    return build.transpose(node.with_operands(operands, Shape(node.type, operands[0].dims)), order)

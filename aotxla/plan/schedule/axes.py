@@ -126,14 +126,10 @@ def _short_axes_inside(loops: Loops, vector: Axis) -> list[Axis]:
 
 def _vector_cost(loops: Loops, axis: Axis, lanes: int) -> float:
     """The cost of one element if this axis is vectorised."""
-    trace, width = loops.trace, min(axis.extent, lanes)
-    waste = math.ceil(axis.extent / width) * width / axis.extent
     interleaved = math.prod(inner.extent for inner in _short_axes_inside(loops, axis))
-    strides = ((access.stride(loops.variables[axis]), access.is_store) for access in trace.accesses)
-    total = trace.cost / width + sum(cost.vector_access(*access, width, interleaved) for access in strides)
-    if axis.is_reduced:
-        total += 2 * math.log2(width) / math.prod(other.extent for other in loops.axes if other.is_reduced)
-    return total * waste
+    strides = ((access.stride(loops.variables[axis]), access.is_store) for access in loops.trace.accesses)
+    terms = math.prod(other.extent for other in loops.axes if other.is_reduced) if axis.is_reduced else None
+    return cost.vector_element(loops.trace.cost, axis.extent, lanes, strides, interleaved, terms)
 
 
 def _block_transposed_axis(loops: Loops, vector: Axis) -> None:

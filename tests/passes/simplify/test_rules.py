@@ -196,10 +196,6 @@ CASES = {
         lambda row, s: add(broadcast(row, (4, 6), [1]), s),
         lambda row: bitcast_convert(broadcast(row, (6, 2, 3), [0]), S32),
     ],
-    "movement.compute_before_transpose": [
-        lambda x, y: subtract(flipped(x), flipped(y)),
-        lambda cube: compare("LT", transpose(cube, (1, 2, 0)), 1),
-    ],
     "movement.concatenate_less": [
         lambda x, empty: concatenate([empty, x], 0),
         lambda x, y, empty: concatenate([y, empty, x], 0),
@@ -225,6 +221,7 @@ CASES = {
     "movement.merge_transposes": [
         lambda cube: transpose(transpose(cube, (1, 2, 0)), (0, 2, 1)),
         lambda column: flipped(column),
+        lambda x: transpose(reshape(flipped(x), (6, 1, 4)), (2, 1, 0)),
         lambda x: transpose(broadcast(x, (4, 2, 6), (0, 2)), (1, 2, 0)),
     ],
     "movement.pad_by_nothing": [lambda x, s: pad(x, s, [(-1, 0, 0), (-2, -1, 0)])],
