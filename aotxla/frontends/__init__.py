@@ -9,7 +9,7 @@ from pathlib import Path
 from typing import Any
 
 from aotxla.errors import Error
-from aotxla.frontends import files, script
+from aotxla.frontends import files, foreign, script
 from aotxla.frontends.constants import Constants, fix_constants, fix_shared_constants
 from aotxla.frontends.model import Examples, Model
 from aotxla.frontends.optional import is_instance, require
@@ -63,6 +63,7 @@ def _convert(source: Any, examples: Examples, dims: Dims) -> Model:
     if isinstance(source, os.PathLike) and (named := _SCRIPT_OBJECT.fullmatch(os.fspath(source))):
         with script.running(Path(named[1]), named[2], examples) as (source, examples):
             return _convert(source, examples, dims)
+    foreign.refuse_object(source)
     if is_instance(getattr(source, "lowered", None), "jax.stages", "Lowered"):
         raise Error(
             "equinox and nnx lower a function with arguments and results of their own. "

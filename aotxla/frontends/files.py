@@ -8,7 +8,7 @@ from collections.abc import Mapping
 from pathlib import Path
 
 from aotxla.errors import Error
-from aotxla.frontends import isolated
+from aotxla.frontends import foreign, isolated
 from aotxla.frontends.model import Model
 from aotxla.frontends.text import from_text
 from aotxla.hlo.limits import MAX_TEXT_BYTES
@@ -42,6 +42,7 @@ def from_path(path: Path, dims: Mapping[str, int]) -> Model:
 
 def from_data(data: str | bytes | bytearray, dims: Mapping[str, int], path: str = "<source>") -> Model:
     if not isinstance(data, str):
+        foreign.refuse_file(data, path)
         if kind := _binary_kind(data, path):
             return _from_binary(kind, bytes(data), dims, path)
         try:

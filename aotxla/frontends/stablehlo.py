@@ -13,6 +13,7 @@ from jax.interpreters import mlir
 
 from aotxla.errors import Error
 from aotxla.frontends import xla_formats
+from aotxla.frontends.resources import inline_resources
 from aotxla.frontends.symbolic import pin
 
 PLATFORM_INDEX = "_platform_index"  # JAX's name for the argument that says which platform is running
@@ -24,6 +25,7 @@ def to_hlo_text(code: bytes, dims: Mapping[str, int]) -> str:
     """`code` is text or bytecode. `dims` has the symbolic sizes, and any platform index."""
     sizes = {name: size for name, size in dims.items() if name != PLATFORM_INDEX}
     with _parsed(code) as module:
+        inline_resources(module)
         main = _entry(module)
         constants = {
             argument: attributes["jax.global_constant"].value
