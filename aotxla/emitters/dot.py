@@ -157,7 +157,8 @@ class MatrixMultiply:
     def _ahead(self, weights: Node, panel: Index, tile: Index) -> Pointer:
         """Each tile fetches its share of the next panel, or that panel's first tile would wait for memory."""
         following = self.b.clamp(panel + 1, 0, self.columns // self.panel - 1)
-        return self._pointer(weights, (following * self.panel + tile * self.schedule.prefetched) * self.depth)
+        share = self.b.clamp(tile * self.schedule.prefetched, 0, self.panel - self.schedule.prefetched)
+        return self._pointer(weights, (following * self.panel + share) * self.depth)
 
     def _pointer(self, operand: Node, offset: Index) -> Pointer:
         """In the array that the plan has chosen to read the operand from."""

@@ -257,6 +257,6 @@ def register_tile(
 
     widths = [vectors] if vectors else range(1, min(across, FMA_CHAINS) + 1)
     tiles = (Tile(r, v) for v in widths for r in range(1, min(rows, TILE_ROWS) + 1))
-    # Sums, a row of columns, a broadcast and one to spare, without which GCC loads the columns for each row.
-    fitting = (t for t in tiles if t.rows == 1 or (t.rows + 1) * t.vectors + 2 <= target.vector_registers)
+    # Sums, a row of columns and a broadcast.
+    fitting = (t for t in tiles if t.rows == 1 or (t.rows + 1) * t.vectors + 1 <= target.vector_registers)
     return min((t for t in fitting if vectors or t.rows <= 3 or t.vectors <= 4), key=cycles)

@@ -41,7 +41,7 @@ def schedule_product(step: Step, node: Node, target: Target, epilogue: Pace, may
         tile_rows=tile_rows,
         counts=(batch, tiles, panels) if has_panels_inside else (batch, panels, tiles),
         has_panels_inside=has_panels_inside,
-        prefetched=width // tiles if has_cold_panels and panels > 2 and tiles > 1 else 0,
+        prefetched=math.ceil(width / tiles) if has_cold_panels and panels > 2 and tiles > 1 else 0,
         whole=panel(node.operands[1], width),
         last=panel(node.operands[-1], columns % width) if columns % width else None,
         share=share(cost.work(node) + node.size * epilogue.body_cost, batch * tiles * panels, may_fork),
