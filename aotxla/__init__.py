@@ -2,11 +2,33 @@
 
 import sys
 
-from aotxla.api import build, compile, compile_entries, generate, load, load_entries
+from aotxla.api import (
+    build,
+    compile,
+    compile_entries,
+    generate,
+    load,
+    load_entries,
+    sparse_hessian,
+    sparse_jacobian,
+)
 from aotxla.calls import signature as _signature
 from aotxla.calls.executable import Executable
+from aotxla.calls.sparse import SparseMatrix
 from aotxla.errors import Error
 
-__all__ = ["Error", "Executable", "build", "compile", "compile_entries", "generate", "load", "load_entries"]
+__all__ = [
+    "Error",
+    "Executable",
+    "SparseMatrix",
+    "build",
+    "compile",
+    "compile_entries",
+    "generate",
+    "load",
+    "load_entries",
+    "sparse_hessian",
+    "sparse_jacobian",
+]
 
 sys.modules["aotxla.signature"] = _signature  # where the first release's pickles look for its classes

@@ -147,6 +147,31 @@ def load_entries(
     }
 
 
+def sparse_jacobian(function: Callable[..., Any], argnums: int | Sequence[int] = 0) -> Callable[..., Any]:
+    """As `jax.jacobian`, but the new function computes only the nonzeros, and returns a `SparseMatrix`.
+
+    Its rows are the elements of the result, and its columns those of the arguments `argnums`, leaf by leaf.
+    """
+    from aotxla.frontends.optional import require
+
+    require("jax", "a sparse derivative")
+    from aotxla.sparsity import derivatives
+
+    return derivatives.sparse_jacobian(function, argnums)
+
+
+def sparse_hessian(
+    function: Callable[..., Any], argnums: int | Sequence[int] = 0, *, triangle: str | None = None
+) -> Callable[..., Any]:
+    """As `sparse_jacobian`, of a scalar function's gradient. `triangle` may be "lower" or "upper"."""
+    from aotxla.frontends.optional import require
+
+    require("jax", "a sparse derivative")
+    from aotxla.sparsity import derivatives
+
+    return derivatives.sparse_hessian(function, argnums, triangle)
+
+
 def _write(
     source: Any,
     example_args: tuple[Any, ...],

@@ -8,6 +8,7 @@ from dataclasses import dataclass
 from enum import IntEnum
 from typing import Any, NamedTuple
 
+from aotxla.calls.sparse import Pattern
 from aotxla.errors import Error
 
 _VERSION = 1
@@ -22,7 +23,7 @@ class Kind(IntEnum):
     LIST = 3
     DICT = 4
     NAMED_TUPLE = 5  # its class
-    CUSTOM = 6  # JAX's tree definition of this one level
+    CUSTOM = 6  # JAX's tree definition of this one level, or a sparse matrix's pattern
 
 
 class Tree(NamedTuple):
@@ -124,7 +125,8 @@ class Tree(NamedTuple):
         for key, (_, child) in zip(self.keys, children):
             if type(key) is tuple and all(_plain(part) is part for part in key):
                 child["tuple_key"] = list(key)  # beside its label, which is all that older readers take
-        return {"kind": kind.name.lower(), "children": children}
+        pattern = {"pattern": self.detail.to_json()} if isinstance(self.detail, Pattern) else {}
+        return {"kind": kind.name.lower(), "children": children} | pattern
 
     @staticmethod
     def from_json(stored: Mapping[str, Any]) -> Tree:
@@ -132,6 +134,8 @@ class Tree(NamedTuple):
             tuple(child["tuple_key"]) if "tuple_key" in child else key: Tree.from_json(child)
             for key, child in stored.get("children", ())
         }
+        if "pattern" in stored:
+            return container(Kind.CUSTOM, children, Pattern.from_json(stored["pattern"]))
         return container(Kind[stored["kind"].upper()], children, stored.get("value", stored.get("accepts")))
 
 

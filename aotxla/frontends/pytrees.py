@@ -10,6 +10,7 @@ import numpy as np
 
 from aotxla.calls.leaves import is_typed_key
 from aotxla.calls.signature import Kind, Tree, container, static
+from aotxla.calls.sparse import SparseMatrix
 from aotxla.frontends.optional import is_instance
 
 _PLAIN: dict[type, Kind] = {tuple: Kind.TUPLE, list: Kind.LIST, dict: Kind.DICT}
@@ -23,6 +24,8 @@ def tree_of(value: Any, traced_numbers: tuple[type, ...] = NUMBERS) -> Tree:
     """Arrays and the given types of Python number are leaves. Whatever else is no container is static."""
     if isinstance(value, _ARRAYS) or type(value) in traced_numbers or _is_typed_number(value):
         return Tree(Kind.ARRAY, detail=str(value.dtype) if is_typed_key(value) else _wider_dtype(value))
+    if isinstance(value, SparseMatrix):
+        return container(Kind.CUSTOM, {"values": tree_of(value.values)}, value.pattern)
     level: Any
     paths, level = jax.tree_util.tree_flatten_with_path(value, is_leaf=_all_but_first())
     if value is None or level.node_data() is None:

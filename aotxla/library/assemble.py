@@ -8,7 +8,7 @@ from functools import cache
 from typing import Any, NamedTuple
 
 from aotxla.codegen.templates import environment
-from aotxla.library import weights
+from aotxla.library import patterns, weights
 from aotxla.library.entries import Entry, check_macros
 from aotxla.library.sources import (
     DESCRIPTION_MARKER,
@@ -50,6 +50,7 @@ def assemble(entries: Sequence[Entry], options: Options, portable: bool = False)
     workspace = Workspace(max(c.shared_bytes for c in computes), max(c.worker_bytes for c in computes))
     kept = runtime_files()
 
+    matrices = [matrix for entry in entries for matrix in patterns.matrices(entry)]
     templates, structs = environment(), Structs(entries)
 
     def render(template: str, **context: Any) -> str:
@@ -62,6 +63,7 @@ def assemble(entries: Sequence[Entry], options: Options, portable: bool = False)
             "library/header.h.j2",
             entries=entries,
             computes=computes,
+            matrices=matrices,
             externals=dict.fromkeys(function for compute in computes for function in compute.externals),
             weights=weights_file,
             shared_types=kept["NAME_types.h"],
@@ -84,6 +86,8 @@ def assemble(entries: Sequence[Entry], options: Options, portable: bool = False)
         for file, text in kept.items()
         if file not in _RUNTIME_HEADERS
     }
+    if matrices:
+        model[f"{name}_patterns.c"] = render("library/patterns.c.j2", matrices=matrices)
     if options.with_examples:
         model[f"{name}_examples.c"] = render("library/examples.c.j2", entries=entries)
     data = {}

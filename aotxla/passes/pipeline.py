@@ -39,6 +39,11 @@ def optimise(
     return entry
 
 
+def simplify(module: Module) -> Computation:
+    """The entry in flat form and in few opcodes, for an analysis. It suits no target yet."""
+    return rewrite(flatten(module.entry, {}), Rules(_EXPAND, _SIMPLIFY))
+
+
 def _passes(options: Options) -> Iterator[tuple[str, Pass]]:
     target = options.target
     yield "flat", partial(flatten, bindings=options.custom_calls)

@@ -69,11 +69,9 @@ def gather(node: Node, x: Array, indices: Array) -> Array:
     return np.moveaxis(windows, range(starts.ndim - 1, windows.ndim), node["offset_dims"])
 
 
-@rule("scatter")
-def scatter(node: Node, *operands: Array) -> Value:
-    count, window_dims = len(operands) // 2, node["update_window_dims"]
-    arrays, indices, updates = operands[:count], operands[count], operands[count + 1 :]
-    dims = arrays[0].shape
+def placements(node: Node, indices: Array, updates: Sequence[Array]) -> tuple[Array, list[Array]]:
+    """The offsets that a scatter writes to, and the element of each update that goes to each."""
+    dims, window_dims = node.operands[0].dims, node["update_window_dims"]
     kept = other_dims(len(dims), node["inserted_window_dims"], node["input_batching_dims"])
     window = dict(zip(kept, (updates[0].shape[d] for d in window_dims)))
     sizes = [window.get(d, 1) for d in range(len(dims))]
@@ -85,15 +83,21 @@ def scatter(node: Node, *operands: Array) -> Value:
     inside = np.all((starts >= 0) & (starts <= np.subtract(dims, sizes)), axis=-1)
     targets = _offsets(dims, starts[inside], sizes).reshape(-1)
     order = other_dims(updates[0].ndim, window_dims) + window_dims
-    values = [update.transpose(order)[inside].reshape(-1) for update in updates]
+    return targets, [update.transpose(order)[inside].reshape(-1) for update in updates]
 
+
+@rule("scatter")
+def scatter(node: Node, *operands: Array) -> Value:
+    count = len(operands) // 2
+    arrays = operands[:count]
+    targets, values = placements(node, operands[count], operands[count + 1 :])
     results = [x.flatten() for x in arrays]
     for chosen in rounds(targets):
         at = targets[chosen]
         combined = apply(node["to_apply"], *(x[at] for x in results), *(x[chosen] for x in values))
         for result, new in zip(results, combined):
             result[at] = new
-    return pack([x.reshape(dims) for x in results])
+    return pack([x.reshape(arrays[0].shape) for x in results])
 
 
 def rounds(targets: Array) -> list[Array]:
