@@ -16,6 +16,7 @@ from aotxla.calls import signature as _signature
 from aotxla.calls.executable import Executable
 from aotxla.calls.sparse import SparseMatrix
 from aotxla.errors import Error
+from aotxla.in_jax import jit
 
 __all__ = [
     "Error",
@@ -25,6 +26,7 @@ __all__ = [
     "compile",
     "compile_entries",
     "generate",
+    "jit",
     "load",
     "load_entries",
     "sparse_hessian",

@@ -61,7 +61,7 @@ def compile(
     # `load` has no use for the compiler, which takes a while to import.
     from aotxla import frontends, options
 
-    threads, seed = _run_settings(threads, seed)
+    threads, seed = run_settings(threads, seed)
     chosen = {key: keywords.pop(key) for key in options.NAMES if key in keywords}
     examples = frontends.Examples(
         example_args,
@@ -93,7 +93,7 @@ def compile_entries(
     """
     from aotxla import frontends
 
-    threads, seed = _run_settings(threads, seed)
+    threads, seed = run_settings(threads, seed)
     models = frontends.load_models(sources, constants, dims)
     library = _build(models, name, custom_calls, link, options)
     return {entry: Executable(library, m.signature, threads, seed, entry) for entry, m in models.items()}
@@ -135,7 +135,7 @@ def load_entries(
     path: PathName, *, threads: int | None = None, seed: int | None = None, weights: PathName | None = None
 ) -> dict[str, Executable]:
     """As `load`, for a library with several entry points. That of any other library has the name ""."""
-    threads, seed = _run_settings(threads, seed)
+    threads, seed = run_settings(threads, seed)
     library = open_copy(Path(path))
     if weights is not None:
         library.read_weights(Path(weights))
@@ -214,7 +214,7 @@ def _write(
         else:
             models = {"": frontends.load_model(source, examples, constants, dims)}
     callbacks = [callback for model in models.values() for callback in model.callbacks]
-    bindings = _by_target(custom_calls or {}, callbacks)
+    bindings = by_target(custom_calls or {}, callbacks)
     resolved = options.resolve(next(iter(models.values())).module.name, name, bindings, chosen)
     programs = {entry: model.program() for entry, model in models.items()}
     delivery.deliver(programs if has_entries else programs[""], resolved, wanted, dependencies, builds)
@@ -239,7 +239,7 @@ def _build(
     options = resolve(
         next(iter(by_entry.values())).module.name,
         name,
-        _by_target(custom_calls or {}, callbacks),
+        by_target(custom_calls or {}, callbacks),
         chosen | {"separate_weights": weights_file is not None},
     )
     programs = (
@@ -255,7 +255,7 @@ def _build(
     return library
 
 
-def _run_settings(threads: Any, seed: Any) -> tuple[int | None, int | None]:
+def run_settings(threads: Any, seed: Any) -> tuple[int | None, int | None]:
     for option, value in (("threads", threads), ("seed", seed)):
         if value is not None and not hasattr(value, "__index__"):
             raise Error(f"{option} must be an integer or None, but is {value!r}")
@@ -268,7 +268,7 @@ def _keys(keys: int | str | Iterable[int | str]) -> frozenset[int | str]:
     return frozenset([keys] if isinstance(keys, int | str) else keys)
 
 
-def _by_target(
+def by_target(
     bindings: Mapping[Any, str], callbacks: Sequence[tuple[Callable[..., Any], str]]
 ) -> dict[str, str]:
     """A callback that the program never calls is ignored, as an unused target is."""

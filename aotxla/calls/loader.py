@@ -62,7 +62,8 @@ def mapped(path: Path) -> Any:
         address = libc.mmap(ffi.NULL, size, mmap.PROT_READ, mmap.MAP_PRIVATE, file.fileno(), 0)
     if int(ffi.cast("intptr_t", address)) == -1:
         raise OSError(ffi.errno, os.strerror(ffi.errno))
-    return ffi.buffer(ffi.gc(address, lambda address: libc.munmap(address, size)), size)
+    unmap = libc.munmap  # cffi cannot look it up while Python exits
+    return ffi.buffer(ffi.gc(address, lambda address: unmap(address, size)), size)
 
 
 @cache

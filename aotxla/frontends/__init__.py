@@ -82,7 +82,9 @@ def _convert(source: Any, examples: Examples, dims: Dims) -> Model:
             else files.from_data(source, dims)
         )
     if is_instance(source, "jax.stages", "Traced"):
-        source = source.lower(lowering_platforms=("cpu",))
+        from aotxla.frontends.lowered import lower
+
+        source = lower(source)
     if is_instance(source, "jax.stages", "Lowered"):
         from aotxla.frontends.lowered import from_lowered, refuse_symbolic
 

@@ -28,6 +28,9 @@ from aotxla.hlo.types import S32, S64
 from aotxla.passes.rewrite import WithEffects, map_nodes
 
 Callback = Callable[..., Any]
+# For a model that stays in this process. Given a call, JAX's wrapper and the user's function, it names a
+# target that leads back to Python, or None to leave the call to the rules above.
+Host = Callable[[Node, Callback, Callback], str | None]
 
 _WRAPPED = ("callback_without_token", "callback", "callback_func")  # where JAX's wrappers keep the next one
 # JAX's own callbacks that cannot do without Python, by module: the feature, and the remedy.
@@ -38,19 +41,22 @@ _NEED_PYTHON = {
 
 
 def make_portable(
-    module: Module, callbacks: Sequence[Callback]
+    module: Module, callbacks: Sequence[Callback], host: Host | None = None
 ) -> tuple[Module, tuple[tuple[Callback, str], ...]]:
     """The new module, and the target of each callback that the user must bind."""
     if not callbacks:
         return module, ()
-    rewriter = _Rewriter(callbacks, _user_lines(module))
+    rewriter = _Rewriter(callbacks, _user_lines(module), host)
     for computation in module.computations():
         rewriter.rewrite(computation)
     return replace(module, entry=rewriter.rewritten[module.entry]), tuple(rewriter.targets)
 
 
 class _Rewriter:
-    def __init__(self, callbacks: Sequence[Callback], user_lines: dict[Computation, str]) -> None:
+    def __init__(
+        self, callbacks: Sequence[Callback], user_lines: dict[Computation, str], host: Host | None
+    ) -> None:
+        self.host = host
         self.callbacks = callbacks
         self.user_lines = user_lines
         self.rewritten: dict[Computation, Computation] = {}
@@ -76,6 +82,10 @@ class _Rewriter:
         index = int(re.findall(r"index = (\d+)", node["backend_config"])[0])
         *_, wrapper, function = _unwrap(self.callbacks[index])
         match getattr(function, "__module__", None), function_name(function):
+            case "jax.experimental.sparse.linalg", "_callback":
+                return _spsolve(node), None
+            case _ if self.host and (target := self.host(node, self.callbacks[index], function)):
+                return _retargeted(node, target)
             case "equinox._errors", "raises":
                 messages = [str(message) for message in _closure(function)["msgs"]]
                 fail = _effect(node, "aotxla.fail", tuple_shape([]), messages=messages)
@@ -85,13 +95,10 @@ class _Rewriter:
             case _, "_format_print_callback":
                 log = _effect(node, "aotxla.log", node.shape, format=_format(node, wrapper, function))
                 return log, log
-            case "jax.experimental.sparse.linalg", "_callback":
-                return _spsolve(node), None
             case known if known in _NEED_PYTHON:
                 feature, remedy = _NEED_PYTHON[known]
                 raise Error(describe(node.origin, f"{feature} needs Python when the model runs", remedy))
-        call = node.with_operands(node.operands, custom_call_target=self.target(function), backend_config="")
-        return call, call if call["custom_call_has_side_effect"] else None
+        return _retargeted(node, self.target(function))
 
     def target(self, function: Callback) -> str:
         """The function's name, numbered if another has it."""
@@ -106,6 +113,11 @@ class _Rewriter:
             target = f"{name}_{number}"
         self.targets.append((function, target))
         return target
+
+
+def _retargeted(node: Node, target: str) -> tuple[Node, Node | None]:
+    call = node.with_operands(node.operands, custom_call_target=target, backend_config="")
+    return call, call if call["custom_call_has_side_effect"] else None
 
 
 def _effect(node: Node, target: str, shape: Shape, **config: Any) -> Node:

@@ -9,12 +9,13 @@ from typing import Any
 
 import jax
 import numpy as np
+from jax.interpreters import mlir
 
 from aotxla.calls.leaves import Array, to_numpy
 from aotxla.calls.signature import Kind, Signature, container
 from aotxla.errors import Error
 from aotxla.frontends import stablehlo
-from aotxla.frontends.callbacks import make_portable
+from aotxla.frontends.callbacks import Host, make_portable
 from aotxla.frontends.donation import pair_donations
 from aotxla.frontends.model import Model, rewire
 from aotxla.frontends.pytrees import placeholder, tree_of
@@ -23,7 +24,17 @@ from aotxla.hlo import parser, types
 from aotxla.hlo.shapes import Shape
 
 
-def from_lowered(lowered: Any, signature: Signature | None = None, constants: Sequence[Any] = ()) -> Model:
+class WholeProgram(mlir.LoweringParameters):
+    """Says that a module is for aotxla, so that an `aotxla.jit` function in it is lowered like any other."""
+
+
+def lower(traced: Any) -> Any:
+    return traced.lower(lowering_platforms=("cpu",), _private_parameters=WholeProgram())
+
+
+def from_lowered(
+    lowered: Any, signature: Signature | None = None, constants: Sequence[Any] = (), host: Host | None = None
+) -> Model:
     """`constants` are the values of the leading arguments, which `signature` leaves out."""
     lowering = lowered._lowering
     details = lowering.compile_args
@@ -34,7 +45,7 @@ def from_lowered(lowered: Any, signature: Signature | None = None, constants: Se
             "Pass the state as an argument and return the new one."
         )
     module = parser.parse(_hlo_text(lowered), f"<{lowering._name}>")
-    module, callbacks = make_portable(module, details["host_callbacks"])
+    module, callbacks = make_portable(module, details["host_callbacks"], host)
 
     infos = jax.tree.leaves(lowered.args_info)[len(constants) :]
     shapes = [_shape(info) for info in infos]

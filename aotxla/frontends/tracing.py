@@ -17,7 +17,8 @@ from jax.extend import source_info_util
 from aotxla.calls.signature import Kind, Signature, Tree, container, static
 from aotxla.errors import Error
 from aotxla.frontends import nnx_state
-from aotxla.frontends.lowered import from_lowered
+from aotxla.frontends.callbacks import Host
+from aotxla.frontends.lowered import from_lowered, lower
 from aotxla.frontends.model import Examples, Model, function_name
 from aotxla.frontends.optional import is_instance
 from aotxla.frontends.pytrees import NUMBERS, tree_of
@@ -38,7 +39,7 @@ class _Function:
     traced_numbers: tuple[type, ...] = NUMBERS
 
 
-def from_callable(source: Callable[..., Any], examples: Examples) -> Model:
+def from_callable(source: Callable[..., Any], examples: Examples, host: Host | None = None) -> Model:
     function = _unwrap(source)
     function.static |= examples.static
     function.donated |= examples.donated
@@ -83,7 +84,7 @@ def from_callable(source: Callable[..., Any], examples: Examples) -> Model:
     except Exception as error:
         remedy = f"\n{nnx_state.REMEDY}" if is_instance(error, "flax.errors", "TraceContextError") else ""
         raise Error(f"JAX cannot trace {flat.__name__}: {type(error).__name__}: {error}{remedy}") from error
-    model = from_lowered(lowered, Signature(arguments, positional, result), constants)
+    model = from_lowered(lowered, Signature(arguments, positional, result), constants, host)
     return replace(model, examples=dict(zip(model.signature.argument_names, leaves)))
 
 
@@ -99,7 +100,7 @@ def _lower(flat: Callable[..., Any], leaves: list[Any], donated: list[int]) -> t
         hoisted.__name__, constants = flat.__name__, list(closed.consts)
         jitted = jax.jit(hoisted, keep_unused=True, donate_argnums=[number + 1 for number in donated])
         traced = jitted.trace(constants, *leaves)
-    return traced.lower(lowering_platforms=("cpu",)), constants
+    return lower(traced), constants
 
 
 def _unwrap(source: Any) -> _Function:

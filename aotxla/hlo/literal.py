@@ -42,7 +42,7 @@ class Literal:
             return False
         if self.is_weight or self.array.nbytes <= _HASHED_BYTES:
             return True
-        return self._view == other._view or self._digest == other._digest
+        return self._view == other._view or self.digest == other.digest
 
     @cached_property
     def _summary(self) -> Hashable:
@@ -62,7 +62,7 @@ class Literal:
         return self.array.ctypes.data, self.array.strides
 
     @cached_property
-    def _digest(self) -> bytes:
+    def digest(self) -> bytes:
         digest = hashlib.sha256()
         flags: Any = ["external_loop", "buffered"]
         for part in np.nditer(self.array, flags, order="C", buffersize=_DIGESTED_ELEMENTS):

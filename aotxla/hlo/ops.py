@@ -243,6 +243,7 @@ ELEMENTWISE = frozenset(_ELEMENTWISE)
 COLLECTIVES = frozenset(_COLLECTIVES)
 
 # These name a Python function by its number in the process that lowered the module.
+JIT_TARGET = "aotxla.jit"  # how XLA calls a compiled function
 PYTHON_CALLBACK_TARGETS = (
     "xla_buffer_python_cpu_callback", "xla_ffi_partitioned_python_cpu_callback",
     "xla_ffi_python_cpu_callback",

@@ -92,6 +92,22 @@ def cached_module(source: Extension) -> Path | None:
         return module and cache.store(source.key, module)
 
 
+def cached_helper(source: Path, headers: Sequence[Path]) -> Path:
+    """A shared library of one C file of ours, which includes these headers by their bare names."""
+    toolchain = Toolchain.find(("-O2", *(f"-I{header.parent}" for header in headers)))
+    with _scratch(source.stem) as (folder, jobs):
+        key = cache.key_of(toolchain.identity(jobs), *map(cache.checksum, (source, *headers)))
+        if library := cache.find(key):
+            return library
+        jobs.run("compiling", [toolchain.link([str(source)], "library.so")])
+        return cache.store(key, folder / "library.so")
+
+
+def toolchain_identity(flags: Command) -> str:
+    with _scratch("the compiler's identity") as (_, jobs):
+        return Toolchain.find(flags).identity(jobs)
+
+
 def write_libraries(sources: Sources, flags: Command, destination: Path) -> None:
     """Writes NAME.h, libNAME.a and libNAME.so."""
     toolchain = Toolchain.find(flags)

@@ -5,7 +5,7 @@ from __future__ import annotations
 from aotxla.errors import Error
 from aotxla.hlo.graph import Computation, Module, Node
 from aotxla.hlo.limits import MAX_COMBINER_DEPTH
-from aotxla.hlo.ops import PYTHON_CALLBACK_TARGETS
+from aotxla.hlo.ops import JIT_TARGET, PYTHON_CALLBACK_TARGETS
 from aotxla.hlo.origin import describe
 from aotxla.passes.expand import collectives, composite, linalg
 from aotxla.passes.prepare import custom_calls
@@ -78,6 +78,11 @@ def _refusal(node: Node, bindings: custom_calls.Bindings) -> str | None:
         return (
             f"%{node.name} moves an array between its whole and its shards on several devices\n"
             "lower the function for one device, with vmap in place of pmap or shard_map"
+        )
+    if target == JIT_TARGET:
+        return (
+            f"%{node.name} calls an aotxla.jit function, whose code is not in the module\n"
+            "compile the JAX function itself, or its jax.export"
         )
     if target in PYTHON_CALLBACK_TARGETS:
         return (

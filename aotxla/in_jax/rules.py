@@ -1,0 +1,93 @@
+"""An `aotxla.jit` is an equation of JAX's own `jit` primitive, with a marked name.
+
+Every transformation rewrites such an equation's jaxpr and hands its name on. So all of them compose with
+ours, those of other libraries too, and we need only take over two rules, for marked equations alone.
+
+JAX lowers the outermost `jit` as the program itself, and asks no rule. So there are two, one in the other:
+the outer is a `_Shell`, which dispatches as usual, and the inner is the `_Kernel` that becomes C.
+"""
+
+from __future__ import annotations
+
+import functools
+from collections.abc import Callable
+from typing import Any, Self
+
+import jax
+from jax._src.interpreters.partial_eval import custom_staging_rules
+from jax.extend.core.primitives import jit_p
+from jax.interpreters import mlir
+
+from aotxla.frontends.lowered import WholeProgram
+from aotxla.frontends.model import function_name
+from aotxla.in_jax import gradients, lowering
+from aotxla.in_jax.settings import Settings
+
+_PLACEMENTS = ("in_shardings", "out_shardings", "device", "backend")
+
+
+class _Mark(str):
+    settings: Settings
+
+    def having(self, settings: Settings) -> Self:
+        self.settings = settings
+        return self
+
+
+class _Shell(_Mark):
+    pass
+
+
+class _Kernel(_Mark):
+    pass
+
+
+def marked_jit(function: Callable[..., Any], settings: Settings, **jit_options: Any) -> Any:
+    if not callable(function):
+        raise TypeError(f"Expected a callable value, got {function}")
+    name = function_name(function)
+    jit_options.pop("inline", None)  # a kernel without its shell could become the outermost
+    on_arguments = {key: value for key, value in jit_options.items() if key.startswith(("static", "donate"))}
+    kernel = jax.jit(_renamed(function, _Kernel(name).having(settings)), **on_arguments)
+    # Joining makes a new shell, which would lose them.
+    is_placed = any(key in jit_options for key in _PLACEMENTS)
+    return jax.jit(_renamed(kernel, name if is_placed else _Shell(name).having(settings)), **jit_options)
+
+
+def _renamed(function: Callable[..., Any], name: str) -> Callable[..., Any]:
+    @functools.wraps(function, updated=())
+    def call(*args: Any, **kwargs: Any) -> Any:
+        return function(*args, **kwargs)
+
+    call.__name__ = name
+    return call
+
+
+_jax_stage = custom_staging_rules[jit_p]
+_jax_lowering: Any = mlir._lowerings[jit_p]
+
+
+def _stage(trace: Any, source_info: Any, *operands: Any, **params: Any) -> Any:
+    results, name = _jax_stage(trace, source_info, *operands, **params), params["name"]
+    if isinstance(name, _Shell):
+
+        def stage_function(function: Callable[..., Any], inputs: list[Any]) -> Any:
+            shell = marked_jit(_renamed(function, f"{name}_gradient"), name.settings)
+            [equation] = jax.make_jaxpr(shell)(*(x.aval for x in inputs)).eqns
+            return _jax_stage(trace, source_info, *inputs, **equation.params)
+
+        return gradients.join(trace.frame, stage_function) or results
+    return results
+
+
+def _lower(context: Any, *operands: Any, **params: Any) -> Any:
+    name, purpose = params["name"], context.module_context.lowering_parameters
+    # An export must outlive this process, and what aotxla compiles whole needs no call.
+    if isinstance(name, _Kernel) and not purpose.for_export and not isinstance(purpose, WholeProgram):
+        jaxpr, donated = params["jaxpr"], params["donated_invars"]
+        return lowering.custom_call(context, operands, jaxpr, donated, str(name), name.settings)
+    return _jax_lowering.rule(context, *operands, **params)
+
+
+custom_staging_rules[jit_p] = _stage
+mlir.register_lowering(jit_p, _lower, inline=_jax_lowering.inline, cacheable=False)
