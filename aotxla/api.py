@@ -56,7 +56,7 @@ def compile(
         kwargs: keyword examples whose names are among these options.
         keywords: other keyword examples, and the compiler's options, which docs/options.md describes: target,
             fast_math, no_nans, no_infinities, fast_min_max, flush_subnormals, optimize_size, cflags,
-            separate_weights, profile, debug_info, log, dump and dump_constants.
+            separate_weights, mpi, profile, debug_info, log, dump and dump_constants.
     """
     # `load` has no use for the compiler, which takes a while to import.
     from aotxla import frontends, options
@@ -68,6 +68,7 @@ def compile(
         {**keywords, **(kwargs or {})},
         static=_keys(static_argnums) | _keys(static_argnames),
         donated=_keys(donate_argnums) | _keys(donate_argnames),
+        is_sharded=chosen.get("mpi") is True,
     )
     model = frontends.load_model(source, examples, constants, dims)
     return Executable(_build(model, name, custom_calls, link, chosen), model.signature, threads, seed)
@@ -94,7 +95,7 @@ def compile_entries(
     from aotxla import frontends
 
     threads, seed = run_settings(threads, seed)
-    models = frontends.load_models(sources, constants, dims)
+    models = frontends.load_models(sources, constants, dims, options.get("mpi") is True)
     library = _build(models, name, custom_calls, link, options)
     return {entry: Executable(library, m.signature, threads, seed, entry) for entry, m in models.items()}
 
@@ -200,9 +201,10 @@ def _write(
         {**keywords, **(kwargs or {})},
         static=_keys(static_argnums) | _keys(static_argnames),
         donated=_keys(donate_argnums) | _keys(donate_argnames),
+        is_sharded=chosen.get("mpi") is True,
     )
     has_entries = isinstance(source, Mapping)
-    if has_entries and examples != frontends.Examples():
+    if has_entries and examples != frontends.Examples(is_sharded=examples.is_sharded):
         problem = (
             f"there is no option {min(keywords)}" if keywords else "entry points bring their own examples"
         )
@@ -210,7 +212,7 @@ def _write(
     named = [*(source.values() if has_entries else [source]), constants, wanted.inputs]
     with depfile.recording(wanted.depfile is not None, named) as dependencies:
         if has_entries:
-            models = frontends.load_models(source, constants, dims)
+            models = frontends.load_models(source, constants, dims, examples.is_sharded)
         else:
             models = {"": frontends.load_model(source, examples, constants, dims)}
     callbacks = [callback for model in models.values() for callback in model.callbacks]

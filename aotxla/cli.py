@@ -82,7 +82,7 @@ def _flags(arguments: argparse.Namespace) -> None:
 
 
 def _program(arguments: argparse.Namespace) -> Program:
-    return frontends.load_program(arguments.model, constants=arguments.constants, dims=dict(arguments.dim))
+    return frontends.load_program(arguments.model, arguments.constants, dict(arguments.dim), arguments.mpi)
 
 
 def _load(arguments: argparse.Namespace) -> tuple[Program, Options]:
@@ -100,7 +100,7 @@ def _load_library(arguments: argparse.Namespace) -> tuple[Programs, Options]:
         if name in paths:
             raise Error(f"error: the entry point {name} is given twice\n  each needs a name of its own")
         paths[name] = path
-    models = frontends.load_models(paths, arguments.constants, dict(arguments.dim))
+    models = frontends.load_models(paths, arguments.constants, dict(arguments.dim), arguments.mpi)
     programs = {name: model.program() for name, model in models.items()}
     return programs, _options(arguments, next(iter(programs.values())))
 
@@ -141,6 +141,7 @@ def _parser() -> argparse.ArgumentParser:
     export = command("export", _export, "write one HLO file that compiles on a machine without JAX")
     export.add_argument("-o", "--output", type=Path, required=True, metavar="FILE", help="the file to write")
     _add_model_arguments(export)
+    _add_switches(export, ["mpi"])
     flags = command("flags", _flags, "print the C compiler flags for generated sources")
     _add_target_argument(flags)
     _add_switches(flags, ["optimize_size", "debug_info"])
@@ -203,7 +204,10 @@ def _add_generator_arguments(parser: argparse.ArgumentParser, has_entries: bool)
     _add_model_arguments(parser, has_entries)
     help = "bind a custom call to your C function"
     add("--custom-call", type=_binding, action="append", default=[], metavar="TARGET=SYMBOL", help=help)
-    _add_switches(parser, (name for name in SWITCHES if name != "separate_weights"))
+    _add_switches(parser, (name for name in SWITCHES if name not in ("separate_weights", "mpi")))
+    if has_entries:  # the tools run a model in their own one process
+        _add_switches(parser, ["mpi"])
+    parser.set_defaults(mpi=False)
     add("--log", action="append", default=[], metavar="INSTRUCTION", help="log its value at run time")
     add("--dump", type=Path, metavar="DIR", help="write each stage of the compile there")
 

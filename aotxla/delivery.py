@@ -73,6 +73,8 @@ def deliver(
 ) -> None:
     """Libraries if it `builds`, or else sources. `dependencies` are the files that the programs came from."""
     by_entry = {"": programs} if isinstance(programs, Program) else programs
+    if options.mpi and (delivery.with_examples or delivery.self_test):
+        raise Error("error: each rank has arguments of its own\n  leave out --with-examples and --self-test")
     if delivery.with_examples:
         by_entry = _with_examples(by_entry, delivery.inputs)
         options = replace(options, with_examples=True)

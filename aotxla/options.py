@@ -25,6 +25,7 @@ SWITCHES = {
     "flush_subnormals": "treat subnormal numbers as zero during a run",
     "optimize_size": "prefer small code to fast code",
     "separate_weights": "keep the weights in NAME.weights, which can be replaced without a rebuild",
+    "mpi": "run a sharded program on one MPI rank for each of its devices",
     "profile": "count each kernel's time in options.profile_counters",
     "debug_info": "keep frames and line numbers for gdb and perf",
     "dump_constants": "write constants in the dump in full",
@@ -53,6 +54,7 @@ class Options:
     custom_calls: Mapping[str, str] = field(default_factory=dict)  # target name -> the user's C function
     separate_weights: bool = False
     with_examples: bool = False  # define each program's examples as a constant struct
+    mpi: bool = False
 
     fast_math: bool = False
     no_nans: bool = False

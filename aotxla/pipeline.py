@@ -36,7 +36,7 @@ def generate(programs: Program | Mapping[str, Program], options: Options, portab
     check_logged_names([program.module for program in programs.values()], options.log)
     commons = Commons()
     entries = [_compile_entry(name, program, options, commons) for name, program in programs.items()]
-    sources = assemble(entries, options, portable)
+    sources = assemble(entries, options, portable, list(commons.patterns))
     if options.debug_info:
         sources = replace(sources, kept_in=options.dump)
     write_sources(sources, options)

@@ -104,7 +104,7 @@ endfunction()
 
 function(aotxla_add_library library)
   set(switches FAST_MATH NO_NANS NO_INFINITIES FAST_MIN_MAX FLUSH_SUBNORMALS OPTIMIZE_SIZE SEPARATE_WEIGHTS
-               PROFILE DEBUG_INFO DUMP_CONSTANTS WITH_EXAMPLES)
+               MPI PROFILE DEBUG_INFO DUMP_CONSTANTS WITH_EXAMPLES)
   cmake_parse_arguments(PARSE_ARGV 1 arg "SHARED;PORTABLE;NO_THREADS;SELF_TEST;${switches}"
                         "SOURCE;NAME;TARGET;CONSTANTS;DUMP;INPUTS;TOLERANCE"
                         "ENTRIES;DIMS;CUSTOM_CALLS;CFLAGS;LOG;DEPENDS")
@@ -115,7 +115,7 @@ function(aotxla_add_library library)
                         "  aotxla_add_library(<library> SOURCE <model> | ENTRIES <name>=<model>...\n"
                         "    [NAME <name>] [TARGET <processor>] [SEPARATE_WEIGHTS]\n"
                         "    [CONSTANTS <file>] [DIMS <name>=<size>...] [CUSTOM_CALLS <target>=<symbol>...]\n"
-                        "    [DEPENDS <file>...] [SHARED] [PORTABLE] [NO_THREADS] [WITH_EXAMPLES]\n"
+                        "    [DEPENDS <file>...] [SHARED] [MPI] [PORTABLE] [NO_THREADS] [WITH_EXAMPLES]\n"
                         "    [FAST_MATH] [NO_NANS] [NO_INFINITIES] [FAST_MIN_MAX] [FLUSH_SUBNORMALS]\n"
                         "    [OPTIMIZE_SIZE] [CFLAGS <flag>...] [PROFILE] [DEBUG_INFO]\n"
                         "    [LOG <instruction>...] [DUMP <folder> [DUMP_CONSTANTS]]\n"
@@ -225,6 +225,10 @@ function(aotxla_add_library library)
   else()
     find_package(Threads REQUIRED)
     target_link_libraries(${library} PRIVATE Threads::Threads)
+  endif()
+  if(arg_MPI)
+    find_package(MPI REQUIRED COMPONENTS C)
+    target_link_libraries(${library} PRIVATE MPI::MPI_C)
   endif()
   if(arg_SELF_TEST)
     _aotxla_add_self_test(${library} "${self_test}")

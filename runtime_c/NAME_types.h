@@ -42,8 +42,10 @@ typedef struct {
   void *log_context;
   const void *weights; /* the bytes of its file, aligned to 64, for a model that keeps them separate */
   size_t weights_bytes;
+  const void *communicator; /* points to the MPI_Comm of a model for MPI; NULL means MPI_COMM_WORLD */
 } aotxla_run_options;
 
-#define AOTXLA_RUN_OPTIONS_INIT {sizeof(aotxla_run_options), 0, NULL, NULL, NULL, NULL, NULL, NULL, NULL, 0}
+#define AOTXLA_RUN_OPTIONS_INIT {sizeof(aotxla_run_options), 0, NULL, NULL, NULL, NULL, NULL, NULL, NULL, 0, NULL}
+#define AOTXLA_HAS_COMMUNICATOR 1
 
 #endif /* AOTXLA_TYPES_H */

@@ -9,6 +9,7 @@ from aotxla.calls import fast_path
 from aotxla.calls.caller import Caller
 from aotxla.calls.leaves import Array, aligned_array
 from aotxla.calls.library import Library, open_copy
+from aotxla.calls.ranks import RankCaller
 from aotxla.calls.signature import Signature
 from aotxla.errors import Error
 
@@ -40,12 +41,42 @@ class Executable:
         self, library: Library, signature: Signature, threads: int | None, seed: int | None, entry: str = ""
     ) -> None:
         self._threads = threads
-        self._caller = Caller(library, signature, threads, seed, entry)
+        kind = RankCaller if "mpi" in library.entries[entry] else Caller
+        self._caller = kind(library, signature, threads, seed, entry)
         self.__call__, self.call_flat = fast_path.entry_points(self._caller)
+        if isinstance(self._caller, RankCaller):
+            self.__call__, self.call_flat = map(self._caller.together, (self.__call__, self.call_flat))
 
     @property
     def name(self) -> str:
         return self._caller.library.name
+
+    @property
+    def ranks(self) -> int:
+        """How many processes call it together."""
+        return self._caller.ranks if isinstance(self._caller, RankCaller) else 1
+
+    @property
+    def communicator(self) -> Any:
+        """mpi4py's, on which a function for MPI runs. It is MPI.COMM_WORLD until another is assigned."""
+        return self._on_ranks().communicator if isinstance(self._caller, RankCaller) else None
+
+    @communicator.setter
+    def communicator(self, communicator: Any) -> None:
+        self._on_ranks().communicator = communicator
+
+    def shard(self, /, *args: Any, **kwargs: Any) -> Any:
+        """This rank's parts of whole arguments: a tuple, or a dict by name if any is given by keyword."""
+        return self._on_ranks().shard(*args, **kwargs)
+
+    def gather(self, result: Any) -> Any:
+        """The whole result, from the parts that a call returned. All ranks call it, and all get it."""
+        return self._on_ranks().gather(result)
+
+    def _on_ranks(self) -> RankCaller:
+        if not isinstance(self._caller, RankCaller):
+            raise Error(f"{self.name} runs in one process. Compile it with mpi=True or --mpi.")
+        return self._caller
 
     def profile(self, reset: bool = False) -> list[KernelProfile]:
         """Each kernel's total time so far, in the program's order. Concurrent calls may lose some counts."""

@@ -20,6 +20,7 @@ class Code:
 
     def __init__(self, functions: dict[str, Any], close: Callable[[], None]) -> None:
         self.functions = functions
+        self._close = close  # it holds cffi's handle, which the finalizer alone would drop as Python ends
         weakref.finalize(self, close).atexit = False  # a daemon thread may be in a run
 
 

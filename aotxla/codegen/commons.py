@@ -8,6 +8,7 @@ from typing import Any
 import numpy as np
 
 from aotxla.codegen.compute import ExternalFunction
+from aotxla.codegen.messages import Pattern
 from aotxla.errors import Error
 from aotxla.hlo.literal import Literal
 from aotxla.loops.workspace import round_up
@@ -43,6 +44,7 @@ class Commons:
     def __init__(self) -> None:
         self.constants = Section()
         self.weights = Section(WEIGHTS_HEADER_BYTES, _SHARED_WEIGHT_BYTES)
+        self.patterns: dict[Pattern, int] = {}  # of the messages between ranks
         self._first_checks: dict[Hashable, int] = {}
         self._check_count = 0
         self._externals: dict[str, ExternalFunction] = {}

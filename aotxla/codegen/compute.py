@@ -8,6 +8,7 @@ from typing import Any, Literal
 
 import numpy as np
 
+from aotxla.hlo.internal import Action
 from aotxla.hlo.shapes import Shape
 from aotxla.plan.steps import Step
 
@@ -63,5 +64,6 @@ class Compute:
     weights: Arrays = field(default_factory=dict)  # in the file at `options->weights`
     failures: Mapping[int, str] = field(default_factory=dict)  # the message of AOTXLA_FIRST_CHECK + key
     externals: tuple[ExternalFunction, ...] = ()
+    actions: tuple[Action, ...] = ()  # of its effects
     kernels: tuple[KernelCall, ...] = ()  # in the order of the profile counters
     temporaries: tuple[Temporary, ...] = ()

@@ -17,6 +17,7 @@ from aotxla.codegen.expressions import written_at_use
 from aotxla.codegen.kernels import Captured, Distinct, find_calls
 from aotxla.codegen.literals import can_initialise
 from aotxla.codegen.locals import Locals, Vocabulary
+from aotxla.codegen.messages import spell_message
 from aotxla.codegen.statements import Printer
 from aotxla.codegen.support import Support
 from aotxla.errors import Error
@@ -82,6 +83,7 @@ class Functions:
         self.weights: dict[int, np.ndarray[Any, Any]] = {}
         self.failures: dict[int, str] = {}
         self.externals: dict[str, ExternalFunction] = {}
+        self.actions: list[internal.Action] = []
         self._scope, self._options = scope, scope.options
         self._support = support
         self._vocabulary = Vocabulary(scope.options.name, scope.leaves, scope.options.custom_calls.values())
@@ -206,6 +208,7 @@ class Functions:
 
     def _effect(self, effect: ir.Effect, pointers: list[str]) -> str:
         spell = self._support.macros("function/effects.c.j2")
+        self.actions.append(effect.action)
         match effect.action:
             case internal.Fail(messages):
                 first = self._scope.commons.first_check((self._scope.entry, len(self.failures)), messages)
@@ -222,6 +225,9 @@ class Functions:
                 )
                 self._scope.commons.declare(self.externals[symbol])
                 return str(spell.call_external(symbol, pointers[:count], pointers[count:]))
+            case message:
+                macros, patterns = self._support.macros("mpi/calls.c.j2"), self._scope.commons.patterns
+                return spell_message(macros, self._options.name, message, effect.shapes, pointers, patterns)
 
 
 def _own_statements(block: Block) -> Iterator[Statement]:

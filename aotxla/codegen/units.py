@@ -38,6 +38,7 @@ def emit(root: ir.Block, layout: Layout, scope: Scope) -> Compute:
         weights=functions.weights,
         failures=functions.failures,
         externals=tuple(functions.externals.values()),
+        actions=tuple(functions.actions),
         kernels=tuple(writer.describe(*call) for call in functions.top_level_calls),
         temporaries=tuple(_temporaries(layout)),
     )

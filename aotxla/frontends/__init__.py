@@ -25,9 +25,11 @@ _SCRIPT_OBJECT = re.compile(r"(.+\.py):(\w+)", re.IGNORECASE)
 _MODULE_TEXT = re.compile(r"[\n{]|^\s*(?:$|HloModule\s|ENTRY\s)")  # or else a string is a path
 
 
-def load_program(model: str, constants: Constants | None = None, dims: Dims | None = None) -> Program:
+def load_program(
+    model: str, constants: Constants | None = None, dims: Dims | None = None, is_sharded: bool = False
+) -> Program:
     """A file of any kind, or `script.py:object`."""
-    return load_model(Path(model), Examples(), constants, dims).program()
+    return load_model(Path(model), Examples(is_sharded=is_sharded), constants, dims).program()
 
 
 def load_model(source: Any, examples: Examples, constants: Constants | None, dims: Dims | None) -> Model:
@@ -36,7 +38,7 @@ def load_model(source: Any, examples: Examples, constants: Constants | None, dim
 
 
 def load_models(
-    sources: Mapping[str, Any], constants: Constants | None, dims: Dims | None
+    sources: Mapping[str, Any], constants: Constants | None, dims: Dims | None, is_sharded: bool = False
 ) -> dict[str, Model]:
     """Entry points by name. A dimension is named as in `step.batch`, since not every one need have it."""
     if not isinstance(sources, Mapping) or not sources:
@@ -51,7 +53,9 @@ def load_models(
             raise Error(f"error: the dimension {key} names no entry point\n  write it as in {example}")
         own_dims[entry][dimension] = size
     models = {
-        entry: _convert(*script.with_examples(source, Examples(), f"error: {entry}"), own_dims[entry])
+        entry: _convert(
+            *script.with_examples(source, Examples(is_sharded=is_sharded), f"error: {entry}"), own_dims[entry]
+        )
         for entry, source in sources.items()
     }
     return fix_shared_constants(models, constants) if constants else models
@@ -77,20 +81,20 @@ def _convert(source: Any, examples: Examples, dims: Dims) -> Model:
     if isinstance(source, os.PathLike | str | bytes | bytearray):
         _refuse_examples(examples)
         return (
-            files.from_path(Path(source), dims)
+            files.from_path(Path(source), dims, examples.is_sharded)
             if isinstance(source, os.PathLike)
-            else files.from_data(source, dims)
+            else files.from_data(source, dims, is_sharded=examples.is_sharded)
         )
     if is_instance(source, "jax.stages", "Traced"):
         from aotxla.frontends.lowered import lower
 
         source = lower(source)
     if is_instance(source, "jax.stages", "Lowered"):
-        from aotxla.frontends.lowered import from_lowered, refuse_symbolic
+        from aotxla.frontends.lowered import device_count, from_lowered, refuse_symbolic
 
         _refuse_examples(examples)
         refuse_symbolic(source, dims)
-        return from_lowered(source)
+        return from_lowered(source, devices=device_count(source) if examples.is_sharded else None)
     if not callable(source) or is_instance(source, "jax.stages", "Compiled"):
         raise Error(
             f"cannot compile a {type(source).__name__}. The source must be HLO or StableHLO, a path, "

@@ -16,6 +16,7 @@ from aotxla.calls.signature import Kind, Signature, Tree, container, static
 from aotxla.errors import Error
 from aotxla.frontends import array_files
 from aotxla.frontends.model import Model, array_leaves, rewire
+from aotxla.hlo.ranks import WHOLE
 
 Constants = Mapping[Any, Any] | str | os.PathLike[str]
 
@@ -27,9 +28,10 @@ def fix_constants(model: Model, constants: Constants) -> Model:
     values = constants if isinstance(constants, Mapping) else _read(Path(constants))
     signature = model.signature
     shapes = array_leaves(model.module.entry.parameters)
+    placements = model.module.ranks.placements or [WHOLE] * len(shapes)
     leaves = [
-        Leaf(f"constant {name}", shape.type.dtype, shape.dims, tree.detail)
-        for (name, tree), shape in zip(signature.arguments.leaves(""), shapes)
+        Leaf(f"constant {name}", shape.type.dtype, placement.whole_dims(shape.dims), tree.detail)
+        for (name, tree), shape, placement in zip(signature.arguments.leaves(""), shapes, placements)
     ]
     parts = _Parts(signature)
     fixed: dict[int, Array] = {}

@@ -21,24 +21,34 @@ from aotxla.frontends.symbolic import pin
 
 def from_exported(exported: Any, examples: Examples, dims: Mapping[str, int]) -> Model:
     check_platforms(exported.platforms)
-    exported = replace(exported, nr_devices=1)  # a sharded program runs whole
+    devices = exported.nr_devices if examples.is_sharded else None
+    exported = replace(exported, nr_devices=1)  # so that JAX lowers it without those devices
     if examples.args or examples.kwargs:
         args, kwargs = examples.args, examples.kwargs
     else:
         shapes = pin((", ".join(map(str, aval.shape)) for aval in exported.in_avals), dims)
         leaves = [placeholder(shape, aval.dtype) for shape, aval in zip(shapes, exported.in_avals)]
-        args, kwargs = exported.in_tree.unflatten(leaves)
+        args, kwargs = exported.in_tree.unflatten(_on_their_mesh(leaves, exported))
     try:
         # The module's types are settled, so none may be narrowed on the way in or out.
         with jax.enable_x64(jax.enable_x64.value or _has_wide_types(exported)):
             traced = jax.jit(exported.call, keep_unused=True).trace(*args, **kwargs)
             lowered = traced.lower(lowering_platforms=("cpu",))
-            model = from_lowered(lowered, signature_of(lowered, _leaf_names(exported)))
+            model = from_lowered(lowered, signature_of(lowered, _leaf_names(exported)), devices=devices)
     except (ValueError, TypeError, RuntimeError) as error:
         raise Error(f"{exported.fun_name} was not exported for these arguments: {error}") from error
     return pair_donations(
         replace(model, module=replace(model.module, name=exported.fun_name)), _donated(exported)
     )
+
+
+def _on_their_mesh(leaves: list[Any], exported: Any) -> list[Any]:
+    """Where a mesh is part of the types, JAX wants to find it among the arguments."""
+    meshes = (x.sharding.mesh for x in (*exported.in_avals, *exported.out_avals))
+    if not (mesh := next((mesh for mesh in meshes if mesh.explicit_axes), None)):
+        return leaves
+    shardings = (jax.NamedSharding(mesh, aval.sharding.spec) for aval in exported.in_avals)
+    return [x.update(sharding=own) for x, own in zip(leaves, shardings)]
 
 
 def deserialize_as_tuples(data: bytes) -> Any:

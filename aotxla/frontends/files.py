@@ -21,10 +21,11 @@ _MLIR_TEXT = re.compile(
     | (?:builtin\.)?module{_GAP}(?:@ | attributes\b | \{{{_GAP}(?!ROOT\b | /\* | %?[\w.\-]+\s*=)))""",
     re.VERBOSE,
 )
+_UNPARTITIONED = re.compile(r'xla\.sdy\.meshes=|custom_call_target="(?:Sharding|SPMDFullToShardShape)"')
 _KINDS = "HLO text, StableHLO, an HloModuleProto (.pb) or a jax.export file"
 
 
-def from_path(path: Path, dims: Mapping[str, int]) -> Model:
+def from_path(path: Path, dims: Mapping[str, int], is_sharded: bool = False) -> Model:
     if path.suffix.lower() == ".py":
         raise Error(f"{path}: error: name the script's object too, as in {path}:model")
     if path.is_dir() and (dumps := sorted(path.glob("*before_optimizations.txt"))):
@@ -37,14 +38,16 @@ def from_path(path: Path, dims: Mapping[str, int]) -> Model:
         data = path.read_bytes()
     except (OSError, ValueError) as error:
         raise Error(f"{path}: error: cannot read the model: {getattr(error, 'strerror', error)}") from None
-    return from_data(data, dims, str(path))
+    return from_data(data, dims, str(path), is_sharded)
 
 
-def from_data(data: str | bytes | bytearray, dims: Mapping[str, int], path: str = "<source>") -> Model:
+def from_data(
+    data: str | bytes | bytearray, dims: Mapping[str, int], path: str = "<source>", is_sharded: bool = False
+) -> Model:
     if not isinstance(data, str):
         foreign.refuse_file(data, path)
         if kind := _binary_kind(data, path):
-            return _from_binary(kind, bytes(data), dims, path)
+            return _from_binary(kind, bytes(data), dims, path, is_sharded)
         try:
             data = data.decode("utf-8-sig")
         except UnicodeDecodeError as error:
@@ -55,14 +58,27 @@ def from_data(data: str | bytes | bytearray, dims: Mapping[str, int], path: str 
     if not text or text.isspace():
         raise Error(f"{path}: error: it is empty. A model is {_KINDS}.")
     if path.lower().endswith(".mlir") or _MLIR_TEXT.match(text):
-        return from_text(isolated.convert("StableHLO", text.encode(), dims, path), f"{path} (as HLO)")
+        return from_text(
+            isolated.convert("StableHLO", text.encode(), dims, path, is_sharded), f"{path} (as HLO)"
+        )
     if dims:
         raise Error(f"{path}: error: HLO has no symbolic dimension, so {', '.join(dims)} cannot be set")
+    return _from_hlo(text, path, is_sharded)
+
+
+def _from_hlo(text: str, path: str, is_sharded: bool) -> Model:
+    if is_sharded and _UNPARTITIONED.search(text):
+        raise Error(
+            f"{path}: error: this HLO has shardings, but has not been partitioned\n"
+            "  compile the JAX function or its StableHLO, or write the file with `aotxla export --mpi`"
+        )
     return from_text(text, path)
 
 
-def _from_binary(kind: isolated.Format, data: bytes, dims: Mapping[str, int], path: str) -> Model:
-    model = from_text(isolated.convert(kind, data, dims, path), path)
+def _from_binary(
+    kind: isolated.Format, data: bytes, dims: Mapping[str, int], path: str, is_sharded: bool
+) -> Model:
+    model = _from_hlo(isolated.convert(kind, data, dims, path, is_sharded), path, is_sharded)
     if kind == "jax.export" and "jax" in sys.modules:  # or else no pytree class is registered
         from aotxla.frontends.exported import with_own_classes
 

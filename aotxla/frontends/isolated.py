@@ -13,7 +13,7 @@ from aotxla.errors import Error
 from aotxla.frontends import xla_formats
 from aotxla.frontends.model import Examples
 from aotxla.frontends.optional import require
-from aotxla.frontends.text import export_text
+from aotxla.frontends.text import export_text, from_module
 
 Format = Literal["StableHLO", "HloModuleProto", "jax.export"]
 
@@ -23,15 +23,15 @@ _QUOTED_CHARACTERS = 2000
 _CHILD = "import sys; sys.path[:] = sys.argv[3:]; from aotxla.frontends.isolated import serve; serve()"
 
 
-def convert(format: Format, data: bytes, dims: Mapping[str, int], path: str) -> str:
+def convert(format: Format, data: bytes, dims: Mapping[str, int], path: str, is_sharded: bool = False) -> str:
     require("jax", f"{path}: error: reading {format}")
-    sizes = json.dumps(dict(dims), default=int)
+    settings = json.dumps([dict(dims), is_sharded], default=int)
     command = [
         sys.executable,
         "-c",
         _CHILD,
         format,
-        sizes,
+        settings,
         str(Path(__file__).parents[2]),
         *map(str, sys.path),
     ]
@@ -44,9 +44,9 @@ def convert(format: Format, data: bytes, dims: Mapping[str, int], path: str) -> 
 
 
 def serve() -> None:
-    format, dims = sys.argv[1], json.loads(sys.argv[2])
+    format, (dims, is_sharded) = sys.argv[1], json.loads(sys.argv[2])
     try:
-        output, code = _to_text(format, sys.stdin.buffer.read(), dims), 0
+        output, code = _to_text(format, sys.stdin.buffer.read(), dims, is_sharded), 0
     except Error as error:
         output, code = str(error), _REFUSED
     except Exception as error:
@@ -55,15 +55,20 @@ def serve() -> None:
     sys.exit(code)
 
 
-def _to_text(format: str, data: bytes, dims: Mapping[str, int]) -> str:
+def _to_text(format: str, data: bytes, dims: Mapping[str, int], is_sharded: bool) -> str:
     if format == "jax.export":
         from aotxla.frontends.exported import deserialize_as_tuples, from_exported
 
-        return export_text(from_exported(deserialize_as_tuples(data), Examples(), dims).program())
+        return export_text(
+            from_exported(deserialize_as_tuples(data), Examples(is_sharded=is_sharded), dims).program()
+        )
     if format == "StableHLO":
-        from aotxla.frontends import stablehlo
+        from aotxla.frontends import partitioner, stablehlo
 
-        return stablehlo.to_hlo_text(data, dims)
+        code = stablehlo.settled(data, dims)
+        if is_sharded:
+            return export_text(from_module(partitioner.partition(code, "the partitioned module")).program())
+        return xla_formats.stablehlo_to_text(code)
     if dims:
         raise Error(f"HLO has no symbolic dimension, so {', '.join(dims)} cannot be set")
     return xla_formats.proto_to_text(data)

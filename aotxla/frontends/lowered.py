@@ -18,9 +18,12 @@ from aotxla.frontends import stablehlo
 from aotxla.frontends.callbacks import Host, make_portable
 from aotxla.frontends.donation import pair_donations
 from aotxla.frontends.model import Model, rewire
+from aotxla.frontends.partitioner import partition
 from aotxla.frontends.pytrees import placeholder, tree_of
 from aotxla.frontends.symbolic import is_symbolic
+from aotxla.frontends.xla_formats import stablehlo_to_text
 from aotxla.hlo import parser, types
+from aotxla.hlo.graph import Module
 from aotxla.hlo.shapes import Shape
 
 
@@ -33,9 +36,16 @@ def lower(traced: Any) -> Any:
 
 
 def from_lowered(
-    lowered: Any, signature: Signature | None = None, constants: Sequence[Any] = (), host: Host | None = None
+    lowered: Any,
+    signature: Signature | None = None,
+    constants: Sequence[Any] = (),
+    host: Host | None = None,
+    devices: int | None = None,
 ) -> Model:
-    """`constants` are the values of the leading arguments, which `signature` leaves out."""
+    """`constants` are the values of the leading arguments, which `signature` leaves out.
+
+    With `devices`, the model is the part that each device runs, of at least that many.
+    """
     lowering = lowered._lowering
     details = lowering.compile_args
     check_platforms(lowering._platforms or (details["backend"].platform,))
@@ -44,8 +54,7 @@ def from_lowered(
             "the function uses a mutable array (jax.Ref), whose updates would be lost. "
             "Pass the state as an argument and return the new one."
         )
-    module = parser.parse(_hlo_text(lowered), f"<{lowering._name}>")
-    module, callbacks = make_portable(module, details["host_callbacks"], host)
+    module, callbacks = make_portable(_module(lowered, devices), details["host_callbacks"], host)
 
     infos = jax.tree.leaves(lowered.args_info)[len(constants) :]
     shapes = [_shape(info) for info in infos]
@@ -92,15 +101,23 @@ def signature_of(lowered: Any, leaf_names: Sequence[str]) -> Signature:
     return Signature(container(Kind.DICT, arguments), tuple(names), tree_of(lowered.out_info))
 
 
-def _hlo_text(lowered: Any) -> str:
+def _module(lowered: Any, devices: int | None) -> Module:
     lowering = lowered._lowering
-    platforms = list(lowering._platforms or ())
+    platforms, path = list(lowering._platforms or ()), f"<{lowering._name}>"
     if len(platforms) > 1:
         index = {stablehlo.PLATFORM_INDEX: platforms.index("cpu")}
-        return stablehlo.to_hlo_text(lowered.as_text(debug_info=True).encode(), index)
-    if lowering.compile_args["shape_poly_state"].uses_dim_vars:
-        return stablehlo.refined_hlo_text(lowered.as_text(debug_info=True).encode())
-    return str(lowered.as_text("hlo", debug_info=True))
+        code = stablehlo.settled(lowered.as_text(debug_info=True).encode(), index)
+    elif lowering.compile_args["shape_poly_state"].uses_dim_vars:
+        code = stablehlo.refined(lowered.as_text(debug_info=True).encode())
+    elif devices:
+        code = mlir.module_to_bytecode(lowered.compiler_ir())
+    else:
+        return parser.parse(str(lowered.as_text("hlo", debug_info=True)), path)
+    return partition(code, path, devices) if devices else parser.parse(stablehlo_to_text(code), path)
+
+
+def device_count(lowered: Any) -> int:
+    return int(lowered._lowering.compile_args["num_devices"])
 
 
 def _shape(info: Any) -> Shape:

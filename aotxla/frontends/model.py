@@ -7,7 +7,7 @@ import inspect
 import itertools
 import re
 from collections.abc import Callable, Iterator, Mapping, Sequence
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from typing import Any
 
 from aotxla.calls.leaves import Array
@@ -17,7 +17,9 @@ from aotxla.frontends.program import Program
 from aotxla.hlo import build
 from aotxla.hlo.graph import Computation, Module, Node
 from aotxla.hlo.literal import Literal
+from aotxla.hlo.ranks import WHOLE, Placement
 from aotxla.hlo.shapes import Shape
+from aotxla.hlo.types import S64, U32
 
 
 @dataclass(frozen=True)
@@ -28,6 +30,7 @@ class Examples:
     kwargs: Mapping[str, Any] = field(default_factory=dict)
     static: frozenset[int | str] = frozenset()  # by number or name
     donated: frozenset[int | str] = frozenset()
+    is_sharded: bool = False  # the source's shardings count, and the model is what one rank runs
 
     def positional_names(self, function: Callable[..., Any]) -> tuple[str, ...]:
         """Names for the positional examples, then the keyword examples that could have followed them."""
@@ -85,9 +88,16 @@ def rewire(
 ) -> Module:
     """The module with new parameters. Each old array leaf becomes the one of that number, or a constant.
 
-    `names` are the user's for the old leaves.
+    `names` are the user's for the old leaves. In a partitioned module, the new parameters and the constants
+    are given whole, and each rank takes its own part.
     """
-    old = module.entry
+    old, placements = module.entry, module.ranks.placements
+    if placements:
+        taken = {source: n for n, source in enumerate(sources) if isinstance(source, int)}
+        parts = array_leaves(old.parameters)
+        parameters = [parts[taken[n]] if n in taken else shape for n, shape in enumerate(parameters)]
+        own = (placements[taken[n]] if n in taken else WHOLE for n in range(len(parameters)))
+        module = replace(module, ranks=replace(module.ranks, placements=(*own, *placements[len(sources) :])))
     if len(parameters) == len(sources) and all(type(s) is int and s == i for i, s in enumerate(sources)):
         return module
     new = tuple(build.parameter(number, shape, f"arg.{number}") for number, shape in enumerate(parameters))
@@ -101,11 +111,21 @@ def rewire(
         if isinstance(source, int):
             return new[source]
         name = "_".join(re.findall("[A-Za-z0-9]+", names[leaf])) if names else ""
-        return Node("constant", (), shape, {"value": Literal(source)}, name or "constant", like.origin)
+        placement = placements[leaf] if placements else WHOLE
+        whole = replace(shape, dims=placement.whole_dims(shape.dims))
+        value = Node("constant", (), whole, {"value": Literal(source)}, name or "constant", like.origin)
+        return value if whole == shape else _own_part(value, shape.dims, placement)
 
     remaining = enumerate(sources)
     arguments = tuple([argument(parameter.shape, remaining, parameter) for parameter in old.parameters])
     call = Node("call", arguments, old.root.shape, {"to_apply": old}, "model")
     entry = Computation(f"{old.name}.entry", new, call, (call,) if old.effects else ())
     moved = ((result, sources[leaf]) for result, leaf in module.aliases)
-    return Module(module.name, entry, tuple((r, source) for r, source in moved if isinstance(source, int)))
+    return replace(module, entry=entry, aliases=tuple((r, s) for r, s in moved if isinstance(s, int)))
+
+
+def _own_part(whole: Node, dims: tuple[int, ...], placement: Placement) -> Node:
+    rank = Node("partition-id", (), Shape(U32))
+    corners = [placement.start(dims, n) for n in range(len(placement.parts))]
+    starts = (build.dynamic_slice(build.constant(column, S64), [rank], (1,)) for column in zip(*corners))
+    return build.dynamic_slice(whole, (build.reshape(start, ()) for start in starts), dims)

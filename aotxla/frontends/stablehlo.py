@@ -21,10 +21,10 @@ PLATFORM_INDEX = "_platform_index"  # JAX's name for the argument that says whic
 _SPECIFICATION = re.compile(r"\.shape = \((.*?)\)(?=,k?w?args|\.)")
 
 
-def to_hlo_text(code: bytes, dims: Mapping[str, int]) -> str:
+def settled(code: bytes, dims: Mapping[str, int]) -> bytes:
     """`code` is text or bytecode. `dims` has the symbolic sizes, and any platform index."""
     sizes = {name: size for name, size in dims.items() if name != PLATFORM_INDEX}
-    with _parsed(code) as module:
+    with parsed(code) as module:
         inline_resources(module)
         main = _entry(module)
         constants = {
@@ -43,26 +43,26 @@ def to_hlo_text(code: bytes, dims: Mapping[str, int]) -> str:
         _fix_arguments(main, values)
         is_open = dynamic or constants or _uses_shape_polymorphism(module)
         code = mlir.module_to_bytecode(module)
-    return refined_hlo_text(code) if is_open else xla_formats.stablehlo_to_text(code)
+    return refined(code) if is_open else code
 
 
-def refined_hlo_text(code: bytes) -> str:
+def refined(code: bytes) -> bytes:
     """For a module whose entry is settled, but whose inside has symbolic sizes or several platforms."""
-    with _parsed(xla_formats.refine_shapes(code)) as module:
+    with parsed(xla_formats.refine_shapes(code)) as module:
         for function in _functions(module).values():
             _take_known_branches(function)
-        return xla_formats.stablehlo_to_text(mlir.module_to_bytecode(module))
+        return mlir.module_to_bytecode(module)
 
 
 def donated_arguments(code: bytes) -> list[bool]:
     """For each of the entry's arguments."""
-    with _parsed(code) as module:
+    with parsed(code) as module:
         marks = ("tf.aliasing_output", "jax.buffer_donor")
         return [any(mark in attributes for mark in marks) for _, attributes in _arguments(_entry(module))]
 
 
 @contextmanager
-def _parsed(code: bytes) -> Iterator[Any]:
+def parsed(code: bytes) -> Iterator[Any]:
     with mlir.make_ir_context() as context, ir.Location.unknown():
         is_portable = code.startswith(b"ML\xefR") and b"StableHLO_v" in code[:32]
         yield stablehlo.deserialize_portable_artifact(context, code) if is_portable else ir.Module.parse(code)

@@ -5,6 +5,7 @@ from __future__ import annotations
 import json
 import re
 from collections.abc import Sequence
+from dataclasses import replace
 
 from aotxla.calls.signature import ARRAY, Kind, Signature, Tree, container, static
 from aotxla.errors import Error
@@ -12,6 +13,7 @@ from aotxla.frontends.model import Model, array_leaves
 from aotxla.frontends.program import Program
 from aotxla.hlo import parser, printer
 from aotxla.hlo.graph import Module, Node
+from aotxla.hlo.ranks import placements_from_json
 from aotxla.hlo.shapes import Shape
 
 _EXPORT_VERSION = 1
@@ -22,7 +24,9 @@ _SOURCE_FOLDER = re.compile(rf'(?<=source_file="){_QUOTED}/(?={_QUOTED}" source_
 
 def export_text(program: Program) -> str:
     """One complete, portable file. It is valid HLO for other tools too."""
-    structure = json.dumps(program.structure, separators=(",", ":"))
+    placements = program.module.ranks.placements
+    stored = {**program.structure, "placements": placements} if placements else program.structure
+    structure = json.dumps(stored, separators=(",", ":"))
     text = _SOURCE_FOLDER.sub("", printer.to_text(program.module))
     return f"// aotxla export {_EXPORT_VERSION}: {structure}\n{text}"
 
@@ -35,19 +39,32 @@ def from_text(text: str, path: str) -> Model:
             f"{_EXPORT_VERSION}. Use the aotxla that wrote it, or export it again."
         )
     module = parser.parse(text, path)
-    return Model(module, _stored_signature(header[2], module, path) if header else _own_signature(module))
+    return _exported(header[2], module, path) if header else from_module(module)
 
 
-def _stored_signature(stored: str, module: Module, path: str) -> Signature:
+def from_module(module: Module) -> Model:
+    return Model(module, _own_signature(module))
+
+
+def _exported(stored: str, module: Module, path: str) -> Model:
     damaged = f"{path}:1: error: the exported signature does not describe the module. Export it again."
     try:
-        signature = Signature.from_json(json.loads(stored))
+        fields = json.loads(stored)
+        signature = Signature.from_json(fields)
+        placements = placements_from_json(fields.get("placements", ()))
     except (ValueError, KeyError, TypeError, AttributeError, RecursionError):
         raise Error(damaged) from None
     arguments, results = array_leaves(module.entry.parameters), array_leaves([module.entry.root])
     if len(signature.argument_names) != len(arguments) or len(signature.result_names) != len(results):
         raise Error(damaged)
-    return signature
+    if placements:
+        fits = (
+            x.fits(len(leaf.dims), module.ranks.count) for x, leaf in zip(placements, arguments + results)
+        )
+        if len(placements) != len(arguments + results) or not all(fits):
+            raise Error(damaged)
+        module = replace(module, ranks=replace(module.ranks, placements=placements))
+    return Model(module, signature)
 
 
 def _own_signature(module: Module) -> Signature:

@@ -18,7 +18,7 @@ from aotxla.calls.signature import Kind, Signature, Tree, container, static
 from aotxla.errors import Error
 from aotxla.frontends import nnx_state
 from aotxla.frontends.callbacks import Host
-from aotxla.frontends.lowered import from_lowered, lower
+from aotxla.frontends.lowered import device_count, from_lowered, lower
 from aotxla.frontends.model import Examples, Model, function_name
 from aotxla.frontends.optional import is_instance
 from aotxla.frontends.pytrees import NUMBERS, tree_of
@@ -41,6 +41,8 @@ class _Function:
 
 def from_callable(source: Callable[..., Any], examples: Examples, host: Host | None = None) -> Model:
     function = _unwrap(source)
+    if examples.is_sharded and isinstance(source, jax.stages.Wrapped) and hasattr(source, "_jit_info"):
+        function.call = source  # its `jit` has the shardings
     function.static |= examples.static
     function.donated |= examples.donated
     positional = examples.positional_names(function.call)
@@ -84,7 +86,8 @@ def from_callable(source: Callable[..., Any], examples: Examples, host: Host | N
     except Exception as error:
         remedy = f"\n{nnx_state.REMEDY}" if is_instance(error, "flax.errors", "TraceContextError") else ""
         raise Error(f"JAX cannot trace {flat.__name__}: {type(error).__name__}: {error}{remedy}") from error
-    model = from_lowered(lowered, Signature(arguments, positional, result), constants, host)
+    devices = device_count(lowered) if examples.is_sharded else None
+    model = from_lowered(lowered, Signature(arguments, positional, result), constants, host, devices)
     return replace(model, examples=dict(zip(model.signature.argument_names, leaves)))
 
 

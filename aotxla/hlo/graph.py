@@ -20,6 +20,7 @@ from typing import Any, NamedTuple
 
 from aotxla.hlo.literal import Literal
 from aotxla.hlo.origin import Origin
+from aotxla.hlo.ranks import Ranks
 from aotxla.hlo.shapes import Shape
 from aotxla.hlo.types import ElementType
 
@@ -125,6 +126,7 @@ class Module:
     entry: Computation
     # (result, argument) pairs that may have the same address. Each counts array leaves, depth first.
     aliases: tuple[tuple[int, int], ...] = ()
+    ranks: Ranks = field(default_factory=Ranks)  # of a partitioned module, which each of them runs
 
     def computations(self) -> list[Computation]:
         """Every computation that the entry reaches, each after those that it calls."""

@@ -9,6 +9,7 @@ routine(x..)              A call to a C function from the templates, once for ea
                           `batch_rank` dimensions, which all operands and results share. Returns a tuple.
                           A comparator `less` becomes a C function, whose name the macro gets as `less`.
 effect(token, x..)        An `action` that must happen, in order. Returns a tuple of a token and its results.
+                          The actions that reach other ranks are in `messages.py`.
 windows(x)                A view of every window: result[i.., j..] = x[i * strides + j * dilations].
 cumulative(x.., init..)   Like `reduce` along one `dimension`, but keeps each partial result. Returns a tuple.
 matmul(a, b..)            a[batch.., rows.., depth..] times b[batch.., depth.., columns], a `panel` of columns
@@ -30,6 +31,7 @@ from typing import Any, NamedTuple, get_args
 
 from aotxla.hlo import ops
 from aotxla.hlo.graph import Computation, Node
+from aotxla.hlo.messages import Message
 from aotxla.hlo.shapes import Shape, tuple_shape
 from aotxla.hlo.types import TOKEN, Kind
 
@@ -120,7 +122,7 @@ class Draw:
     blocks: int
 
 
-Action = Fail | Log | CallExternal | Draw
+Action = Fail | Log | CallExternal | Draw | Message
 
 
 def effect(action: Action, token: Node, operands: Iterable[Node], results: Iterable[Shape]) -> Node:

@@ -44,9 +44,13 @@ def _required(*names: str) -> dict[str, Any]:
     return dict.fromkeys(names, REQUIRED)
 
 
-def _collective(attributes: Mapping[str, Any]) -> Op:
-    ignored = ("channel_id", "constrain_layout", "use_global_device_ids", "all_reduce_id", "barrier")
-    return Op(at_least(1), VALUES, {"replica_groups": (), **attributes}, ignored, needs_shape=True)
+def _collective(attributes: Mapping[str, Any], has_global_ids: bool = False) -> Op:
+    """`hlo/ranks.py` says what the ids mean, with and without a channel."""
+    ids = {"replica_groups": (), "channel_id": None} | (
+        {"use_global_device_ids": False} if has_global_ids else {}
+    )
+    ignored = ("constrain_layout", "use_global_device_ids", "all_reduce_id", "barrier")
+    return Op(at_least(1), VALUES, {**ids, **attributes}, ignored, needs_shape=True)
 
 
 def _transfer(arity: int, *ignored: str) -> Op:
@@ -154,14 +158,14 @@ _ELEMENTWISE = {
 }
 
 _COLLECTIVES = {
-    "all-gather": _collective(_DIMENSIONS),
-    "all-reduce": _collective(_CALLEE),
+    "all-gather": _collective(_DIMENSIONS, has_global_ids=True),
+    "all-reduce": _collective(_CALLEE, has_global_ids=True),
     "all-to-all": _collective(_DIMENSIONS),
     "collective-broadcast": _collective({}),
-    "collective-permute": Op(at_least(1), VALUES, _lists("source_target_pairs"), ("channel_id",)),
+    "collective-permute": Op(at_least(1), VALUES, _lists("source_target_pairs") | {"channel_id": None}),
     "collective-reduce": _collective(_CALLEE),
     "ragged-all-to-all": _collective({}),
-    "reduce-scatter": _collective(_DIMENSIONS | _CALLEE),
+    "reduce-scatter": _collective(_DIMENSIONS | _CALLEE, has_global_ids=True),
 }
 
 OPS: Mapping[str, Op] = {

@@ -6,6 +6,7 @@ from collections.abc import Collection
 from typing import Any
 
 from aotxla.hlo.graph import Computation, Module, Node
+from aotxla.hlo.messages import FinishPermute
 from aotxla.hlo.views import VIEWS
 
 _MONOIDS = {"add", "and", "maximum", "minimum", "multiply", "or", "xor"}
@@ -33,6 +34,10 @@ def is_splat(node: Node, number: int) -> bool:
 def is_literal(node: Node) -> bool:
     """Whether the node is a constant, or one of the two ops that stand for a constant too large to store."""
     return (node.operands[0] if node.opcode == "broadcast" else node).opcode in ("constant", "iota")
+
+
+def finishes_permute(node: Node) -> bool:
+    return node.opcode == "effect" and isinstance(node["action"], FinishPermute)
 
 
 def is_invariant(loop: Node, number: int) -> bool:

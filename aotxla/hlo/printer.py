@@ -58,7 +58,7 @@ class _Printer:
         self.callees = _Names((computation, computation.name) for computation in reversed(self.computations))
 
     def lines(self) -> Iterator[str]:
-        yield f"HloModule {_identifier(self.module.name)}{_aliases(self.module)}\n"
+        yield f"HloModule {_identifier(self.module.name)}{_aliases(self.module)}{_devices(self.module)}\n"
         for computation in self.computations:
             yield f"{'ENTRY ' if computation is self.module.entry else ''}{self.callees[computation]} {{"
             names = _Names((node, node.name or node.opcode) for node in computation.nodes)
@@ -214,6 +214,11 @@ def _aliases(module: Module) -> str:
     arguments = list(tuple_shape(parameter.shape for parameter in module.entry.parameters).array_paths())
     aliases = ((results[r], arguments[a][0], arguments[a][1:]) for r, a in module.aliases)
     return f", input_output_alias={_alias_list(aliases)}"
+
+
+def _devices(module: Module) -> str:
+    counts = {"replica_count": module.ranks.replicas, "num_partitions": module.ranks.partitions}
+    return "".join(f", {key}={count}" for key, count in counts.items() if count > 1)
 
 
 def _words(values: NDArray[Any]) -> list[str]:

@@ -20,6 +20,7 @@ _REMEDIES = {
     "constants": "close over the arrays",
     "dims": "each new shape compiles by itself",
     "kwargs": "pass them when you call the function",
+    "mpi": "compile the sharded function with aotxla.compile",
     "profile": "profile the same function with aotxla.compile",
     "separate_weights": "pass the weights as arguments",
 }

@@ -7,9 +7,11 @@ from collections.abc import Iterator, Mapping, Sequence
 from functools import cache
 from typing import Any, NamedTuple
 
+from aotxla.codegen.messages import Pattern
 from aotxla.codegen.templates import environment
 from aotxla.library import patterns, weights
 from aotxla.library.entries import Entry, check_macros
+from aotxla.library.ranks import survey
 from aotxla.library.sources import (
     DESCRIPTION_MARKER,
     DESCRIPTION_VERSION,
@@ -34,14 +36,23 @@ class Workspace(NamedTuple):
     worker: int
 
 
-def assemble(entries: Sequence[Entry], options: Options, portable: bool = False) -> Sources:
-    """`portable` spells the constants as initialisers, for a toolchain without `.incbin`."""
+def assemble(
+    entries: Sequence[Entry], options: Options, portable: bool = False, messages: Sequence[Pattern] = ()
+) -> Sources:
+    """`portable` spells the constants as initialisers, for a toolchain without `.incbin`.
+
+    `messages` are the patterns of those between ranks, by number.
+    """
     check_macros(entries)
     name = options.name
     computes = [compute for entry in entries for compute in entry.computes]
     units = _merged([compute.units for compute in computes])
     constants = Constants(_merged([compute.constants for compute in computes]))
     description = _describe(entries, options)
+    ranks = survey(entries, messages) if options.mpi else None
+    for entry in entries if ranks else ():
+        described = description["entries"][entry.name] if entry.name else description
+        described["mpi"] = ranks and ranks.describe(entry)
     weights_file = None
     if options.separate_weights:
         arrays = _merged([compute.weights for compute in computes])
@@ -55,7 +66,7 @@ def assemble(entries: Sequence[Entry], options: Options, portable: bool = False)
 
     def render(template: str, **context: Any) -> str:
         return templates.get_template(template).render(
-            name=name, options=options, workspace=workspace, structs=structs, **context
+            name=name, options=options, workspace=workspace, structs=structs, ranks=ranks, **context
         )
 
     model = {
@@ -90,6 +101,8 @@ def assemble(entries: Sequence[Entry], options: Options, portable: bool = False)
         model[f"{name}_patterns.c"] = render("library/patterns.c.j2", matrices=matrices)
     if options.with_examples:
         model[f"{name}_examples.c"] = render("library/examples.c.j2", entries=entries)
+    if ranks:
+        model[f"{name}_mpi.c"] = render("mpi/mpi.c.j2", entries=entries)
     data = {}
     if constants.bytes and portable:
         model[f"{name}_constants.c"] = render("library/constants_portable.c.j2", rows=_rows(constants))

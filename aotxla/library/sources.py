@@ -64,6 +64,10 @@ class Sources:
         """The text of the public header."""
         return self.model[f"{self.name}.h"]
 
+    @property
+    def needs_mpi(self) -> bool:
+        return f"{self.name}_mpi.c" in self.model
+
     def write(self, folder: Path, with_data: bool = True) -> None:
         for file, text in {**self.model, **self.runtime}.items():
             (folder / file).write_bytes(text.encode())

@@ -11,11 +11,13 @@ from aotxla.options import Options
 from aotxla.passes.expand import collectives, composite, fft, linalg, random, sort, windows
 from aotxla.passes.prepare.bounded import remove_bounded_sizes
 from aotxla.passes.prepare.flatten import flatten
+from aotxla.passes.prepare.ranks import with_messages
 from aotxla.passes.prepare.refusals import refuse_uncompilable
 from aotxla.passes.rewrite import Pass, Rules, rewrite
 from aotxla.passes.schedule import dots, reductions, tables
 from aotxla.passes.schedule.contraction import contract
 from aotxla.passes.schedule.layout import lay_out
+from aotxla.passes.schedule.overlap import overlap
 from aotxla.passes.schedule.siblings import merge_siblings
 from aotxla.passes.schedule.tiling import tile
 from aotxla.passes.simplify import algebra, control, fast_math, folding, movement
@@ -31,6 +33,8 @@ def optimise(
     module: Module, options: Options, after: Callable[[str, Computation], None] = lambda name, entry: None
 ) -> Computation:
     """The entry in flat form, with only the ops that the emitters know. `after` sees what each pass made."""
+    if options.mpi:
+        module = with_messages(module)
     refuse_uncompilable(module, options.custom_calls)
     entry = module.entry
     for name, run in _passes(options):
@@ -51,6 +55,8 @@ def _passes(options: Options) -> Iterator[tuple[str, Pass]]:
     if (relaxations := fast_math.rules(options)).by_opcode:
         yield "relaxed", partial(rewrite, rules=relaxations)
     yield "simplified", partial(rewrite, rules=Rules(_EXPAND, _SIMPLIFY))
+    if options.mpi:
+        yield "overlapped", overlap
     # Routes are chosen once constants have reached the loops that read them.
     yield "routed", partial(_choose_routes, target=target)
     yield "laid-out", partial(lay_out, target=target)

@@ -3,7 +3,7 @@
 Steps keep the order of the program, with three exceptions. One that only prepares an operand for another, and
 saves no memory by it, joins that step's task. A task that frees at least as much memory as it takes runs as
 soon as it can. And an update waits for the other readers of its array, unless they wait for it: then it will
-work on a copy.
+work on a copy. Between ranks, a permute starts as soon as it can, and finishes when nothing else is ready.
 """
 
 from __future__ import annotations
@@ -16,6 +16,8 @@ from enum import IntEnum
 from functools import cache
 
 from aotxla.hlo.graph import Node
+from aotxla.hlo.messages import StartPermute
+from aotxla.hlo.patterns import finishes_permute
 from aotxla.hlo.views import unreshaped
 from aotxla.plan import lineage
 from aotxla.plan.steps import Plan, Step
@@ -25,10 +27,12 @@ from aotxla.targets import cost
 class _Rank(IntEnum):
     """Of the tasks that are ready, the first of the lowest rank runs."""
 
+    SENDS = -1  # it starts a permute, or leads to one's start
     FREES_MEMORY = 0
     ORDINARY = 1
     MAY_COPY = 2  # the array that it updates is perhaps still to be read, through a reference
-    COPIES = 3
+    WAITS = 3  # for another rank
+    COPIES = 4
 
 
 # What there is to gain by being an array's last reader: its bytes, or to escape that rank.
@@ -45,6 +49,7 @@ class _Task:
     obstacles: Counter[_Rank] = field(default_factory=Counter)  # the stakes that others still read
     followers: set[_Task] = field(default_factory=set)
     unmet: int = 0
+    urgency: _Rank | None = None  # of a message, whatever it does to memory
 
     def win(self, stake: _Stake) -> None:
         self.obstacles[stake[1]] -= 1
@@ -53,7 +58,10 @@ class _Task:
     @property
     def rank(self) -> _Rank:
         least = _Rank.FREES_MEMORY if self.surplus >= 0 else _Rank.ORDINARY
-        return max([least, *(rank for rank, count in self.obstacles.items() if count)])
+        obstacles = [rank for rank, count in self.obstacles.items() if count]
+        if self.urgency is not None and max(obstacles, default=least) <= _Rank.ORDINARY:
+            return self.urgency
+        return max([least, *obstacles])
 
 
 def order_steps(plan: Plan) -> None:
@@ -103,6 +111,7 @@ class _Survey:
         *self.steps, self.ending = plan.steps
         self.plan, self.aliases = plan, cache(lineage.aliases)
         self.producers = {x: step for step in self.steps for x in _outputs(step)}
+        self.waits = any(finishes_permute(step.node) for step in self.steps)
         self.kept = set(self.arrays_read(self.ending))
         results, interface = [unreshaped(x) for x in plan.computation.results], plan.interface
         self.provided = {x for x, delivery in zip(results, interface.results) if delivery != "reference"}
@@ -124,7 +133,7 @@ class _Survey:
             else:
                 task = _Task(step.position, -max(taken, cost.REUSED_BYTES))
                 tasks.append(task)
-                task.followers = followers[step]
+                task.followers, task.urgency = followers[step], _urgency(step, followers[step])
                 for follower in task.followers:
                     follower.unmet += 1
             self.add(task, step)
@@ -147,6 +156,9 @@ class _Survey:
         is_kept = any(x in self.kept for x in _outputs(step))
         # A product's operand may be packed in several pieces, each smaller than what it reads.
         saves_nothing = step.node.opcode == "store" or taken >= sum(map(self.bytes, read))
+        # An interior is there to run while a permute is under way, ahead of the updates of its borders.
+        if self.waits and not self.updated.isdisjoint(step.outputs):
+            return False
         is_large = step.kind == "fusion" and taken >= cost.REUSED_BYTES
         return is_large and saves_nothing and not is_kept and self.updated.isdisjoint(read)
 
@@ -166,6 +178,13 @@ class _Survey:
         for x in _overwritten(step):
             yield x, _Rank.COPIES
             yield from ((y, _Rank.MAY_COPY) for y in self.aliases(x) if y.opcode != "constant")
+
+
+def _urgency(step: Step, followers: set[_Task]) -> _Rank | None:
+    if finishes_permute(step.node):
+        return _Rank.WAITS
+    starts = step.node.opcode == "effect" and isinstance(step.node["action"], StartPermute)
+    return _Rank.SENDS if starts or any(task.urgency is _Rank.SENDS for task in followers) else None
 
 
 def _outputs(step: Step) -> list[Node]:

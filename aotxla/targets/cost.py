@@ -42,6 +42,7 @@ MOST_SEAM_BOXES = 64  # the loop nests that the concatenates in one fusion may c
 FUSED_CONCATENATE_OPERANDS = 4
 SIBLINGS = 12  # outputs of one loop
 SHORT_LOOP_ELEMENTS = 256  # such loops merge even if they share nothing, and keep masks as wide as their data
+OVERLAPPED_ELEMENTS = 1024  # an interior this large is computed apart, while its borders' halos arrive
 REUSED_BYTES = 4096  # a result this large overwrites an operand that dies, to stay in cache
 
 # Reductions

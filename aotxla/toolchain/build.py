@@ -39,7 +39,7 @@ def cached_library(
 
     `link` has the files that define the custom calls (C sources, objects and libraries), and linker flags.
     """
-    toolchain = Toolchain.find(flags)
+    toolchain = Toolchain.find(flags, sources.needs_mpi)
     with _scratch(sources.name) as (folder, jobs):
         (folder / f"{sources.name}.h").write_bytes(sources.header.encode())
         inputs, inputs_key = _users_inputs(link, toolchain, folder, jobs)
@@ -110,7 +110,7 @@ def toolchain_identity(flags: Command) -> str:
 
 def write_libraries(sources: Sources, flags: Command, destination: Path) -> None:
     """Writes NAME.h, libNAME.a and libNAME.so."""
-    toolchain = Toolchain.find(flags)
+    toolchain = Toolchain.find(flags, sources.needs_mpi)
     static, shared = f"lib{sources.name}.a", f"lib{sources.name}.so"
     with _scratch(sources.name) as (folder, jobs):
         sources.write(folder)

@@ -5,6 +5,7 @@ from __future__ import annotations
 import os
 import shlex
 import shutil
+import sysconfig
 from collections.abc import Sequence
 from dataclasses import dataclass
 from pathlib import Path
@@ -24,8 +25,8 @@ class Toolchain:
     flags: Command
 
     @classmethod
-    def find(cls, flags: Sequence[str]) -> Toolchain:
-        compiler = _find_tool("CC", "C compiler", ("cc", "gcc", "clang"), zig.COMPILER)
+    def find(cls, flags: Sequence[str], mpi: bool = False) -> Toolchain:
+        compiler = _mpicc() if mpi else _find_tool("CC", "C compiler", ("cc", "gcc", "clang"), zig.COMPILER)
         return cls(compiler, ("-fPIC", *flags, "-fvisibility=default"))
 
     def identity(self, jobs: Jobs) -> str:
@@ -53,7 +54,18 @@ class Toolchain:
         return (*_find_tool("AR", "archiver", ("ar", "llvm-ar"), zig.ARCHIVER), "rcs", output, *objects)
 
 
-def _find_tool(variable: str, role: str, usual: Sequence[str], in_zig: Command) -> Command:
+def _mpicc() -> Command:
+    """An MPI that pip installed beside this Python comes first, as it does for mpi4py."""
+    try:
+        return _find_tool(
+            "MPICC", "MPI compiler", (os.path.join(sysconfig.get_path("scripts"), "mpicc"), "mpicc")
+        )
+    except Error as error:
+        remedy = "install an MPI, as with `pip install mpich`, or set MPICC; `aotxla generate` needs none"
+        raise Error(f"{str(error).splitlines()[0]}\n  {remedy}") from None
+
+
+def _find_tool(variable: str, role: str, usual: Sequence[str], in_zig: Command = ()) -> Command:
     setting = os.environ.get(variable, "").strip()
     try:
         candidates = [[setting], shlex.split(setting)] if setting else [[name] for name in usual]
@@ -62,7 +74,7 @@ def _find_tool(variable: str, role: str, usual: Sequence[str], in_zig: Command) 
     for program, *arguments in candidates:
         if path := shutil.which(program):
             return (str(Path(path).absolute()), *arguments)
-    if not setting and (path := zig.find()):
+    if in_zig and not setting and (path := zig.find()):
         return (path, *in_zig)
     cause = f"{variable}={setting} names no program" if setting else f"none of {', '.join(usual)} is on PATH"
     raise Error(

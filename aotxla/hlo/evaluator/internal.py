@@ -11,8 +11,10 @@ from aotxla.hlo import internal
 from aotxla.hlo.evaluator.contraction import for_sums
 from aotxla.hlo.evaluator.conversion import convert
 from aotxla.hlo.evaluator.interpreter import apply, rule, run
+from aotxla.hlo.evaluator.ranks import received
 from aotxla.hlo.evaluator.values import Array, Value, give_up
 from aotxla.hlo.graph import Node
+from aotxla.hlo.messages import Message
 
 
 @rule("barrier")
@@ -75,6 +77,8 @@ def effect(node: Node, token: None, *operands: Array) -> Value:
     match node["action"]:
         case internal.Log() if len(node.shape.elements) == 1:
             return (token,)
+        case message if isinstance(message, Message):
+            return token, received(node, *operands)
         case internal.Fail(messages):
             number = operands[0].item()
             raise Error(messages[number if 0 <= number < len(messages) else 0])

@@ -7,6 +7,7 @@ from collections.abc import Callable, Sequence
 from aotxla.hlo.build import results_shape
 from aotxla.hlo.graph import Node
 from aotxla.hlo.inference.checks import (
+    UNKNOWN,
     calls,
     has_length,
     has_shape,
@@ -122,9 +123,10 @@ def scan(node: Node) -> Shape:
 
 @rule(*COLLECTIVES)
 def collective(node: Node) -> Shape:
-    """Alone, a device gets its operands back. Among several it is refused later, so any shape will do."""
+    """Alone, a device gets its operands back. Among several, `passes/prepare/ranks.py` checks it."""
     groups = node.attributes.get("replica_groups", ())
-    if node.opcode == "ragged-all-to-all" or any(len(group) > 1 for group in groups):
+    may_span_partitions = node.attributes.get("channel_id") is not None and "dimensions" in node.attributes
+    if node.opcode == "ragged-all-to-all" or may_span_partitions or any(len(group) > 1 for group in groups):
         return node.shape
     shapes = _shapes(node.operands)
-    return tuple_shape(shapes) if node.shape.is_tuple else results_shape(shapes)
+    return tuple_shape(shapes) if node.shape.is_tuple and node.shape is not UNKNOWN else results_shape(shapes)

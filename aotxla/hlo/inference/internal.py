@@ -4,13 +4,13 @@ from __future__ import annotations
 
 from collections.abc import Callable
 
-from aotxla.hlo import internal
+from aotxla.hlo import internal, messages
 from aotxla.hlo.graph import Node
 from aotxla.hlo.inference.checks import calls, has_length, has_shape, in_range, refuse, show
 from aotxla.hlo.inference.contraction import reduced_types
 from aotxla.hlo.shapes import Shape, tuple_shape
 from aotxla.hlo.table import OpcodeTable
-from aotxla.hlo.types import PRED, S32, S64, TOKEN
+from aotxla.hlo.types import PRED, S32, S64, TOKEN, U32
 
 rule = OpcodeTable[Callable[[Node], Shape]]()
 
@@ -99,4 +99,36 @@ def effect(node: Node) -> Shape:
         (True, 1)
     ]:
         refuse(node, "a failure takes one integer", "That is the number of its message.")
+    if isinstance(node["action"], messages.Message):
+        return tuple_shape([token.shape, _received(node, [x.shape for x in operands])])
     return tuple_shape([token.shape, *node.shape.elements[1:]])
+
+
+def _follows_its_start(finish: Node) -> bool:
+    """Whether it holds the very arrays that the start gave to MPI."""
+    _, x, inbox = finish.operands
+    match inbox:
+        case Node("get-tuple-element", [Node("effect", [_, sent]) as start]) if sent is x:
+            return (
+                isinstance(start["action"], messages.StartPermute)
+                and start["action"].slot == finish["action"].slot
+            )
+    return False
+
+
+def _received(node: Node, sent: list[Shape]) -> Shape:
+    match node["action"], sent:
+        case messages.Rank(), []:
+            return Shape(U32)
+        case messages.StartPermute(), [x]:
+            return x
+        case messages.FinishPermute(), [x, _] if _follows_its_start(node):
+            return x
+        case messages.Collective("all-reduce" | "broadcast"), [x]:
+            return x
+        case messages.Collective(kind, groups), [x] if len(sizes := {*map(len, groups)}) == 1:
+            if kind == "all-gather":
+                return Shape(x.type, (*sizes, *x.dims))
+            if x.dims[:1] == (*sizes,):
+                return x if kind == "all-to-all" else Shape(x.type, x.dims[1:])
+    refuse(node, f"a message cannot take {tuple_shape(sent)}", f"It is {node['action']}.")

@@ -2,16 +2,12 @@
 
 from __future__ import annotations
 
-import math
-import re
 from collections.abc import Callable, Mapping
 from functools import partial
 from typing import Any
 
-import numpy as np
-
 from aotxla.hlo.graph import DimensionLabels, WindowDimension
-from aotxla.hlo.limits import MAX_DEVICES, MAX_RANK
+from aotxla.hlo.parser import groups
 from aotxla.hlo.parser.lexer import INTEGER, Lexer, token
 from aotxla.hlo.parser.shapes import ShapeReader
 
@@ -160,27 +156,6 @@ def _integer_lists(lexer: Lexer) -> tuple[tuple[int, ...], ...]:
     return lexer.list_of(partial(integers, lexer))
 
 
-def _replica_groups(lexer: Lexer) -> tuple[tuple[int, ...], ...]:
-    """Lists of devices, or [groups,size]<=[dims]T(permutation), which is a transposed iota."""
-    start = lexer.skip_space()
-    if lexer.peek() != "[":
-        return _integer_lists(lexer)
-    groups = lexer.list_of(lexer.integer, "[]")
-    lexer.expect("<=")
-    dims = lexer.list_of(lexer.integer, "[]")
-    order = tuple(range(len(dims)))
-    if lexer.match(re.compile(r"T(?=\()")):
-        order = lexer.list_of(lexer.integer, "()")
-    sizes_fit = len(groups) == 2 and len(dims) <= MAX_RANK and min(groups + dims) > 0
-    if not (sizes_fit and math.prod(groups) == math.prod(dims) <= MAX_DEVICES):
-        detail = f"Both sides must count the same devices, at most {MAX_DEVICES}."
-        lexer.fail(start, "these replica groups are not valid", detail)
-    if sorted(order) != list(range(len(dims))):
-        lexer.fail(start, "these replica groups are not valid", "T(..) must name each dimension once.")
-    devices = np.arange(math.prod(dims)).reshape(dims).transpose(order).reshape(groups)
-    return tuple(map(tuple, devices.tolist()))
-
-
 _INTEGER_LISTS = """
     collapsed_slice_dims dimensions dynamic_slice_sizes fft_length input_batching_dims inserted_window_dims
     lhs_batch_dims lhs_contracting_dims lhs_ragged_dims offset_dims operand_batching_dims rhs_batch_dims
@@ -188,12 +163,12 @@ _INTEGER_LISTS = """
     shifts start_index_map start_indices_batching_dims update_window_dims
 """
 _INTEGERS = """
-    batch_group_count delta exponent_bits feature_group_count feature_index index index_vector_dim
+    batch_group_count channel_id delta exponent_bits feature_group_count feature_index index index_vector_dim
     iota_dimension k mantissa_bits num_carries
 """
 _BOOLEANS = """
     custom_call_has_side_effect has_dynamic_root indices_are_sorted is_reverse is_stable largest left_side
-    lower unique_indices unit_diagonal
+    lower unique_indices unit_diagonal use_global_device_ids
 """
 
 # Callees and shapes are not here: they are the parser's own business.
@@ -215,7 +190,7 @@ READERS: Mapping[str, Callable[[Lexer], Any]] = {
     "order": _comparison_type,
     "output_to_operand_aliasing": aliases,
     "padding": _padding,
-    "replica_groups": _replica_groups,
+    "replica_groups": groups.read,
     "slice": _slice,
     "source_target_pairs": _integer_lists,
     "transpose_a": _one_of("NO_TRANSPOSE", "TRANSPOSE", "ADJOINT"),

@@ -26,6 +26,7 @@ from aotxla.hlo.parser.literals import LiteralReader
 from aotxla.hlo.parser.metadata import MetadataReader
 from aotxla.hlo.parser.shapes import ARRAY_SHAPE, ShapeReader, check_limits
 from aotxla.hlo.parser.spellings import EXTRA_ATTRIBUTES, NORMALISERS, OLD_ATTRIBUTES, OLD_OPCODES
+from aotxla.hlo.ranks import Ranks
 from aotxla.hlo.shapes import Shape
 
 ATTRIBUTE = token(r",\s*+([\w\-]++)=")
@@ -67,7 +68,7 @@ class ComputationParser:
         self.shapes = ShapeReader(lexer)
         self.literals = LiteralReader(lexer)
         self.metadata = MetadataReader(lexer)
-        self.devices = 1
+        self.ranks = Ranks()
         self.computations: dict[str, Computation] = {}
         self.extents: dict[Computation, tuple[int, int]] = {}  # the call depth and instructions of each
         self.scope = _Scope("")
@@ -174,6 +175,8 @@ class ComputationParser:
     def complete(self, node: Node, attributes: dict[str, Any]) -> Node:
         """Normalises and checks a new node, and enters it in its computation."""
         op, scope = self.ops[node.opcode], self.scope
+        if attributes.get("has_dynamic_root") and self.ranks.count > 1:
+            inference.refuse(node, f"{node.opcode} has a dynamic root", "Put the root first in its group.")
         if normalise := NORMALISERS.get(node.opcode):
             normalise(node, attributes)
         for key, default in op.attributes.items():
@@ -181,8 +184,8 @@ class ComputationParser:
                 inference.refuse(
                     node, f"{node.opcode} needs the attribute {key}", f"Add {key}= after the operands."
                 )
-        if self.devices > 1 and attributes.get("replica_groups") == ():
-            attributes["replica_groups"] = (tuple(range(self.devices)),)
+        if self.ranks.count > 1 and attributes.get("replica_groups") == ():
+            attributes["replica_groups"] = (tuple(range(self.ranks.id_count(attributes))),)
 
         if node.shape is inference.UNKNOWN:
             node.shape = inference.infer(node)

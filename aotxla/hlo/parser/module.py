@@ -6,6 +6,7 @@ module = ["HloModule" name {"," attribute}] [tables of stack frames] computation
 from __future__ import annotations
 
 from collections.abc import Iterator, Sequence
+from dataclasses import replace
 
 from aotxla.errors import Error
 from aotxla.hlo.graph import Computation, Module
@@ -19,6 +20,7 @@ from aotxla.hlo.shapes import Shape, tuple_shape
 
 _HEADER = token(r"HloModule(?![\w.\-])")
 _ENTRY = token(r"ENTRY(?![\w.\-])")
+_COUNTS = {"replica_count": "replicas", "num_partitions": "partitions"}
 _HEADLESS = token(rf"ENTRY\s|FileNames\s|%?{NAME}\s*+(?:\{{|\(\s*+(?:\)|%?{NAME}\s*+:))")
 
 
@@ -39,9 +41,10 @@ def parse(text: str, path: str = "<hlo>", *, is_dump: bool = False) -> Module:
         while key := lexer.match(ATTRIBUTE):
             if key[1] == "input_output_alias":
                 aliases, aliases_offset = list(attributes.aliases(lexer)), key.start(1)
-            elif key[1] in ("replica_count", "num_partitions"):
-                parser.devices *= lexer.integer()
-                if not 0 < parser.devices <= MAX_DEVICES:
+            elif key[1] in _COUNTS:
+                counts = {_COUNTS[key[1]]: lexer.integer()}
+                parser.ranks = replace(parser.ranks, **counts)  # type: ignore[arg-type]
+                if not 0 < parser.ranks.count <= MAX_DEVICES:
                     lexer.fail(
                         key.start(1), f"{key[1]} is out of range", f"A module has 1 to {MAX_DEVICES} devices."
                     )
@@ -52,7 +55,7 @@ def parse(text: str, path: str = "<hlo>", *, is_dump: bool = False) -> Module:
     parser.metadata.read_tables()
     entry = _computations(lexer, parser)
     pairs = _aliased_leaves(lexer, aliases_offset, entry, aliases)
-    return Module(name or entry.name, entry, tuple(dict.fromkeys(pairs)))
+    return Module(name or entry.name, entry, tuple(dict.fromkeys(pairs)), parser.ranks)
 
 
 def _computations(lexer: Lexer, parser: ComputationParser) -> Computation:

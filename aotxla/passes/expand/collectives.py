@@ -1,12 +1,14 @@
-"""Collectives. A compiled model is one device, so each either moves nothing or has no meaning."""
+"""Collectives without MPI. The model is then one device, so each either moves nothing or has no meaning."""
 
 from __future__ import annotations
 
 from aotxla.hlo import build
 from aotxla.hlo.graph import Node
+from aotxla.hlo.ranks import Ranks
 from aotxla.passes.rewrite import Rules
 
 RULES = Rules()
+REMEDY = "compile it with mpi=True or --mpi, or lower it for one device with vmap in place of shard_map"
 
 _GROUPED = (
     "all-gather",
@@ -19,23 +21,24 @@ _GROUPED = (
 _TRANSFERS = ("infeed", "outfeed", "recv", "recv-done", "send", "send-done")
 
 
-def refusal(node: Node) -> str | None:
+def refusal(node: Node, ranks: Ranks) -> str | None:
     """Why an instruction cannot run on one device, then on a second line the remedy."""
     if node.opcode in _TRANSFERS:
         return (
             f"{node.opcode} exchanges data with a host or another device\n"
             "pass the data as an argument or a result, or through a custom call"
         )
-    if _needs_other_devices(node):
-        return (
-            f"{node.opcode} is a collective over several devices\n"
-            "lower the function for one device, with vmap in place of pmap or shard_map"
-        )
+    if _needs_other_devices(node, ranks):
+        return f"{node.opcode} is a collective over several devices\n{REMEDY}"
+    if {"replica-id": ranks.replicas, "partition-id": ranks.partitions}.get(node.opcode, 1) > 1:
+        return f"{node.opcode} tells apart the module's several devices\n{REMEDY}"
     return None
 
 
-def _needs_other_devices(node: Node) -> bool:
+def _needs_other_devices(node: Node, ranks: Ranks) -> bool:
     if node.opcode in _GROUPED:
+        if len(ranks.of_ids(node.attributes, ((0,),))[0]) > 1:  # an id stands for all its partitions
+            return True
         # With no groups listed, only a change of shape shows that there are others.
         changes_shape = [*node.shape.leaves()] != [leaf for x in node.operands for leaf in x.shape.leaves()]
         return changes_shape or any(len(group) > 1 for group in node["replica_groups"])

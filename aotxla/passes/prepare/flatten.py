@@ -17,6 +17,7 @@ from typing import Any
 from aotxla.errors import Error
 from aotxla.hlo import build, internal
 from aotxla.hlo.graph import Computation, Node
+from aotxla.hlo.messages import Rank
 from aotxla.hlo.origin import describe
 from aotxla.hlo.shapes import Shape, tuple_shape
 from aotxla.hlo.types import S32, TOKEN, U32, U64
@@ -82,6 +83,10 @@ class _Flattener:
                 return _nest(node.shape, iter(()))
             case "bitcast":
                 return _bitcast(operands[0], node.operands[0].shape, node.shape)
+            case "effect" if isinstance(node["action"], Rank):
+                return None, self.results(node, node)[1]
+            case "effect":
+                return None, *self.effect(node, node["action"], operands[1:], [*node.shape.elements[1:]])
             case "rng":
                 [state] = self.effect(node, internal.Draw(random.blocks_used(node)), [], [Shape(U64, (3,))])
                 return random.expand_rng(node, operands, state)

@@ -7,6 +7,7 @@ from aotxla.hlo.graph import Computation, Module, Node
 from aotxla.hlo.limits import MAX_COMBINER_DEPTH
 from aotxla.hlo.ops import JIT_TARGET, PYTHON_CALLBACK_TARGETS
 from aotxla.hlo.origin import describe
+from aotxla.hlo.ranks import Ranks
 from aotxla.passes.expand import collectives, composite, linalg
 from aotxla.passes.prepare import custom_calls
 
@@ -22,7 +23,7 @@ def refuse_uncompilable(module: Module, bindings: custom_calls.Bindings) -> None
         describe(node.origin, *refusal.split("\n", 1))
         for computation in module.computations()
         for node in computation.nodes
-        if (refusal := _refusal(node, bindings))
+        if (refusal := _refusal(node, bindings, module.ranks))
     ]
     messages += _nested_combiners(module) + _unlike_calls(module, bindings)
     if len(messages) > _LISTED:
@@ -64,9 +65,9 @@ def _unlike_calls(module: Module, bindings: custom_calls.Bindings) -> list[str]:
     return messages
 
 
-def _refusal(node: Node, bindings: custom_calls.Bindings) -> str | None:
+def _refusal(node: Node, bindings: custom_calls.Bindings, ranks: Ranks) -> str | None:
     if node.opcode != "custom-call":
-        return collectives.refusal(node)
+        return collectives.refusal(node, ranks)
     target = node["custom_call_target"]
     if custom_calls.is_identity(node) or custom_calls.is_inert(node) or custom_calls.action(node, bindings):
         return None
@@ -77,7 +78,7 @@ def _refusal(node: Node, bindings: custom_calls.Bindings) -> str | None:
     if target.endswith(_SHARD_TARGETS):
         return (
             f"%{node.name} moves an array between its whole and its shards on several devices\n"
-            "lower the function for one device, with vmap in place of pmap or shard_map"
+            f"{collectives.REMEDY}"
         )
     if target == JIT_TARGET:
         return (

@@ -105,6 +105,7 @@ def _invariant_frontier(nodes: Sequence[Node], outside: dict[Node, Node]) -> lis
     free: set[Node] = set()
     for node in nodes:
         movable = node.opcode not in ("barrier", "parameter", "tuple") and node.type is not TOKEN
+        movable |= node.opcode == "after-all"  # a fresh token orders nothing
         if movable and all(x in outside for x in node.operands) and _surely_ends(node):
             outside[node] = rebuilt(node, outside)
             grows = node.size > max([cost.FOLDED_ELEMENTS, *(_source_size(x) for x in node.operands)])
