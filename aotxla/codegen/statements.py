@@ -68,7 +68,10 @@ class Printer:
 
     def block(self, block: Block) -> str:
         lines = self._open[block] = []
+        renamed: dict[Value, str] = {}  # addresses that go by a reference's name, as far as that is in scope
         for statement in block.statements:
+            if type(statement) is ir.Refer and statement.address.op != "constant":
+                renamed.setdefault(statement.address, self.names[statement.address])
             if type(statement) is Value:
                 expression = self.expression(statement)
                 if statement in self._at_use and len(expression) <= _LONGEST_UNNAMED:
@@ -79,6 +82,8 @@ class Printer:
                 self.define(statement.variable, self.names[other])
             else:
                 lines.append(self.statement(statement, block))  # after what it declares
+        for address, name in renamed.items():
+            self.names[address] = name
         return "\n".join(self._open.pop(block))
 
     def scope(self, block: Block) -> str:

@@ -98,10 +98,12 @@ class Cursor:
 
     def lanes(self) -> Iterator[Lane]:
         """The vector loop, in which each vector of the strip and each unrolled position comes in turn."""
-        vector, unrolled = self.nest.vector, self.nest.unrolled
-        for lane in self.b.lanes(self.strip.width):
+        vector, unrolled, folded = self.nest.vector, self.nest.unrolled, self.nest.folded
+        length = folded.extent if folded else 1
+        for lane in self.b.lanes(self.strip.width * length):
+            row, column = index.unflatten(lane, (self.strip.width, length))
             for number, first in enumerate(self.strip.firsts):
-                along = {vector: first + lane} if vector else {}
+                along = {axis: at for axis, at in ((vector, first + row), (folded, column)) if axis}
                 for copy, inside in enumerate(itertools.product(*(range(x.extent) for x in unrolled))):
                     yield Lane(
                         number, copy, lane, Point.at({**self.indices, **along, **dict(zip(unrolled, inside))})

@@ -8,7 +8,7 @@ from __future__ import annotations
 
 import math
 from collections import defaultdict
-from collections.abc import Callable, Container, Hashable, Iterable, Iterator, Sequence
+from collections.abc import Callable, Container, Hashable, Iterable, Iterator, Mapping, Sequence
 from enum import Enum, auto
 from typing import Generic, NamedTuple, TypeVar
 
@@ -334,13 +334,24 @@ def _link(node: Node, links: Links[_Dimension]) -> set[_Dimension]:
     return results | {_dimension(node.operands[n], d) for n, d in operands}
 
 
+class Thread(NamedTuple):
+    """An axis of a loop or a switch, with its dimension in each array of the callees that has it."""
+
+    axis: Axis
+    inside: Mapping[tuple[Node, int], int]  # by a node and the number of its result
+
+
 @_axes("loop", "switch")
-def _control_flow(node: Node) -> list[Axis]:
+def _control_flow(node: Node) -> Iterable[Axis]:
+    return (thread.axis for thread in threads(node))
+
+
+def threads(node: Node, ignored: Container[Node] = ()) -> list[Thread]:
     """A dimension is parallel if it is so in every op that it passes through, and no array has it twice."""
     links: Links[_Dimension] = Links()
     mixed: set[_Dimension] = set()
     for inner in (x for callee in node.callees() for x in callee.nodes):
-        if inner.opcode not in ("get-tuple-element", "parameter", "tuple"):
+        if inner.opcode not in ("get-tuple-element", "parameter", "tuple") and inner not in ignored:
             mixed |= _link(inner, links)
     ends: dict[_Dimension, list[tuple[Carry, int]]] = defaultdict(list)
     for carry in carries(node):
@@ -361,8 +372,9 @@ def _control_flow(node: Node) -> list[Axis]:
     found = []
     for group in links.groups():
         members = [member for dimension in group for member in ends.get(dimension, ())]
-        if len({dimension[:2] for dimension in group}) < len(group):
-            found += [axis([member], False) for member in members]
+        inside = {(x, number): d for x, number, d in group}
+        if len(inside) < len(group):
+            found += [Thread(axis([member], False), {}) for member in members]
         elif members:
-            found.append(axis(members, mixed.isdisjoint(group)))
-    return sorted(found, key=lambda axis: axis.role is Role.REDUCED)
+            found.append(Thread(axis(members, mixed.isdisjoint(group)), inside))
+    return sorted(found, key=lambda thread: thread.axis.role is Role.REDUCED)

@@ -15,18 +15,19 @@ from aotxla.passes.prepare.ranks import with_messages
 from aotxla.passes.prepare.refusals import refuse_uncompilable
 from aotxla.passes.rewrite import Pass, Rules, rewrite
 from aotxla.passes.schedule import dots, reductions, tables
+from aotxla.passes.schedule.batches import tile_batches
 from aotxla.passes.schedule.contraction import contract
 from aotxla.passes.schedule.layout import lay_out
 from aotxla.passes.schedule.overlap import overlap
 from aotxla.passes.schedule.siblings import merge_siblings
 from aotxla.passes.schedule.tiling import tile
-from aotxla.passes.simplify import algebra, control, fast_math, folding, movement
+from aotxla.passes.simplify import algebra, carries, comparisons, control, fast_math, folding, movement
 from aotxla.targets.processors import Target
 
 _EXPAND = Rules(
     collectives.RULES, composite.RULES, fft.RULES, linalg.RULES, random.RULES, sort.RULES, windows.RULES
 )
-_SIMPLIFY = Rules(folding.RULES, algebra.RULES, movement.RULES, control.RULES)
+_SIMPLIFY = Rules(folding.RULES, algebra.RULES, movement.RULES, control.RULES, carries.RULES)
 
 
 def optimise(
@@ -55,11 +56,13 @@ def _passes(options: Options) -> Iterator[tuple[str, Pass]]:
     if (relaxations := fast_math.rules(options)).by_opcode:
         yield "relaxed", partial(rewrite, rules=relaxations)
     yield "simplified", partial(rewrite, rules=Rules(_EXPAND, _SIMPLIFY))
+    yield "trimmed", carries.drop_unread
     if options.mpi:
         yield "overlapped", overlap
     # Routes are chosen once constants have reached the loops that read them.
     yield "routed", partial(_choose_routes, target=target)
-    yield "laid-out", partial(lay_out, target=target)
+    yield "laid-out", partial(_lay_out, target=target)
+    yield "batched", partial(tile_batches, target=target)
     yield "packed", partial(_pack, target=target)
     yield "contracted", contract
     yield "tiled", partial(tile, target=target)
@@ -72,6 +75,13 @@ def _choose_routes(entry: Computation, target: Target) -> Computation:
     return rewrite(entry, Rules(tables.rules(entry), dots.routes(target, invariants(entry))))
 
 
+def _lay_out(entry: Computation, target: Target) -> Computation:
+    moved = lay_out(entry, target)
+    return entry if moved is entry else rewrite(moved, _SIMPLIFY)  # which cancels most of its transposes
+
+
 def _pack(entry: Computation, target: Target) -> Computation:
     """Gives products and reductions the form that suits their operands' layouts."""
-    return rewrite(entry, Rules(_SIMPLIFY, dots.matmuls(target, invariants(entry)), reductions.rules(target)))
+    # Comparisons change only now that sorts have read their comparators.
+    forms = comparisons.RULES, dots.matmuls(target, invariants(entry)), reductions.rules(target)
+    return rewrite(entry, Rules(_SIMPLIFY, *forms))

@@ -9,7 +9,7 @@ changes nothing. The nodes that it builds are rewritten in turn.
 
 from __future__ import annotations
 
-from collections.abc import Callable, Hashable, Iterable, Mapping
+from collections.abc import Callable, Container, Hashable, Iterable, Mapping
 from enum import IntEnum
 from typing import Any, NamedTuple
 
@@ -106,13 +106,17 @@ def map_nodes(
     return computation if is_same else Computation(computation.name, *parts)
 
 
-def map_bodies(computation: Computation, change: Pass) -> Computation:
+def map_bodies(
+    computation: Computation, change: Pass, opcodes: Container[str] = ("loop", "switch", "tiled")
+) -> Computation:
     """Changes the bodies and branches that a computation's own instructions run."""
 
     def with_new_bodies(node: Node, new: dict[Node, Node]) -> Node:
-        if node.opcode in ("loop", "tiled"):
-            return new[node].with_operands(new[node].operands, body=change(node["body"]))
-        return rebuilt(node, new, change) if node.opcode == "switch" else new[node]
+        if node.opcode not in opcodes:
+            return new[node]
+        if node.opcode == "switch":
+            return rebuilt(node, new, change)
+        return new[node].with_operands(new[node].operands, body=change(node["body"]))
 
     return map_nodes(computation, with_new_bodies)
 

@@ -39,8 +39,8 @@ class Assigner:
             self.refer(plan.computation.parameters[number], sources)
 
     def house_outputs(self, step: Step) -> None:
-        """Those that need a home and have none yet."""
-        for output in (*step.outputs, *step.side_outputs):
+        """Those that need a home and have none yet. References come last, as they are no rivals so far."""
+        for output in sorted((*step.outputs, *step.side_outputs), key=lambda x: x in step.choices):
             if output in step.choices:
                 self.refer(output, (x for choice in step.choices[output] for x in self.plan.sources(choice)))
             elif output in self.parts:

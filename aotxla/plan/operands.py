@@ -5,6 +5,7 @@ from __future__ import annotations
 from collections.abc import Callable
 
 from aotxla.hlo import index, internal
+from aotxla.hlo.counting import stacks
 from aotxla.hlo.graph import Node
 from aotxla.hlo.index import Index, Variable
 from aotxla.hlo.patterns import is_invariant
@@ -63,12 +64,12 @@ def call_routine(uses: Uses, step: Step) -> None:
 
 
 def run_loop(uses: Uses, step: Step) -> None:
-    loop = step.node
+    loop, overwritten = step.node, stacks(step.node)
     state = zip(loop.operands, carried_in_registers(loop), step.outputs)
     for number, (x, in_registers, output) in enumerate(state):
         if in_registers or is_invariant(loop, number):
             uses.read_value(x, step, in_registers)
-        else:
+        elif number not in overwritten:
             uses.seed(step, output, x)
 
 

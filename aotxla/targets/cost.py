@@ -43,6 +43,7 @@ FUSED_CONCATENATE_OPERANDS = 4
 SIBLINGS = 12  # outputs of one loop
 SHORT_LOOP_ELEMENTS = 256  # such loops merge even if they share nothing, and keep masks as wide as their data
 OVERLAPPED_ELEMENTS = 1024  # an interior this large is computed apart, while its borders' halos arrive
+PATCH_SHARE = 8  # a part this many times smaller than an array is added to it in place
 REUSED_BYTES = 4096  # a result this large overwrites an operand that dies, to stay in cache
 
 # Reductions
@@ -57,6 +58,10 @@ CHEAP_BODY = 12  # the cost of a loop body that may be written out several times
 
 # Loops and threads
 NARROW_LANES_GAIN = 1.25  # for which a loop takes the lanes of its narrower types, and more code
+OVERLAPPED_CHAIN = 70  # cycles; a processor overlaps the trips of a loop whose longest chain is shorter
+OPERATIONS_PER_CYCLE = 3
+INTERLEAVED_VECTORS = 4  # at most, in a trip of any other loop
+INTERLEAVED_CODE = 1600
 FORK_WORK = 250_000  # a few microseconds, which pays for moving the data between cores
 SCALAR_SLOWDOWN = 8  # of an operation outside a vector loop
 PARTITIONS = 64  # outer loops are shared out until they make this many
@@ -76,6 +81,7 @@ FEWEST_TILES = 4
 VECTORISED_ROWS = 16  # this many small rows make a vector loop
 TILED_MATMUL_ROWS = 48
 TILE_SHARE_OF_L1 = 1 / 4  # for the largest array of a tile
+BATCH_SHARE_OF_L1 = 1 / 16  # the same for a tile of a loop, which has several such arrays
 WEIGHTS_SHARE_OF_L2 = 1 / 2  # for what every tile reads whole
 
 # Matrix multiply
@@ -111,6 +117,7 @@ TRANSCENDENTAL = TRIGONOMETRIC | {
     "acos", "acosh", "asin", "asinh", "atan", "atan2", "atanh", "cbrt", "cosh", "erf", "exp2", "exponential",
     "exponential-minus-one", "log", "log-plus-one", "log2", "logistic", "power", "sinh", "tanh",
 }  # fmt: skip
+COSTLY = TRANSCENDENTAL | _DIVISIONS
 
 
 def operation(opcode: str, type: ElementType) -> int:
@@ -123,6 +130,29 @@ def operation(opcode: str, type: ElementType) -> int:
     elif opcode == "fma":  # as much code, and as many operands to load, as its two parts
         cost = 2
     return cost * (4 if type.kind == "complex" or type.compute is not type else 1)
+
+
+def latency(node: Node) -> int:
+    """The cycles from its operands to one element."""
+    if node.opcode == "gather":
+        return 20
+    work = operation(node.opcode, node.type)
+    return work if node.type.is_integer or node.type.kind == "pred" else 5 * work // 2 + bool(work)
+
+
+def interleaved_vectors(work: int, chain: int) -> int:
+    """How many vectors go through a loop's body side by side, so that none waits for its own last result."""
+    count = 1
+    while chain > OVERLAPPED_CHAIN and count * work < OPERATIONS_PER_CYCLE * chain:
+        if 2 * count > min(INTERLEAVED_VECTORS, INTERLEAVED_CODE // work):
+            break
+        count *= 2
+    return count
+
+
+def may_fold(vectors: int, work: int) -> bool:
+    """Whether a trip may take as many vectors as some whole rows fill."""
+    return vectors <= 2 * INTERLEAVED_VECTORS and vectors * work <= INTERLEAVED_CODE
 
 
 def terms(reduce: Node) -> int:
@@ -223,8 +253,20 @@ def even_tile(extent: int, wanted: int) -> int:
     return next(divisors, math.ceil(extent / math.ceil(extent / wanted)))
 
 
+def batched_product_rows(target: Target, weights: Node) -> int:
+    """The fewest that a tile of a loop should multiply by some weights."""
+    return TILE_ROWS if weights.shape.bytes <= target.l1_bytes else TILED_MATMUL_ROWS
+
+
 def fits_registers(node: Node) -> bool:
     return node.size <= REGISTER_ELEMENTS
+
+
+def is_patch(pad: Node) -> bool:
+    """Whether the box that holds a pad's operand is so small a part that updating it beats a whole pass."""
+    edges = [(low, high) for low, high, _ in pad["padding"]]
+    box = math.prod(size - low - high for size, (low, high) in zip(pad.dims, edges))
+    return pad.size > FOLDED_ELEMENTS and min(map(min, edges)) >= 0 and 0 < PATCH_SHARE * box <= pad.size
 
 
 def worth_recomputing(cost: int, size: int, evaluations: float, copies: int) -> bool:

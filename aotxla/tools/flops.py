@@ -7,8 +7,8 @@ from collections.abc import Iterable
 from dataclasses import dataclass
 
 from aotxla.hlo import ops
+from aotxla.hlo.counting import trip_count
 from aotxla.hlo.graph import Node
-from aotxla.passes.simplify.control import trip_count
 
 _ARITHMETIC = ops.ELEMENTWISE - {"complex", "convert", "imag", "real", "select"}
 

@@ -45,6 +45,9 @@ _SHRUNKEN = {
     "FORK_WORK": [1, 500],
     "VECTORISED_ROWS": [4],
     "TILED_MATMUL_ROWS": [2],
+    "OVERLAPPED_CHAIN": [2],
+    "CHEAP_BODY": [4],
+    "PATCH_SHARE": [1],
     "FUNCTION_STATEMENTS": [30],
     "UNIT_STATEMENTS": [400],
 }

@@ -8,7 +8,7 @@ from aotxla.hlo.graph import Computation, Module, Node, postorder
 from aotxla.hlo.shapes import Shape
 from aotxla.hlo.types import PRED, S32
 
-from . import lanes, operations, rounding
+from . import batches, lanes, operations, rounding
 from .values import MAX_ELEMENTS, NARROW_TYPES, TYPES, Scope, fixed
 
 _TINY = [1, 2, 2, 3, 3, 4, 4, 5, 6]
@@ -20,6 +20,7 @@ _SCALES = [[_TINY], [_SMALL], [_TINY, _MEDIUM], [_SMALL, _MEDIUM], [_MEDIUM], [_
 _SCALES += [[_TINY, _WITH_TAILS], [_SMALL, _WITH_TAILS], [_WITH_TAILS]]
 _CARRIED_BOUND = 100
 _DEEPEST = 3
+_WEIGHTS = (5, 3, 1, 2, 1.5, 2, 3, 1.2, 0.5)  # of the families of operations
 
 
 def generate(seed):
@@ -65,7 +66,8 @@ class _Writer:
             self.forward,
         ]
         self.families = [*families, operations.PRODUCTS, control, lanes.PATTERNS, rounding.PATTERNS]
-        self.weights = [usual * scope.random.choice([0.2, 1, 3]) for usual in (5, 3, 1, 2, 1.5, 2, 3, 1.2)]
+        self.families.append(batches.PATTERNS)
+        self.weights = [usual * scope.random.choice([0.2, 1, 3]) for usual in _WEIGHTS]
 
     def extend(self, s, count):
         for _ in range(count):

@@ -84,3 +84,16 @@ def test_chunks_of_packed_weights_and_of_windows_agree():
     weights = normal(5000, 200)
     checked(lambda x: jnp.tanh(x @ weights / 100), normal(30, 5000))
     checked(lambda x, w: lax.conv(x, w, (1, 1), "VALID"), normal(1, 300, 7, 7), normal(20, 300, 3, 3))
+
+
+def test_a_long_chain_runs_several_vectors_side_by_side():
+    [short], [long] = (
+        kernels(checked(fn, normal(1024))) for fn in (jnp.exp, lambda x: jnp.exp(jnp.tanh(jnp.sin(x))))
+    )
+    assert (short.schedule.lanes, long.schedule.lanes) == (16, 64)
+
+
+@pytest.mark.parametrize("columns", [5, 6, 12])
+def test_short_rows_share_their_lanes(columns):
+    schedule = nest(lambda x, v: jnp.tanh(x[:, ::-1] + v), normal(1001, columns), normal(columns))
+    assert schedule.folded.extent == columns and schedule.lanes * columns % 16 == 0

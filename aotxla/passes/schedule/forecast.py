@@ -13,13 +13,13 @@ from dataclasses import dataclass, field
 from typing import NamedTuple
 
 from aotxla.hlo import dimensions
+from aotxla.hlo.counting import trip_count
 from aotxla.hlo.dimensions import Axis, Role
 from aotxla.hlo.graph import Computation, Node
 from aotxla.hlo.internal import ELEMENTWISE
 from aotxla.hlo.patterns import invariants, is_fixed, monoids
 from aotxla.hlo.shapes import other_dims
 from aotxla.hlo.views import VIEWS
-from aotxla.passes.simplify.control import trip_count
 from aotxla.targets import cost
 from aotxla.targets.processors import Target
 
@@ -209,7 +209,7 @@ class Forecast:
             if not monoids(node["to_apply"]) and sum(x.dims[d] > 1 for d in reduced) > 1:
                 array.choices = [d for d in array.choices if d not in reduced]  # the order of terms matters
             place = self._kernel(array, x, runs)
-            for x in node.operands:
+            for x in node.operands[: len(node.operands) // 2]:
                 self._places[x][place] = None
         elif node.opcode == "dynamic-update-slice":
             array = self.arrays[node] = _free_array(node.dims)

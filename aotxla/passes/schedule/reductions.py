@@ -5,15 +5,13 @@ from __future__ import annotations
 import math
 from functools import partial
 
-import numpy as np
-
 from aotxla.hlo import build
 from aotxla.hlo.graph import Node
-from aotxla.hlo.patterns import monoid
+from aotxla.hlo.patterns import is_arg_extreme, monoid, splat
 from aotxla.hlo.shapes import Shape, other_dims
-from aotxla.hlo.types import F32, F64, signed
+from aotxla.hlo.types import F32, F64, S32, S64, signed
 from aotxla.hlo.views import stored_stride
-from aotxla.passes.rewrite import Rules
+from aotxla.passes.rewrite import Rules, substitute
 from aotxla.targets import cost
 from aotxla.targets.processors import Target
 
@@ -32,31 +30,51 @@ def accumulate_in_f32(node: Node) -> Node | None:
 
 
 @RULES("reduce")
-def compare_as_integers(node: Node) -> Node | None:
-    """A float maximum that heeds NaN and the sign of zero is a chain of several ops; an integer's is one."""
-    opcode = monoid(node["to_apply"])
-    if (
-        opcode not in ("maximum", "minimum")
-        or node.type not in (F32, F64)
-        or cost.fits_registers(node.operands[0])
-    ):
+def count_as_wide_as_the_values(node: Node) -> Node | None:
+    """In an argmax, one mask then selects both the value and the index."""
+    combiner = node["to_apply"]
+    if not is_arg_extreme(combiner):
         return None
-    type = signed(node.type.bits)
-    # Flipping orders the floats from -NaN to NaN. Turning by the number of NaNs moves them all to one end.
-    turn = ((1 << np.finfo(node.type.dtype).nmant) - 1) * (1 if opcode == "minimum" else -1)
+    x, counter, initial, first = node.operands
+    type, start = signed(max(32, x.type.bits)), splat(first)
+    iota = counter.operands[0] if counter.opcode == "broadcast" else counter
+    if iota.opcode != "iota" or iota.type is type or iota.type not in (S32, S64):
+        return None
+    if start is None or max(abs(int(start)), *iota.dims) > S32.limits.max:
+        return None
+    indices = set(combiner.parameters[1::2])
+    readers = (y for y in combiner.nodes if y.opcode != "select" and not indices.isdisjoint(y.operands))
+    if any(y.opcode != "compare" or not indices.issuperset(y.operands) for y in readers):
+        return None
 
-    def flip(bits: Node) -> Node:
-        sign = build.elementwise("shift-right-arithmetic", bits, type.bits - 1)
-        return build.xor(bits, build.and_(sign, (1 << type.bits - 1) - 1))
+    def combine(*scalars: Node) -> Node:
+        new = dict(zip(combiner.parameters, scalars))
+        value, picked = combiner.results
+        substitute((y for y in combiner.nodes if y is not picked and y is not combiner.root), new)
+        return build.tuple_of([new[value], build.select(*(new[y] for y in picked.operands))])
 
-    x, init = (build.add(flip(build.bitcast_convert(operand, type)), turn) for operand in node.operands)
-    extreme = build.reduce([x], [init], node["dimensions"], build.combiner(opcode, type))
-    return build.bitcast_convert(flip(build.subtract(extreme, turn)), node.type)
+    d = iota["iota_dimension"]
+    counted = build.iota(x.dims, d if iota is counter else counter["dimensions"][d], type)
+    retyped = build.function(combiner.name, [Shape(x.type), Shape(type)] * 2, combine)
+    initials = [initial, build.constant(int(start), type)]
+    both = build.reduce([x, counted], initials, node["dimensions"], retyped)
+    return build.tuple_of([build.element(both, 0), build.convert(build.element(both, 1), counter.type)])
+
+
+def maximum_by_minimum(node: Node) -> Node | None:
+    """On x86, a minimum that heeds NaN and the sign of zero takes three instructions, and a maximum six."""
+    x, initial = node.operands[:2]
+    if monoid(node["to_apply"]) != "maximum" or node.type not in (F32, F64) or cost.fits_registers(x):
+        return None
+    negated = map(build.negate, (x, initial))
+    return build.negate(node.with_operands(negated, to_apply=build.combiner("minimum", node.type)))
 
 
 def rules(target: Target) -> Rules:
     table = Rules(RULES)
     table("reduce")(partial(reduce_in_chunks, target))
+    if target.architecture == "x86_64":
+        table("reduce")(maximum_by_minimum)
     return table
 
 
@@ -73,7 +91,7 @@ def reduce_in_chunks(target: Target, node: Node) -> Node | None:
     along_rows = math.prod(x.dims[reduced[-1] + 1 :]) == 1
     along_rows &= target.vector_bytes > 0 and abs(stored_stride(x, reduced[-1]) or 0) <= 1
     chunk, terms = cost.REDUCE_CHUNK if along_rows else cost.COLUMN_REDUCE_CHUNK, x.size // node.size
-    if terms <= 2 * chunk:
+    if terms <= 2 * chunk or not (x.type.is_inexact or cost.work(node) >= cost.FORK_WORK):
         return None
     along, size = reduced[0], x.dims[reduced[0]]
     stretch = _divisor_near(size, max(1, chunk * size // terms))

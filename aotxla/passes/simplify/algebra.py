@@ -10,7 +10,7 @@ import numpy as np
 from aotxla.hlo import build
 from aotxla.hlo.graph import Node
 from aotxla.hlo.internal import ELEMENTWISE
-from aotxla.hlo.patterns import is_literal, is_splat, splat
+from aotxla.hlo.patterns import is_literal, is_splat, monoid, splat
 from aotxla.hlo.shapes import Shape
 from aotxla.hlo.types import F32, F64, PRED, unsigned
 from aotxla.passes.rewrite import Rules
@@ -92,6 +92,24 @@ def remainder_by_power_of_two(node: Node) -> Node | None:
     )
     sign = build.and_(build.bitcast_convert(x, bits), 1 << bits.bits - 1)
     return build.bitcast_convert(build.or_(build.bitcast_convert(rest, bits), sign), node.type)
+
+
+@RULES("divide", "remainder")
+def shift_unsigned(node: Node) -> Node | None:
+    x, divisor = node.operands[0], splat(node.operands[1])
+    if divisor is None or node.type.kind != "unsigned" or int(divisor).bit_count() != 1:
+        return None
+    if node.opcode == "remainder":
+        return build.and_(x, int(divisor) - 1)
+    return build.elementwise("shift-right-logical", x, int(divisor).bit_length() - 1)
+
+
+@RULES("reduce")
+def reduce_one_term(node: Node) -> Node | None:
+    opcode, x = monoid(node["to_apply"]), node.operands[0]
+    if not opcode or x.size != node.size:
+        return None
+    return build.elementwise(opcode, build.reshape(x, node.dims), node.operands[1])
 
 
 @RULES("negate", "not")

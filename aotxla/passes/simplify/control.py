@@ -5,8 +5,9 @@ from __future__ import annotations
 from collections.abc import Sequence
 
 from aotxla.hlo import build, internal
+from aotxla.hlo.counting import trip_count
 from aotxla.hlo.graph import Computation, Node, postorder
-from aotxla.hlo.patterns import is_invariant, is_literal, is_splat, splat
+from aotxla.hlo.patterns import is_invariant, is_literal, splat
 from aotxla.hlo.types import PRED, TOKEN
 from aotxla.hlo.views import VIEWS
 from aotxla.passes.rewrite import Rules, Turn, inline, rebuilt, substitute
@@ -27,34 +28,26 @@ def _parameters(operands: Sequence[Node]) -> list[Node]:
     return [build.parameter(number, x.shape, x.name or "parameter") for number, x in enumerate(operands)]
 
 
-def trip_count(loop: Node) -> int | None:
-    """For a loop that counts up by a constant from one constant to another."""
-    condition, body = loop["condition"], loop["body"]
-    match condition.root:
-        case Node("constant") as never if is_splat(never, 0):
-            return 0
-        case Node("compare", [Node("parameter") as counter, end]) as test if test["direction"] == "LT":
-            number = counter["number"]
-            match body.results[number]:
-                case Node("add", [same, step]) if same is body.parameters[number] and same.type.is_integer:
-                    known = [splat(x) for x in (loop.operands[number], end, step)]
-                    if all(n is not None for n in known) and int(known[2]) == 1:
-                        return max(0, int(known[1]) - int(known[0]))
-    return None
-
-
 @RULES("loop", turn=Turn.FIRST)
 def unroll(node: Node) -> Node | None:
     trips, body = trip_count(node), node["body"]
     if trips is None or trips > cost.UNROLLED_LOOP_TRIPS:
         return None
-    nested = any(x.opcode in ("loop", "switch") for x in body.nodes)
-    if trips > 1 and (nested or trips * len(body.nodes) > cost.UNROLLED_LOOP_NODES):
+    is_long = trips * len(body.nodes) > cost.UNROLLED_LOOP_NODES
+    if trips > 1 and (is_long or any(map(_has_own_loops, body.nodes))):
         return None
     state = list(node.operands)
     for _ in range(trips):
         state = inline(body, state)
     return build.tuple_of(state)
+
+
+def _has_own_loops(node: Node) -> bool:
+    """Then trips would not fuse with one another, and unrolling would only add code."""
+    is_pass = node.opcode in ("cumulative", "dot", "routine", "scatter")
+    is_pass |= node.opcode == "reduce" and not cost.is_expression(node)
+    is_large = any(x.size > cost.FOLDED_ELEMENTS for x in node.operands)
+    return node.opcode in ("loop", "switch") or (is_pass and is_large)
 
 
 @RULES("loop")

@@ -5,8 +5,9 @@ from __future__ import annotations
 from aotxla.hlo import build
 from aotxla.hlo.graph import Node
 from aotxla.hlo.internal import ELEMENTWISE
-from aotxla.hlo.patterns import splat
+from aotxla.hlo.patterns import is_splat, splat
 from aotxla.hlo.shapes import Shape, other_dims
+from aotxla.hlo.types import S64
 from aotxla.hlo.views import VIEWS
 from aotxla.passes.rewrite import Rules
 from aotxla.targets import cost
@@ -123,6 +124,30 @@ def slice_at_constant(node: Node) -> Node | None:
     return build.slice_of(x, ((first, first + size, 1) for first, size in zip(firsts, node.dims)))
 
 
+@RULES("slice", "dynamic-slice")
+def slice_of_repeats(node: Node) -> Node | None:
+    """A broadcast is the same wherever it is cut along the dimensions that it repeats."""
+    x = node.operands[0]
+    if x.opcode != "broadcast" or any(node.dims[d] != x.dims[d] for d in x["dimensions"]):
+        return None
+    return build.broadcast(x.operands[0], node.dims, x["dimensions"])
+
+
+@RULES("add")
+def add_in_place(node: Node) -> Node | None:
+    """x + pad(small, 0) -> x with the sum in that part alone. This is the gradient of a slice."""
+    for x, padded in (node.operands, node.operands[::-1]):
+        if padded.opcode != "pad" or not is_splat(padded.operands[1], 0) or not cost.is_patch(padded):
+            continue
+        small, padding = padded.operands[0], padded["padding"]
+        if any(gap for *_, gap in padding):
+            small = build.pad(small, 0, [(0, 0, gap) for *_, gap in padding])
+        corner = [low for low, *_ in padding]
+        old = build.slice_of(x, ((low, low + size, 1) for low, size in zip(corner, small.dims)))
+        return build.dynamic_update_slice(x, build.add(old, small), (build.constant(n, S64) for n in corner))
+    return None
+
+
 @RULES("dynamic-update-slice")
 def update_everything(node: Node) -> Node | None:
     return node.operands[1] if node.operands[1].dims == node.dims else None
@@ -140,6 +165,26 @@ def select_inside_update(node: Node) -> Node | None:
             old = build.dynamic_slice(other, starts, update.dims)
             parts = (update if choice is updated else old for choice in choices)
             return build.dynamic_update_slice(other, build.select(condition.operands[0], *parts), starts)
+    return None
+
+
+@RULES("select")
+def select_inside_scatter(node: Node) -> Node | None:
+    """select(p, scatter(x, i, u), x) -> scatter(x, select(p, i, -1), u), for p along batch dimensions."""
+    condition, *choices = node.operands
+    if cost.fits_registers(node) or condition.opcode != "broadcast":
+        return None
+    for updated, other in (choices, choices[::-1]):
+        if updated.opcode != "scatter" or updated.operands[0] is not other:
+            continue
+        _, indices, updates = updated.operands
+        batching = dict(zip(updated["input_batching_dims"], updated["scatter_indices_batching_dims"]))
+        can_miss = indices.type.kind == "signed" and updated["scatter_dims_to_operand_dims"]
+        if can_miss and batching.keys() >= set(condition["dimensions"]):
+            places = [batching[d] for d in condition["dimensions"]]
+            mask = build.broadcast(condition.operands[0], indices.dims, places)
+            missing = build.select(mask, *(indices if choice is updated else -1 for choice in choices))
+            return updated.with_operands([other, missing, updates])
     return None
 
 
@@ -172,3 +217,29 @@ def compute_before_broadcast(node: Node) -> Node | None:
         return None
     small = (build.broadcast(x.operands[0], dims, map(kept.index, x["dimensions"])) for x in node.operands)
     return build.broadcast(node.with_operands(small, Shape(node.type, dims)), node.dims, kept)
+
+
+@RULES(*cost.COSTLY)
+def compute_before_gather(node: Node) -> Node | None:
+    """f(x[i], y[i]) -> f(x, y)[i], for a costly f and indices that repeat, as the edges of a graph do."""
+    cone, gathers = [node], []
+    for x in cone:
+        if x.opcode == "gather":
+            gathers.append(x)
+        elif x.opcode in ELEMENTWISE and x.dims == node.dims and len(cone) < cost.CHEAP_BODY:
+            cone += [operand for operand in dict.fromkeys(x.operands) if operand not in cone]
+        elif x.opcode != "broadcast" or x.operands[0].rank:
+            return None
+    ways = {(x.operands[0].dims, x.operands[1], frozenset(x.attributes.items())) for x in gathers}
+    if len(ways) != 1 or 2 * gathers[0].operands[0].size > node.size:
+        return None
+    [(dims, indices, _)] = ways
+
+    def before(x: Node) -> Node:
+        if x.opcode == "gather":
+            return x.operands[0]
+        if x.opcode == "broadcast":
+            return build.broadcast(x.operands[0], dims, ())
+        return x.with_operands(map(before, x.operands), Shape(x.type, dims))
+
+    return gathers[0].with_operands([before(node), indices], node.shape)

@@ -26,6 +26,7 @@ class Loops:
     vector: Axis | None = None
     lanes: int = 1
     unrolled: Sequence[Axis] = ()
+    folded: Axis | None = None
 
     def cuts(self, axis: Axis, only_seams: bool = False) -> list[int]:
         """Where a pad or a concatenate changes sides. A concatenate's cuts are seams."""
@@ -74,8 +75,21 @@ def choose_loops(
     if vector is not None and costs[vector] <= trace.cost:
         loops.vector, loops.lanes, loops.unrolled = vector, lanes, _short_axes_inside(loops, vector)
         loops.axes = [axis for axis in variables if axis not in loops.unrolled]
+        if not reduced and _fold_short_rows(loops):
+            return loops
         (_jam_sharing_axis if reduced else _block_transposed_axis)(loops, vector)
+        if not any(axis.block for axis in loops.axes):
+            copies = math.prod(axis.extent for axis in loops.unrolled)
+            loops.lanes = interleave(trace, lanes, vector.extent, copies)
     return loops
+
+
+def interleave(trace: Trace, lanes: int, extent: int, copies: int = 1) -> int:
+    """The lanes of several registers, if the body is one long chain and the axis has room for them."""
+    count = cost.interleaved_vectors(copies * trace.cost, trace.chain)
+    while count > 1 and 8 * (-extent % (count * lanes) - -extent % lanes) > extent:
+        count //= 2
+    return count * lanes
 
 
 def choose_lanes(target: Target, trace: Trace) -> int:
@@ -132,6 +146,26 @@ def _vector_cost(loops: Loops, axis: Axis, lanes: int) -> float:
     return cost.vector_element(loops.trace.cost, axis.extent, lanes, strides, interleaved, terms)
 
 
+def _fold_short_rows(loops: Loops) -> bool:
+    """Lets several rows share the lanes, if one would leave some idle. Its accesses become shuffles."""
+    *others, row = loops.axes
+    trace, lanes = loops.trace, loops.lanes
+    if not others or loops.vector not in (row, others[-1]) or loops.unrolled or trace.cost <= cost.CHEAP_BODY:
+        return False
+    if any(abs(access.stride(loops.variables[row]) or 0) > 1 for access in trace.accesses):
+        return False
+    wanted = cost.interleaved_vectors(trace.cost, trace.chain) * lanes
+    rows = lanes // math.gcd(lanes, row.extent)
+    rows *= max(1, wanted // (rows * row.extent))
+    vectors = rows * row.extent // lanes
+    if rows == 1 or rows > others[-1].extent or not cost.may_fold(vectors, trace.cost):
+        return False
+    if trace.tests or any(access.through_data for access in trace.accesses):
+        return False
+    loops.axes, loops.vector, loops.lanes, loops.folded = others, others[-1], rows, row
+    return True
+
+
 def _block_transposed_axis(loops: Loops, vector: Axis) -> None:
     """If the vector loop strides through cache lines, moves a block of the axis that fills them inside it."""
     across = [a for a in loops.trace.accesses if abs(a.stride(loops.variables[vector]) or 0) >= loops.lanes]
@@ -145,7 +179,9 @@ def _block_transposed_axis(loops: Loops, vector: Axis) -> None:
 
 def _jam_sharing_axis(loops: Loops, vector: Axis) -> None:
     """Computes a few results side by side if they load the same vectors, as the rows of a product do."""
+    summed = [loops.variables[axis] for axis in loops.axes if axis.is_reduced]
     loads = [a for a in loops.trace.accesses if not a.is_store and a.stride(loops.variables[vector])]
+    loads = [load for load in loads if any(load.stride(axis) != 0 for axis in summed)]
     kept = (
         axis for axis in loops.axes if not axis.is_reduced and axis is not vector and not loops.cuts(axis)
     )

@@ -36,7 +36,7 @@ def share(work: int, items: int, may_fork: bool) -> Share:
 def partition(loops: Loops, may_repeat: bool, may_fork: bool, group: int = 1) -> Nest:
     pace = Pace(loops.lanes, may_repeat, loops.trace.cost, group)
     boxes = tuple(_box(loops, ranges, pace, may_fork) for ranges in _between_seams(loops))
-    return Nest(tuple(loops.axes), loops.vector, loops.lanes, tuple(loops.unrolled), boxes)
+    return Nest(tuple(loops.axes), loops.vector, loops.lanes, tuple(loops.unrolled), loops.folded, boxes)
 
 
 def _between_seams(loops: Loops) -> Iterator[dict[Axis, range]]:
@@ -50,7 +50,8 @@ def _between_seams(loops: Loops) -> Iterator[dict[Axis, range]]:
 
 
 def _box(loops: Loops, ranges: Mapping[Axis, range], pace: Pace, may_fork: bool) -> Box:
-    size = math.prod([*(len(ranges[x]) for x in loops.axes if x.stride), *(x.extent for x in loops.unrolled)])
+    inside = [x.extent for x in (*loops.unrolled, loops.folded) if x]
+    size = math.prod([*(len(ranges[x]) for x in loops.axes if x.stride), *inside])
     slowdown = max(4, *loops.trace.costs) // 4 if loops.vector else cost.SCALAR_SLOWDOWN
     segments = _segments(loops)
     counts = {axis: len(span) for axis, span in ranges.items() if not axis.is_reduced and not axis.block}

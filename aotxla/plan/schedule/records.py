@@ -78,6 +78,7 @@ class Nest:
     vector: Axis | None
     lanes: int
     unrolled: tuple[Axis, ...]  # inside the vector loop
+    folded: Axis | None  # each of the vector axis's lanes stands for a whole row along this one
     boxes: tuple[Box, ...]
     is_reduction: bool = False  # its loops run over the terms, and not only over the results
 

@@ -10,7 +10,7 @@ from aotxla.hlo import build, positions, views
 from aotxla.hlo.graph import Node
 from aotxla.hlo.index import Index, Variable
 from aotxla.hlo.patterns import is_arg_extreme, monoids
-from aotxla.plan.schedule.axes import Body, choose_lanes, choose_loops
+from aotxla.plan.schedule.axes import Body, choose_lanes, choose_loops, interleave
 from aotxla.plan.schedule.partitions import Pace, partition, share
 from aotxla.plan.schedule.products import schedule_product
 from aotxla.plan.schedule.records import Nest, Point, Schedule
@@ -134,7 +134,8 @@ class _Scheduler:
         trace = Trace([node.size], self.stored)
         trace.given(node, trace.axes[0].index)
         self.store(trace, self.step.outputs, trace.axes[0].index)
-        pace = Pace(choose_lanes(self.target, trace), not self.step.in_place, trace.cost)
+        lanes = interleave(trace, choose_lanes(self.target, trace), node["panel"])
+        pace = Pace(lanes, not self.step.in_place, trace.cost)
         return schedule_product(self.step, node, self.target, pace, self.may_fork)
 
     def reduce(self, node: Node) -> Nest:

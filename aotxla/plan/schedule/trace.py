@@ -38,6 +38,7 @@ class Trace:
         self.costs = Counter({0: 1})  # by the bytes of the type that they are spent on, or 0 for any
         self.is_straight = True  # no control flow or calls, so it can be vectorised
         self._stored = stored
+        self._ready: dict[Node, int] = {}  # the cycle by which each computed element can be
         self._read: dict[tuple[Node, Index], Axes] = {}
         self._bound: dict[tuple[object, ...], Index] = {}
         self._unclamped: dict[Variable, Index] = {}
@@ -47,6 +48,11 @@ class Trace:
     def cost(self) -> int:
         return self.costs.total()
 
+    @property
+    def chain(self) -> int:
+        """The cycles of the longest run of ops that each wait for the one before."""
+        return max(self._ready.values(), default=0)
+
     def read(self, node: Node, offset: Index = 0) -> Axes:
         """Returns the axes that the element changes with."""
         node = views.unreshaped(node)
@@ -54,6 +60,9 @@ class Trace:
             is_stored = node in self._stored or node.opcode == "constant"
             axes = self.access(node.type, offset) if is_stored else self.generate(node, offset)
             self._read[node, offset] = axes
+            if axes and not is_stored:
+                operands = (self._ready.get(views.unreshaped(x), 0) for x in node.operands)
+                self._ready[node] = max(operands, default=0) + cost.latency(node)
         return self._read[node, offset]
 
     def given(self, node: Node, offset: Index) -> None:

@@ -14,6 +14,7 @@ from aotxla.hlo.build import (
     and_,
     bitcast_convert,
     broadcast,
+    combiner,
     compare,
     concatenate,
     constant,
@@ -25,6 +26,7 @@ from aotxla.hlo.build import (
     element,
     elementwise,
     fold,
+    full,
     function,
     iota,
     map_over,
@@ -34,12 +36,14 @@ from aotxla.hlo.build import (
     or_,
     pad,
     parameter,
+    reduce,
     reshape,
     reverse,
     select,
     slice_along,
     slice_of,
     subtract,
+    take_along,
     transpose,
     tuple_of,
 )
@@ -47,7 +51,7 @@ from aotxla.hlo.evaluator import evaluate
 from aotxla.hlo.graph import Computation, Node
 from aotxla.hlo.literal import Literal
 from aotxla.hlo.shapes import Shape
-from aotxla.hlo.types import C64, F32, PRED, S8, S32
+from aotxla.hlo.types import C64, F32, PRED, S8, S32, U32
 from aotxla.passes import simplify
 from aotxla.passes.rewrite import Rules
 
@@ -64,12 +68,19 @@ SHAPES = {
     "i": Shape(S32),
     "z": Shape(C64, (4, 6)),
     "mask": Shape(PRED, (4, 6)),
+    "flags": Shape(PRED, (4,)),
+    "places": Shape(S32, (4, 1)),
     "p": Shape(PRED),
 }
 TABLE = np.arange(24, dtype=np.float32).reshape(4, 6)
 WEIGHT = constant_of(Literal(np.ones((), np.float32), is_weight=True))
 power = partial(elementwise, "power")
 remainder = partial(elementwise, "remainder")
+
+
+def rows_at(indices, *xs):
+    gather = take_along(xs[0], concatenate([indices] * 3, 1), 1)
+    return [gather.with_operands([x, gather.operands[1]]) for x in xs]
 
 
 def index(number):
@@ -91,6 +102,36 @@ def counted(first, limit, step, *state):
     condition = function("condition", shapes, lambda i, *_: compare("LT", i, limit))
     body = function("body", shapes, lambda i, *rest: tuple_of([add(i, 1), *step(*rest)]))
     return internal.loop([first, *state], condition, body)
+
+
+def stacking(trips, stack, row):
+    def step(i, stack, row):
+        return tuple_of([add(i, 1), dynamic_update_slice(stack, reshape(negate(row), (1, 6)), [i, i]), row])
+
+    shapes = [Shape(S32), stack.shape, row.shape]
+    condition = function("condition", shapes, lambda i, *_: compare("LT", i, trips))
+    return internal.loop([index(0), stack, row], condition, function("body", shapes, step))
+
+
+def canonical(x):
+    zero = full(x.dims, 0, F32)
+    return select(compare("NE", x, x), np.nan, select(compare("EQ", x, zero), zero, x))
+
+
+def put(x, places, column):
+    """Adds each row's value at its place."""
+    attributes = {
+        "update_window_dims": (1,),
+        "inserted_window_dims": (),
+        "scatter_dims_to_operand_dims": (1,),
+        "input_batching_dims": (0,),
+        "scatter_indices_batching_dims": (0,),
+        "index_vector_dim": 1,
+        "indices_are_sorted": False,
+        "unique_indices": False,
+        "to_apply": combiner("add", F32),
+    }
+    return Node("scatter", (x, places, column), x.shape, attributes)
 
 
 def switch(selector, operands, *branches):
@@ -129,6 +170,14 @@ CASES = {
         lambda x, y: elementwise("imag", elementwise("complex", x, y, type=C64), type=F32),
     ],
     "algebra.remainder_by_power_of_two": [lambda x: remainder(x, 1), lambda x: remainder(x, 4)],
+    "algebra.reduce_one_term": [
+        lambda column, s: reduce([column], [s], [1], combiner("add", F32)),
+        lambda x, s: reduce([x], [s], [], combiner("maximum", F32)),
+    ],
+    "algebra.shift_unsigned": [
+        lambda n: divide(bitcast_convert(n, U32), 4),
+        lambda n: remainder(bitcast_convert(n, U32), 1 << 31),
+    ],
     "algebra.select_known": [
         lambda x, y: select(constant(True), x, y),
         lambda x, y: select(constant(False), x, y),
@@ -137,6 +186,15 @@ CASES = {
     ],
     "algebra.zero_absorbs_integers": [lambda n: multiply(n, 0), lambda n: and_(n, 0)],
     "algebra.zero_changes_nothing": [lambda x: add(x, 0), lambda n: elementwise("shift-left", n, 0)],
+    "carries.repeat_inside": [
+        lambda i, x, row: counted(i, 5, lambda a, b: [add(a, b), b], x, broadcast(row, x.dims, [1]))
+    ],
+    "carries.repeat_outside": [lambda x, row: stacking(4, x, row)],
+    "comparisons.put_nan_last": [
+        lambda x, y: compare("LT", canonical(x), canonical(y), "TOTALORDER"),
+        lambda x, y: compare("LE", canonical(x), canonical(y), "TOTALORDER"),
+        lambda x: compare("LE", 0, canonical(x), "TOTALORDER"),
+    ],
     "control.hold_back_less": [
         lambda x, y: internal.barrier([flipped(x), constant(TABLE), y, y]),
         lambda x, s: internal.barrier([broadcast(s, (4, 6), ()), slice_along(negate(x), 1, 0, 5)]),
@@ -192,9 +250,17 @@ CASES = {
     "folding.reduce_nothing": [lambda empty: fold("maximum", empty, [0])],
     "folding.remove_empty": [lambda empty: negate(empty), lambda x: slice_along(x, 0, 2, 2)],
     "folding.update_nothing": [lambda x, empty, i: dynamic_update_slice(x, empty, [i, i])],
+    "movement.add_in_place": [
+        lambda x, s: add(broadcast(s, (40, 60), ()), pad(x, 0, [(3, 33, 0), (1, 43, 2)])),
+        lambda x, s: add(pad(x, 0, [(0, 36, 0), (54, 0, 0)]), broadcast(s, (40, 60), ())),
+    ],
     "movement.compute_before_broadcast": [
         lambda row, s: add(broadcast(row, (4, 6), [1]), s),
         lambda row: bitcast_convert(broadcast(row, (6, 2, 3), [0]), S32),
+    ],
+    "movement.compute_before_gather": [
+        lambda x, n: elementwise("tanh", multiply(*rows_at(n, x), 2)),
+        lambda x, y, n: divide(*rows_at(n, x, y)),
     ],
     "movement.concatenate_less": [
         lambda x, empty: concatenate([empty, x], 0),
@@ -225,6 +291,14 @@ CASES = {
         lambda x: transpose(broadcast(x, (4, 2, 6), (0, 2)), (1, 2, 0)),
     ],
     "movement.pad_by_nothing": [lambda x, s: pad(x, s, [(-1, 0, 0), (-2, -1, 0)])],
+    "movement.select_inside_scatter": [
+        lambda flags, x, places, column: select(broadcast(flags, x.dims, [0]), put(x, places, column), x),
+        lambda p, x, places, column: select(broadcast(p, x.dims, ()), x, put(x, places, column)),
+    ],
+    "movement.slice_of_repeats": [
+        lambda row, i: dynamic_slice(broadcast(row, (4, 6), [1]), [i, i], (2, 6)),
+        lambda row: slice_along(broadcast(row, (4, 6), [1]), 0, 1, 4, 2),
+    ],
     "movement.select_inside_update": [
         lambda p, x, y, i: select(p, update(x, y, i), x),
         lambda p, x, y, i: select(p, x, update(x, y, i)),
@@ -256,6 +330,12 @@ NEAR_MISSES = {
     "algebra.remainder_by_power_of_two": [lambda x: remainder(x, 3), lambda x: remainder(x, 0.5)],
     "algebra.zero_absorbs_integers": [lambda x: multiply(x, 0)],
     "control.separate_invariants": [lambda i, x, y: counted(i, 5, lambda a, b: [b, a], x, y)],
+    "algebra.shift_unsigned": [lambda n: divide(n, 4), lambda n: divide(bitcast_convert(n, U32), 0)],
+    "carries.repeat_outside": [lambda x, row: stacking(3, x, row)],
+    "comparisons.put_nan_last": [
+        lambda x, y: compare("LT", canonical(x), y, "TOTALORDER"),
+        lambda x: compare("LT", -0.0, canonical(x), "TOTALORDER"),
+    ],
     "control.unroll": [lambda i, x: counted(i, 2, lambda a: [negate(a)], x)],
     "fast_math.gather_constants": [lambda x: multiply(multiply(x, 1e30), 1e30)],
     "folding.fold": [
@@ -263,12 +343,15 @@ NEAR_MISSES = {
         lambda: elementwise("convert", constant(np.zeros(1 << 20), S8), type=F32),
     ],
     "folding.recognise_splat": [lambda: constant([0.0, -0.0], F32)],
+    "movement.compute_before_gather": [lambda x, n: divide(*rows_at(n, x), *rows_at(negate(n), x))],
     "movement.merge_slices": [lambda x, y: slice_along(concatenate([x, y], 1), 1, 5, 7)],
     "movement.pad_by_nothing": [lambda x, s: pad(x, s, [(-1, 0, 1), (0, 0, 0)])],
     "movement.view_everything": [lambda row: internal.windows(row, [2], [2], [1])],
 }
 # These may round differently. Those of fast_math also meet no NaN, infinity or zero.
 INEXACT = ("algebra.expand_small_power", "algebra.multiply_by_reciprocal", "fast_math.")
+# XLA too drops an added zero, which would turn -0 into +0.
+DROP_ZEROS = ("algebra.zero_changes_nothing", "fast_math.", "movement.add_in_place")
 
 
 def _all_rules():
@@ -329,8 +412,7 @@ def test_a_rule_keeps_the_value(name, case):
         got, wanted = (evaluate(computation, *arguments) for computation in (after, before))
         for a, b in zip(got, wanted, strict=True) if isinstance(wanted, tuple) else [(got, wanted)]:
             np.testing.assert_allclose(a, b, rtol=3e-7 * name.startswith(INEXACT), strict=True)
-            # XLA too drops an added zero, which would turn -0 into +0.
-            if b.dtype.kind == "f" and not name.startswith(("fast_math", "algebra.zero_changes_nothing")):
+            if b.dtype.kind == "f" and not name.startswith(DROP_ZEROS):
                 assert (np.signbit(a) == np.signbit(b))[b == 0].all()
 
 
