@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import operator
 import os
 from collections.abc import Callable, Iterable, Mapping, Sequence
 from pathlib import Path
@@ -10,13 +9,12 @@ from typing import TYPE_CHECKING, Any
 
 from aotxla.calls.executable import Executable
 from aotxla.calls.library import Library, open_copy
+from aotxla.calls.settings import run_settings
 from aotxla.calls.signature import Signature
 from aotxla.errors import Error
 
 if TYPE_CHECKING:
     from aotxla.frontends.model import Model
-
-MAX_THREADS = 1024
 
 PathName = str | os.PathLike[str]
 
@@ -106,9 +104,10 @@ def build(source: Any, /, *example_args: Any, output: PathName, **options: Any) 
     The source and its examples are those of `compile`, or a dict of entry points as for `compile_entries`.
     The options are those of `compile` that do not concern a run, and the command's own: portable,
     with_examples, casadi, depfile, self_test, inputs, random, against and tolerance. As on the command line,
-    separate_weights is a switch. Returns the path of the shared library, for `load`.
+    separate_weights is a switch. Returns the path of the shared library, for `load`, or of NAME.wasm.
     """
-    return Path(output, f"lib{_write(source, example_args, True, output=output, **options)}.so")
+    name = _write(source, example_args, True, output=output, **options)
+    return Path(output, f"{name}.wasm" if options.get("target") == "wasm" else f"lib{name}.so")
 
 
 def generate(source: Any, /, *example_args: Any, output: PathName, **options: Any) -> Path:
@@ -255,15 +254,6 @@ def _build(
             sources.weights.write(file)
             library.read_weights(file)
     return library
-
-
-def run_settings(threads: Any, seed: Any) -> tuple[int | None, int | None]:
-    for option, value in (("threads", threads), ("seed", seed)):
-        if value is not None and not hasattr(value, "__index__"):
-            raise Error(f"{option} must be an integer or None, but is {value!r}")
-    if threads is not None and not 1 <= threads <= MAX_THREADS:
-        raise Error(f"threads must be from 1 to {MAX_THREADS}, or None for every core, but is {threads}")
-    return threads and operator.index(threads), seed and operator.index(seed)
 
 
 def _keys(keys: int | str | Iterable[int | str]) -> frozenset[int | str]:

@@ -17,6 +17,7 @@ from aotxla.codegen import names
 from aotxla.errors import Error
 from aotxla.frontends.program import Program
 from aotxla.options import NAMES, SWITCHES, Options, resolve
+from aotxla.packages import wheel
 from aotxla.targets.processors import TARGET_NAMES, find_targets
 from aotxla.toolchain import depfile, folders, output, signals
 from aotxla.tools import commands as tools
@@ -32,7 +33,7 @@ def main(argv: Sequence[str] | None = None) -> int:
         with signals.handled_by(signal.default_int_handler):  # SIGTERM cleans up as Ctrl-C does
             arguments = parser.parse_args(argv)
             if arguments.cmake_dir:
-                print(folders.CMAKE)
+                print(folders.CMAKE.as_posix())
             elif arguments.command:
                 arguments.command(arguments)
             else:
@@ -62,6 +63,11 @@ def _write_library(arguments: argparse.Namespace, builds: bool) -> None:
     with depfile.recording(wanted.depfile is not None, named) as dependencies:
         programs, options = _load_library(arguments)
     delivery.deliver(programs, options, wanted, dependencies, builds)
+
+
+def _wheel(arguments: argparse.Namespace) -> None:
+    programs, options = _load_library(arguments)
+    print(wheel.write(programs, options, arguments.link, arguments.release, arguments.output))
 
 
 def _weights(arguments: argparse.Namespace) -> None:
@@ -135,6 +141,7 @@ def _parser() -> argparse.ArgumentParser:
     _add_library_arguments(compile)
     _add_cflags_argument(compile)
     _add_library_arguments(command("generate", _generate, "write the C sources"))
+    _add_wheel_arguments(command("wheel", _wheel, "write a Python package that needs only NumPy"))
     weights = command("weights", _weights, "write new weights for a library that keeps them separate")
     weights.add_argument("-o", "--output", type=Path, required=True, metavar="FILE", help="the file to write")
     _add_generator_arguments(weights, has_entries=True)
@@ -162,7 +169,7 @@ def _add_model_arguments(parser: argparse.ArgumentParser, has_entries: bool = Fa
 
 
 def _add_target_argument(parser: argparse.ArgumentParser) -> None:
-    help = f"the processor: {', '.join(TARGET_NAMES)} (default: native, this machine's)"
+    help = f"the processor: {', '.join(TARGET_NAMES)} (default: %(default)s)"
     parser.add_argument("--target", type=_target, default="native", help=help)
 
 
@@ -188,6 +195,16 @@ def _add_library_arguments(parser: argparse.ArgumentParser) -> None:
     _add_generator_arguments(parser, has_entries=True)
     _add_switches(parser, ["separate_weights"])
     tools.add_self_test_arguments(parser)
+
+
+def _add_wheel_arguments(parser: argparse.ArgumentParser) -> None:
+    add = parser.add_argument
+    add("-o", "--output", type=Path, required=True, metavar="DIR", help="the folder to write to")
+    add("--version", dest="release", default="0.1.0", metavar="V", help="the package's (default: 0.1.0)")
+    add("--link", action="append", default=[], metavar="FILE", help="C or a library with custom calls")
+    _add_generator_arguments(parser, has_entries=True)
+    _add_cflags_argument(parser)
+    parser.set_defaults(target=wheel.DEFAULT_TARGET)
 
 
 def _add_compiler_arguments(parser: argparse.ArgumentParser) -> None:

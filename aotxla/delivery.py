@@ -13,6 +13,8 @@ from aotxla import pipeline
 from aotxla.errors import Error
 from aotxla.frontends.program import Program
 from aotxla.options import Options, path, wrong
+from aotxla.packages import javascript
+from aotxla.targets.processors import WASM
 from aotxla.toolchain import build, depfile, output
 from aotxla.tools import arrays, self_test
 from aotxla.tools.references import REFERENCES
@@ -95,7 +97,9 @@ def deliver(
             (folder / f"{sources.name}_self_test.c").write_bytes(test.encode())
         if sources.weights:
             sources.weights.write(folder / f"{sources.name}.weights")
-        if builds:
+        if builds and options.target is WASM:
+            javascript.write(sources, options, by_entry, folder)
+        elif builds:
             build.write_libraries(sources, options.compiler_flags, folder)
 
 

@@ -34,7 +34,7 @@ def contest(fn: Callable[..., Any], arg: np.ndarray, model: str | bytes, feed: d
     return race(partial(compiled, arg), [partial(session.run, None, feed)])
 
 
-def minilm(tokens: int = 128) -> Race:
+def minilm_encoder(tokens: int) -> Callable[..., Any]:
     w = load_file(hf_hub_download("sentence-transformers/all-MiniLM-L6-v2", "model.safetensors"))
 
     def linear(name, x):
@@ -62,9 +62,17 @@ def minilm(tokens: int = 128) -> Race:
             x = norm(f"{layer}.output", x + linear(f"{layer}.output.dense", wide))
         return x[None]
 
+    return encode
+
+
+def minilm_onnx() -> str:
+    return hf_hub_download("Xenova/all-MiniLM-L6-v2", "onnx/model.onnx")
+
+
+def minilm(tokens: int = 128) -> Race:
     ids = rng.integers(1000, 30000, (1, tokens))
     feed = {"input_ids": ids, "attention_mask": np.ones_like(ids), "token_type_ids": np.zeros_like(ids)}
-    return contest(encode, ids, hf_hub_download("Xenova/all-MiniLM-L6-v2", "onnx/model.onnx"), feed)
+    return contest(minilm_encoder(tokens), ids, minilm_onnx(), feed)
 
 
 class Graph:

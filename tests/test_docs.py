@@ -51,6 +51,8 @@ def is_runnable(language, code):
 def test_code_blocks(page, tmp_path, monkeypatch):
     if page.stem == "targets" and not (shutil.which("arm-none-eabi-gcc") and shutil.which("qemu-system-arm")):
         pytest.skip("arm-none-eabi-gcc and qemu-system-arm must be installed")
+    if page.stem == "webassembly" and not shutil.which("node"):
+        pytest.skip("node must be installed")
     if page.stem == "frameworks":
         pytest.skip("frontends/test_frameworks.py runs its blocks, each framework in a process of its own")
     monkeypatch.chdir(tmp_path)

@@ -14,6 +14,8 @@ from typing import Any
 
 import cffi
 
+from aotxla.errors import Error
+
 
 class Code:
     """The functions of a shared library, as pointers. It is unloaded when this goes."""
@@ -69,6 +71,8 @@ def mapped(path: Path) -> Any:
 
 @cache
 def _libc() -> tuple[Any, Any]:
+    if sys.platform == "win32":
+        raise Error("error: aotxla loads no library on Windows\n  call the model from C, or use WSL")
     ffi = cffi.FFI()
     ffi.cdef(
         "void *mmap(void *, size_t, int, int, int, long); int munmap(void *, size_t); int dlclose(void *);"

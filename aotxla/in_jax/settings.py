@@ -11,7 +11,8 @@ from typing import Any
 import jax
 
 from aotxla import options
-from aotxla.api import PathName, run_settings
+from aotxla.api import PathName
+from aotxla.calls.settings import run_settings
 from aotxla.errors import Error
 
 _OWN = ("name", "threads", "seed", "custom_calls", "link")

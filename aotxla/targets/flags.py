@@ -5,7 +5,7 @@ from __future__ import annotations
 import platform
 from collections.abc import Sequence
 
-from aotxla.targets.processors import Target
+from aotxla.targets.processors import WASM, Target
 
 # None of these changes a result, but for fusing a product with a sum, as XLA does too.
 _COMMON_FLAGS = (
@@ -17,6 +17,7 @@ _COMMON_FLAGS = (
     "-ffp-contract=fast",
     "-fno-strict-aliasing",  # the workspace holds many types in turn
 )
+WASM_VECTORS = "-msimd128"
 _NATIVE_FLAGS = {"x86_64": ["-march=native"], "amd64": ["-march=native"], "aarch64": ["-mcpu=native"]}
 _USUAL_VECTOR_BYTES = 32  # C compilers use no wider vectors unless they are asked
 
@@ -26,6 +27,8 @@ def c_flags(target: Target, variants: Sequence[Target] = ()) -> list[str]:
     flags = list(_COMMON_FLAGS)
     if target.native:
         flags += _NATIVE_FLAGS.get(platform.machine().lower(), [])
+    elif target is WASM:
+        flags.append(WASM_VECTORS)
     else:  # one by one, as -march=x86-64-v3 and its kin came only with gcc 11
         flags += [f"-m{feature.name}" for feature in target.features]
     if (widest := max(x.vector_bytes for x in (target, *variants))) > _USUAL_VECTOR_BYTES:

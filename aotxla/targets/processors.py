@@ -38,10 +38,13 @@ SSE2 = Target("sse2", 16, 16, 32 << 10, 256 << 10, "x86_64")
 NEON = Target("neon", 16, 32, 32 << 10, 512 << 10, "aarch64")
 PLAIN = Target("plain", 0, 16, 16 << 10, 64 << 10)
 TARGETS = {target.name: target for target in (AVX512, AVX2, SSE2, NEON, PLAIN)}  # best first
+# No processor runs this one. Its engines have the registers of the commonest that do.
+WASM = Target("wasm", 16, 16, 32 << 10, 512 << 10, "wasm32")
+_BY_NAME = {**TARGETS, WASM.name: WASM}
 
 _VARIANTS = tuple(target for target in TARGETS.values() if target.architecture == "x86_64")
 _ALL_VARIANTS = "x86-64"
-TARGET_NAMES = ("native", *TARGETS, _ALL_VARIANTS)
+TARGET_NAMES = ("native", *_BY_NAME, _ALL_VARIANTS)
 
 # NumPy has already asked the processor, and the system. These are the names that its versions have had.
 _IN_NUMPY = {
@@ -62,9 +65,9 @@ def host_target() -> Target:
 
 
 def find_target(name: str) -> Target:
-    if name != "native" and name not in TARGETS:
+    if name != "native" and name not in _BY_NAME:
         raise Error(f"error: there is no target {name!r}\n  the targets are {', '.join(TARGET_NAMES)}")
-    return host_target() if name == "native" else TARGETS[name]
+    return host_target() if name == "native" else _BY_NAME[name]
 
 
 def find_targets(names: str) -> tuple[Target, tuple[Target, ...]]:

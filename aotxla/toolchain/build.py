@@ -40,7 +40,7 @@ def cached_library(
     `link` has the files that define the custom calls (C sources, objects and libraries), and linker flags.
     """
     toolchain = Toolchain.find(flags, sources.needs_mpi)
-    with _scratch(sources.name) as (folder, jobs):
+    with scratch(sources.name) as (folder, jobs):
         (folder / f"{sources.name}.h").write_bytes(sources.header.encode())
         inputs, inputs_key = _users_inputs(link, toolchain, folder, jobs)
         runtime_key = cache.key_of(toolchain.identity(jobs), *runtime_files().values())
@@ -54,7 +54,7 @@ def cached_library(
             return Cached(library, module)
 
         sources.write(folder)
-        compiles = _compiles(sources.model, toolchain, _SHARED_RUNTIME, *_debug_flags(sources, folder))
+        compiles = compile_commands(sources.model, toolchain, _SHARED_RUNTIME, *_debug_flags(sources, folder))
         objects = list(compiles)
         new_runtime = {}
         for unit in (file for file in runtime_files() if file.endswith(".c")):
@@ -86,7 +86,7 @@ def cached_module(source: Extension) -> Path | None:
     toolchain = Toolchain.find(())
     if (module := cache.find(source.key)) or not extension.can_build(toolchain):
         return module
-    with _scratch(source.name) as (_, jobs), extension.Build(source, toolchain, jobs) as build:
+    with scratch(source.name) as (_, jobs), extension.Build(source, toolchain, jobs) as build:
         build.link()
         module = build.result()
         return module and cache.store(source.key, module)
@@ -95,7 +95,7 @@ def cached_module(source: Extension) -> Path | None:
 def cached_helper(source: Path, headers: Sequence[Path]) -> Path:
     """A shared library of one C file of ours, which includes these headers by their bare names."""
     toolchain = Toolchain.find(("-O2", *(f"-I{header.parent}" for header in headers)))
-    with _scratch(source.stem) as (folder, jobs):
+    with scratch(source.stem) as (folder, jobs):
         key = cache.key_of(toolchain.identity(jobs), *map(cache.checksum, (source, *headers)))
         if library := cache.find(key):
             return library
@@ -104,7 +104,7 @@ def cached_helper(source: Path, headers: Sequence[Path]) -> Path:
 
 
 def toolchain_identity(flags: Command) -> str:
-    with _scratch("the compiler's identity") as (_, jobs):
+    with scratch("the compiler's identity") as (_, jobs):
         return Toolchain.find(flags).identity(jobs)
 
 
@@ -112,9 +112,11 @@ def write_libraries(sources: Sources, flags: Command, destination: Path) -> None
     """Writes NAME.h, libNAME.a and libNAME.so."""
     toolchain = Toolchain.find(flags, sources.needs_mpi)
     static, shared = f"lib{sources.name}.a", f"lib{sources.name}.so"
-    with _scratch(sources.name) as (folder, jobs):
+    with scratch(sources.name) as (folder, jobs):
         sources.write(folder)
-        compiles = _compiles({**sources.model, **sources.runtime}, toolchain, *_debug_flags(sources, folder))
+        compiles = compile_commands(
+            {**sources.model, **sources.runtime}, toolchain, *_debug_flags(sources, folder)
+        )
         objects = list(compiles)
         linking = [toolchain.link(objects, shared), toolchain.archive(objects, static)]
         jobs.run("compiling", list(compiles.values()))
@@ -124,7 +126,7 @@ def write_libraries(sources: Sources, flags: Command, destination: Path) -> None
 
 
 @contextlib.contextmanager
-def _scratch(name: str) -> Iterator[tuple[Path, Jobs]]:
+def scratch(name: str) -> Iterator[tuple[Path, Jobs]]:
     try:
         with tempfile.TemporaryDirectory(prefix="aotxla-") as folder, Jobs(Path(folder), name) as jobs:
             yield Path(folder), jobs
@@ -141,7 +143,7 @@ def _debug_flags(sources: Sources, built_in: Path = Path("/")) -> list[str]:
     )
 
 
-def _compiles(texts: Mapping[str, str], toolchain: Toolchain, *flags: str) -> dict[str, Command]:
+def compile_commands(texts: Mapping[str, str], toolchain: Toolchain, *flags: str) -> dict[str, Command]:
     """The command for each object. The largest unit is first, so that no core waits for it at the end."""
     units = sorted((file for file in texts if file.endswith(".c")), key=lambda file: -len(texts[file]))
     return {f"{unit[:-2]}.o": toolchain.compile(unit, f"{unit[:-2]}.o", *flags) for unit in units}

@@ -11,6 +11,7 @@ from dataclasses import dataclass
 from pathlib import Path
 
 from aotxla.errors import Error
+from aotxla.targets.flags import WASM_VECTORS
 from aotxla.toolchain import zig
 from aotxla.toolchain.jobs import Command, Jobs
 
@@ -26,7 +27,12 @@ class Toolchain:
 
     @classmethod
     def find(cls, flags: Sequence[str], mpi: bool = False) -> Toolchain:
-        compiler = _mpicc() if mpi else _find_tool("CC", "C compiler", ("cc", "gcc", "clang"), zig.COMPILER)
+        if WASM_VECTORS in flags:
+            raise Error(
+                "error: WebAssembly does not run in Python\n"
+                "  `aotxla compile --target wasm` writes a module for JavaScript"
+            )
+        compiler = _mpicc() if mpi else find_tool("CC", "C compiler", ("cc", "gcc", "clang"), zig.COMPILER)
         return cls(compiler, ("-fPIC", *flags, "-fvisibility=default"))
 
     def identity(self, jobs: Jobs) -> str:
@@ -51,13 +57,13 @@ class Toolchain:
         return (*self.linker, *inputs, "-o", output, *SYSTEM_LIBRARIES)
 
     def archive(self, objects: Sequence[str], output: str) -> Command:
-        return (*_find_tool("AR", "archiver", ("ar", "llvm-ar"), zig.ARCHIVER), "rcs", output, *objects)
+        return (*find_tool("AR", "archiver", ("ar", "llvm-ar"), zig.ARCHIVER), "rcs", output, *objects)
 
 
 def _mpicc() -> Command:
     """An MPI that pip installed beside this Python comes first, as it does for mpi4py."""
     try:
-        return _find_tool(
+        return find_tool(
             "MPICC", "MPI compiler", (os.path.join(sysconfig.get_path("scripts"), "mpicc"), "mpicc")
         )
     except Error as error:
@@ -65,7 +71,7 @@ def _mpicc() -> Command:
         raise Error(f"{str(error).splitlines()[0]}\n  {remedy}") from None
 
 
-def _find_tool(variable: str, role: str, usual: Sequence[str], in_zig: Command = ()) -> Command:
+def find_tool(variable: str, role: str, usual: Sequence[str], in_zig: Command = ()) -> Command:
     setting = os.environ.get(variable, "").strip()
     try:
         candidates = [[setting], shlex.split(setting)] if setting else [[name] for name in usual]

@@ -29,6 +29,11 @@ class Jobs:
     """The commands of one build, which run in its folder. Leaving the `with` block ends them."""
 
     def __init__(self, folder: Path, title: str) -> None:
+        if sys.platform == "win32":  # it has no process groups, on which ending a build depends
+            raise Error(
+                "error: aotxla does not run a C compiler on Windows\n"
+                "  build the sources of `aotxla generate`, or use aotxla_add_library in CMake, or WSL"
+            )
         self.folder = folder
         self._title = title
         self._started = time.monotonic()

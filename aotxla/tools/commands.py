@@ -11,9 +11,9 @@ from pathlib import Path
 
 import numpy as np
 
-from aotxla.api import MAX_THREADS
 from aotxla.calls.leaves import Array
 from aotxla.calls.pool import usable_cores
+from aotxla.calls.settings import MAX_THREADS
 from aotxla.errors import Error
 from aotxla.frontends.program import Program
 from aotxla.hlo.origin import describe

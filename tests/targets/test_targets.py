@@ -20,6 +20,7 @@ PROGRAMS = {
     "cortex-m4": ["arm-none-eabi-gcc", "qemu-system-arm"],
     "windows": ["x86_64-w64-mingw32-gcc"],
     "strict-c99": ["cc"],
+    "wasm32-wasi": ["clang", "wasm-ld", "node"],
 }
 CORTEX_M4 = ["-mcpu=cortex-m4", "-mfpu=fpv4-sp-d16", "-mfloat-abi=hard"]
 FLASH = range(0x0800_0000, 0x0810_0000)
@@ -163,6 +164,13 @@ def test_windows(model, tmp_path, monkeypatch):
     finally:
         subprocess.run(["wineserver", "--kill"], check=False)  # the one of this prefix
         shutil.rmtree(tmp_path / "wine", ignore_errors=True)
+
+
+@pytest.mark.slow
+def test_webassembly_uses_simd(model, tmp_path):
+    folder = build_tour(model, tmp_path, "wasm32-wasi")
+    assert "-msimd128" in run("ninja", "-C", folder, "-t", "commands")
+    assert "model passed its self-test" in ctest(folder)
 
 
 def test_strict_c99(model, tmp_path):

@@ -48,6 +48,29 @@ def build_controller(programs, folder):
     run(build / "balance")
 
 
+def ship_controller(programs, folder):
+    """As a wheel and as a JavaScript module, which must agree."""
+    flags = [CONTROLLER / "controller.hlo", "--name=controller", "-o", "shipped"]
+    wheel = run(programs / "aotxla", "wheel", *flags, "--target=plain", cwd=folder).strip()
+    run(sys.executable, "-m", "pip", "--python", programs / "python", "install", "--no-index", folder / wheel)
+    script = "import controller; print(controller.run([0.1, 0])['torque'])"
+    torque = float(run(programs / "python", "-I", "-c", script))
+    assert torque < 0
+    if not shutil.which("node") or not os.path.isdir("/usr/include/wasm32-wasi"):
+        pytest.skip("node, and clang with Debian's wasi-libc, must be installed")
+    run(
+        programs / "aotxla",
+        "compile",
+        *flags,
+        "--target=wasm",
+        cwd=folder,
+        env=os.environ | {"WASM_CC": "clang"},
+    )
+    script = "import('./shipped/controller.mjs').then((module) => module.load())"
+    script += ".then((model) => console.log(model.run([0.1, 0]).torque))"
+    assert float(run("node", "-e", script, cwd=folder)) == pytest.approx(torque, rel=1e-5)
+
+
 def test_a_wheel_with_the_cc_extra(tmp_path):
     run(sys.executable, "-m", "hatchling", "build", "-t", "wheel", "-d", tmp_path, cwd=REPOSITORY)
     programs = install(tmp_path / "venv", f"{next(tmp_path.glob('*.whl'))}[cc]")
@@ -64,6 +87,7 @@ def test_a_wheel_with_the_cc_extra(tmp_path):
             run("aotxla", "compile", "model.hlo", "-o", target, "--target", target, cwd=tmp_path, env=bare)
             code = run("objdump", "-d", *(tmp_path / target).glob("*.a"))
             assert ("%ymm" in code) == has_avx and "%zmm" not in code
+    ship_controller(programs, tmp_path)
 
 
 def test_a_git_url(tmp_path):
@@ -73,6 +97,7 @@ def test_a_git_url(tmp_path):
     build_controller(programs, tmp_path)
     assert "agrees with the evaluator" in run(programs / "aotxla", "check", CONTROLLER / "controller.hlo")
     assert "Install JAX" in run(programs / "aotxla", "bench", CONTROLLER / "controller.hlo", "--seconds=0")
+    ship_controller(programs, tmp_path)
 
 
 def test_a_sweep_on_dask_workers_with_no_compiler(tmp_path):

@@ -1,0 +1,1 @@
+"""A model as a package for those who have no aotxla: a Python wheel, or a JavaScript module."""
