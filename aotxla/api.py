@@ -53,8 +53,8 @@ def compile(
         static_argnums, static_argnames, donate_argnums, donate_argnames: as in `jax.jit`.
         kwargs: keyword examples whose names are among these options.
         keywords: other keyword examples, and the compiler's options, which docs/options.md describes: target,
-            fast_math, no_nans, no_infinities, fast_min_max, flush_subnormals, optimize_size, cflags,
-            separate_weights, mpi, profile, debug_info, log, dump and dump_constants.
+            fast_math, no_nans, no_infinities, finite_math, fast_min_max, flush_subnormals, optimize_size,
+            cflags, separate_weights, mpi, profile, debug_info, log, dump and dump_constants.
     """
     # `load` has no use for the compiler, which takes a while to import.
     from aotxla import frontends, options

@@ -21,6 +21,7 @@ SWITCHES = {
     "fast_math": "reassociate constants, divide by reciprocals and ignore the sign of zero",
     "no_nans": "assume that no value is NaN",
     "no_infinities": "assume that no value is infinite",
+    "finite_math": "all three of those, which also drops products with zero",
     "fast_min_max": "let minimum and maximum ignore NaN and the sign of zero",
     "flush_subnormals": "treat subnormal numbers as zero during a run",
     "optimize_size": "prefer small code to fast code",
@@ -72,6 +73,10 @@ class Options:
     dump_constants: bool = False
 
     @property
+    def finite_math(self) -> bool:
+        return self.fast_math and self.no_nans and self.no_infinities
+
+    @property
     def compiler_flags(self) -> tuple[str, ...]:
         """All of the C compiler's. The user's own come last."""
         flags = c_flags(self.target, self.variants)
@@ -91,6 +96,8 @@ def resolve(
     for key, value in switches.items():
         if not isinstance(value, bool):
             raise wrong(key, value, "True or False")
+    if switches.pop("finite_math"):
+        switches.update(fast_math=True, no_nans=True, no_infinities=True)
     target, variants = find_targets(",".join(_texts("target", chosen.get("target", "native"))))
     options = Options(
         names.library_name(module_name) if name is None else name,

@@ -108,8 +108,8 @@ function(_aotxla_add_self_test library source)
 endfunction()
 
 function(aotxla_add_library library)
-  set(switches FAST_MATH NO_NANS NO_INFINITIES FAST_MIN_MAX FLUSH_SUBNORMALS OPTIMIZE_SIZE SEPARATE_WEIGHTS
-               MPI PROFILE DEBUG_INFO DUMP_CONSTANTS WITH_EXAMPLES)
+  set(switches FAST_MATH NO_NANS NO_INFINITIES FINITE_MATH FAST_MIN_MAX FLUSH_SUBNORMALS OPTIMIZE_SIZE
+               SEPARATE_WEIGHTS MPI PROFILE DEBUG_INFO DUMP_CONSTANTS WITH_EXAMPLES)
   cmake_parse_arguments(PARSE_ARGV 1 arg "SHARED;PORTABLE;NO_THREADS;SELF_TEST;${switches}"
                         "SOURCE;NAME;TARGET;CONSTANTS;DUMP;INPUTS;TOLERANCE"
                         "ENTRIES;DIMS;CUSTOM_CALLS;CFLAGS;LOG;DEPENDS")
@@ -121,7 +121,7 @@ function(aotxla_add_library library)
                         "    [NAME <name>] [TARGET <processor>] [SEPARATE_WEIGHTS]\n"
                         "    [CONSTANTS <file>] [DIMS <name>=<size>...] [CUSTOM_CALLS <target>=<symbol>...]\n"
                         "    [DEPENDS <file>...] [SHARED] [MPI] [PORTABLE] [NO_THREADS] [WITH_EXAMPLES]\n"
-                        "    [FAST_MATH] [NO_NANS] [NO_INFINITIES] [FAST_MIN_MAX] [FLUSH_SUBNORMALS]\n"
+                        "    [FAST_MATH] [NO_NANS] [NO_INFINITIES] [FINITE_MATH] [FAST_MIN_MAX] [FLUSH_SUBNORMALS]\n"
                         "    [OPTIMIZE_SIZE] [CFLAGS <flag>...] [PROFILE] [DEBUG_INFO]\n"
                         "    [LOG <instruction>...] [DUMP <folder> [DUMP_CONSTANTS]]\n"
                         "    [SELF_TEST [INPUTS <file>] [TOLERANCE <x>]])")

@@ -1,5 +1,7 @@
 """Optimised graphs and plans of JAX functions, for tests that assert on what the compiler decided."""
 
+from dataclasses import replace
+
 import jax
 import numpy as np
 
@@ -27,8 +29,8 @@ def _module(fn, args):
     return frontends.load_model(fn, frontends.Examples(args, {}), None, None).module
 
 
-def optimised(fn, *args):
-    return optimise(_module(fn, args), OPTIONS)
+def optimised(fn, *args, **options):
+    return optimise(_module(fn, args), replace(OPTIONS, **options))
 
 
 def planned(fn, *args):

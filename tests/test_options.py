@@ -84,6 +84,7 @@ ENTRY main {{
         ({"no_infinities": True}, {"is_inf"}),
         ({"fast_min_max": True}, {"maximum"}),
         ({"fast_math": True, "no_nans": True, "no_infinities": True}, {"sum", "is_nan", "is_inf", "maximum"}),
+        ({"finite_math": True}, {"sum", "is_nan", "is_inf", "maximum"}),
     ],
 )
 def test_each_switch_relaxes_only_what_it_names(option, relaxed):

@@ -10,6 +10,7 @@ from aotxla.emitters import tuple as tuples
 from aotxla.emitters.elemental import Elemental
 from aotxla.emitters.fusion import emit_fusion
 from aotxla.emitters.places import Memory, Place, Registers, constant_buffer
+from aotxla.emitters.straight import emit_straight
 from aotxla.hlo import internal
 from aotxla.hlo.graph import Computation, Node
 from aotxla.hlo.literal import Literal
@@ -161,6 +162,8 @@ class _Emitter:
         places = [memory for memory in outputs if memory]
         if step.kind == "fusion":
             emit_fusion(self.e, step, dict(zip(nodes, places)), label)
+        elif node.opcode == "straight":
+            emit_straight(self.e, step, places, label)
         elif node.opcode == "routine":
             self.call_routine(step, places, label)
         elif node.opcode == "effect":

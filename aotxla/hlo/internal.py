@@ -18,6 +18,8 @@ matmul(a, b..)            a[batch.., rows.., depth..] times b[batch.., depth.., 
                           If `fixed`, b is a constant or a loop's invariant, and so not fresh in the cache.
 tiled(x..)                Runs `body` for each tile of a `grid`, in any order, and returns a tuple of the
                           tiles put together. `body` takes the tile's first row, then every x.
+straight(x..)             Runs a `listing`, which loads single elements of each x, computes on them, and
+                          stores every element of a tuple of results.
 barrier(x..)              A tuple of every x. No code is merged, moved or fused across it, and what reads one
                           of its results runs after all its operands have been computed.
 store(x)                  x, which is written to memory here and never fused into what reads it.
@@ -29,11 +31,13 @@ from collections.abc import Hashable, Iterable, Mapping, Sequence
 from dataclasses import dataclass, field
 from typing import Any, NamedTuple, get_args
 
+import numpy as np
+
 from aotxla.hlo import ops
 from aotxla.hlo.graph import Computation, Node
 from aotxla.hlo.messages import Message
 from aotxla.hlo.shapes import Shape, tuple_shape
-from aotxla.hlo.types import TOKEN, Kind
+from aotxla.hlo.types import TOKEN, ElementType, Kind
 
 # Once composite ops are expanded, a bitcast-convert keeps the width.
 ELEMENTWISE = ops.ELEMENTWISE | {"bitcast-convert"}
@@ -153,6 +157,42 @@ class Grid(NamedTuple):
     is_vectorised: bool  # a tile is one row in C locals, and the loop over the rows is a vector loop
 
 
+class Term(NamedTuple):
+    """In a listing: an elementwise op (the detail has its attributes), a constant, a load or a store.
+
+    The detail of the last two is the array's number, the offset in lane 0, and the stride from lane to lane.
+    """
+
+    opcode: str
+    type: ElementType
+    operands: tuple[int, ...] = ()  # earlier lines
+    detail: tuple[Any, ...] = ()
+
+    @staticmethod
+    def constant(value: Any, type: ElementType) -> Term:
+        return Term(
+            "constant", type, (), (int.from_bytes(np.asarray(value, type.dtype).tobytes(), "little"),)
+        )
+
+    @property
+    def value(self) -> Any:
+        """Of a constant."""
+        return np.frombuffer(self.detail[0].to_bytes(self.type.bytes, "little"), self.type.dtype)[0]
+
+
+@dataclass(frozen=True)
+class Listing:
+    terms: tuple[Term, ...]
+    shared: int  # so many of the first run once, and the others once in each lane
+    lanes: int
+    bundles: tuple[tuple[int, int], ...]  # stretches of shared terms that are alike, and run side by side
+
+
+def straight(operands: Iterable[Node], listing: Listing, results: Iterable[Shape]) -> Node:
+    shape = tuple_shape(Shape(x.type, x.dims) for x in results)
+    return Node("straight", tuple(operands), shape, {"listing": listing})
+
+
 @dataclass(frozen=True)
 class Op(ops.Op):
     attribute_types: Mapping[str, Any] = field(
@@ -187,6 +227,7 @@ OPS: Mapping[str, Op] = {
         less=Computation | None,
     ),
     "store": _op(1, ops.ARRAYS),
+    "straight": _op(ops.at_least(0), ops.VALUES, listing=Listing),
     "switch": _op(ops.at_least(1), _LEAVES, branch_computations=tuple),
     "tiled": _op(ops.at_least(0), ops.ARRAYS, body=Computation, grid=Grid, work=int),
     "windows": _op(1, ops.VALUES, strides=tuple, dilations=tuple),
@@ -194,4 +235,6 @@ OPS: Mapping[str, Op] = {
 ALL_OPS: Mapping[str, ops.Op] = {**ops.OPS, **OPS}
 
 # The classes of attributes that a dump writes field by field.
-RECORDS: Mapping[str, type] = {kind.__name__: kind for kind in (Grid, Routine, Signature, *get_args(Action))}
+RECORDS: Mapping[str, type] = {
+    kind.__name__: kind for kind in (Grid, Listing, Routine, Signature, Term, *get_args(Action))
+}

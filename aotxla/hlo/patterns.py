@@ -36,6 +36,11 @@ def is_literal(node: Node) -> bool:
     return (node.operands[0] if node.opcode == "broadcast" else node).opcode in ("constant", "iota")
 
 
+def is_known(node: Node) -> bool:
+    """Whether it is a literal that code may depend on."""
+    return is_literal(node) and not is_weight(node)
+
+
 def finishes_permute(node: Node) -> bool:
     return node.opcode == "effect" and isinstance(node["action"], FinishPermute)
 

@@ -8,6 +8,8 @@ from functools import partial
 from aotxla.hlo.graph import Computation, Module
 from aotxla.hlo.patterns import invariants
 from aotxla.options import Options
+from aotxla.passes.dissolve import dissolve
+from aotxla.passes.dissolve.terms import Liberties
 from aotxla.passes.expand import collectives, composite, fft, linalg, random, sort, windows
 from aotxla.passes.prepare.bounded import remove_bounded_sizes
 from aotxla.passes.prepare.flatten import flatten
@@ -55,7 +57,8 @@ def _passes(options: Options) -> Iterator[tuple[str, Pass]]:
     yield "static", remove_bounded_sizes
     if (relaxations := fast_math.rules(options)).by_opcode:
         yield "relaxed", partial(rewrite, rules=relaxations)
-    yield "simplified", partial(rewrite, rules=Rules(_EXPAND, _SIMPLIFY))
+    unrolling = linalg.INEXACT_RULES if options.fast_math else Rules()
+    yield "simplified", partial(rewrite, rules=Rules(_EXPAND, _SIMPLIFY, unrolling))
     yield "trimmed", carries.drop_unread
     if options.mpi:
         yield "overlapped", overlap
@@ -63,6 +66,8 @@ def _passes(options: Options) -> Iterator[tuple[str, Pass]]:
     yield "routed", partial(_choose_routes, target=target)
     yield "laid-out", partial(_lay_out, target=target)
     yield "batched", partial(tile_batches, target=target)
+    liberties = Liberties(is_inexact=options.fast_math, is_finite=options.finite_math)
+    yield "dissolved", partial(dissolve, target=target, liberties=liberties)
     yield "packed", partial(_pack, target=target)
     yield "contracted", contract
     yield "tiled", partial(tile, target=target)

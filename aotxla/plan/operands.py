@@ -36,6 +36,11 @@ def read_elements(uses: Uses, step: Step) -> None:
         uses.read(x, step, uses.path(number), Use(x.size))
 
 
+def read_through_views(uses: Uses, step: Step) -> None:
+    for x in step.node.operands:
+        uses.read_in_place(x, step, lambda address, axes: True)
+
+
 def assemble(uses: Uses, step: Step) -> None:
     """An operand that has loops of its own is written where it belongs; the others are generated there."""
     for number, x in enumerate(step.node.operands):
@@ -100,6 +105,7 @@ SPECIAL: dict[str, Callable[[Uses, Step], None]] = {
     "loop": run_loop,
     "routine": call_routine,
     "scatter": update,
+    "straight": read_through_views,
     "switch": pass_operands,
     "tiled": pass_operands,
 }

@@ -63,6 +63,8 @@ class Estimates:
                 "barrier" | "effect" | "loop" | "matmul" | "routine" | "store" | "switch" | "tiled" | "tuple"
             ):
                 return False
+            case "straight":
+                return False
             case "reduce":
                 return first.size // cost.terms(node) <= cost.REGISTER_ELEMENTS and self.is_short(node)
             case "scatter":

@@ -31,6 +31,17 @@ TABLE_BYTES = 64 << 10  # a constant this large that is looked up is not packed 
 FOLDED_ELEMENTS = 1024  # folding may make a constant this large from smaller ones
 FOLDED_GROWTH = 256  # and beyond that, this many times the largest that it came from
 
+# Dissolving
+DISSOLVED_ELEMENTS = 2048  # of one array, in each lane
+DISSOLVED_TERMS = 30_000  # of one listing, which bounds the C compiler's time
+DISSOLVING_MARGIN = 0.6  # straight code must cost less than this share of the loops, as it is longer
+LEAST_DISSOLVING_GAIN = 400  # and this much less, since it fuses with nothing
+LEAST_SURVIVING_SHARE = (0.7, 0.05)  # of a region's arithmetic: as a rule, and if products with 0 may go
+TERMS_MADE = 1.5  # for each that may be kept, before a region is given up
+WRITTEN_VECTORS = 12  # lanes that make this many vectors at most need no loop
+LANE_CANDIDATES = 2  # the dimensions that are tried in the lanes in one round
+DISSOLVING_ROUNDS = 3
+
 # Fusion
 KERNEL_OVERHEAD = 64  # of a loop of its own
 MEMORY_COST = 2  # of storing an element, or loading it again
@@ -98,6 +109,7 @@ LONG_DEPTH = 128  # enough to pay for adding up the lanes of each result
 # Factorisations and triangular solves
 UNROLLED_SOLVE_WORK = 256  # LU up to 6 x 6 and Cholesky up to 8 x 8
 UNROLLED_BATCH_SOLVE_WORK = 64  # the vector loop over a batch takes far longer to compile
+UNROLLED_INEXACT_ORDER = 12  # with fast math, Cholesky and substitution on any number of sides
 LARGEST_UNBLOCKED = 128  # up to here, products save less than the copies round them cost
 FACTOR_BLOCK = 64  # the rows or columns that a routine gets of a larger matrix
 MOST_BLOCKS = 16  # beyond this, blocks grow instead, because each adds to the compile time
@@ -158,6 +170,25 @@ def may_fold(vectors: int, work: int) -> bool:
 def terms(reduce: Node) -> int:
     """How many elements go into each result."""
     return math.prod(reduce.operands[0].dims[d] for d in reduce["dimensions"])
+
+
+def steps(node: Node) -> int:
+    """How many times an op's innermost operation runs."""
+    match node.opcode:
+        case "dot":
+            return node.size * math.prod(node.operands[0].dims[d] for d in node["lhs_contracting_dims"])
+        case "reduce":
+            return node.operands[0].size
+        case "scatter":
+            return node.operands[-1].size
+    return node.size
+
+
+def arithmetic(node: Node) -> int:
+    """The cost of computing all of a node's elements one by one, if moving them is free."""
+    if node.opcode in ELEMENTWISE:
+        return node.size * operation(node.opcode, node.operands[0].type)
+    return steps(node) * {"dot": 2, "reduce": 1, "scatter": 1}.get(node.opcode, 0)
 
 
 def is_short_reduce(reduce: Node) -> bool:

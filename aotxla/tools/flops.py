@@ -9,6 +9,7 @@ from dataclasses import dataclass
 from aotxla.hlo import ops
 from aotxla.hlo.counting import trip_count
 from aotxla.hlo.graph import Node
+from aotxla.hlo.types import ElementType
 
 _ARITHMETIC = ops.ELEMENTWISE - {"complex", "convert", "imag", "real", "select"}
 
@@ -31,6 +32,10 @@ class Counter:
                 return max(inner)
             case "tiled":
                 return sum(inner) * len(range(0, node["grid"].extent, node["grid"].rows))
+            case "straight":
+                listing = node["listing"]
+                each = [_operations(term.opcode, term.type) for term in listing.terms]
+                return sum(each[: listing.shared]) + sum(each[listing.shared :]) * int(listing.lanes)
             case "reduce" | "cumulative":
                 return sum(inner) * node.operands[0].size
             case "scatter":
@@ -42,5 +47,9 @@ class Counter:
                     node.shape.elements[0].dims[: node["batch_rank"]]
                 )
             case opcode if opcode in _ARITHMETIC:
-                return node.size * node.type.is_inexact * (2 if opcode == "fma" else 1)
+                return node.size * _operations(opcode, node.type)
         return sum(inner) * node.size
+
+
+def _operations(opcode: str, type: ElementType) -> int:
+    return (opcode in _ARITHMETIC and type.is_inexact) * (2 if opcode == "fma" else 1)

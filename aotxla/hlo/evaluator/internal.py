@@ -10,6 +10,7 @@ from aotxla.errors import Error
 from aotxla.hlo import internal
 from aotxla.hlo.evaluator.contraction import for_sums
 from aotxla.hlo.evaluator.conversion import convert
+from aotxla.hlo.evaluator.elementwise import compute
 from aotxla.hlo.evaluator.interpreter import apply, rule, run
 from aotxla.hlo.evaluator.ranks import received
 from aotxla.hlo.evaluator.values import Array, Value, give_up
@@ -69,6 +70,26 @@ def tiled(node: Node, *operands: Array) -> Value:
         tiles = run(node["body"], np.asarray(start, np.int64), *operands)
         for result, tile, d in zip(results, tiles, grid.result_dims):
             np.moveaxis(result, d, 0)[start : start + grid.rows] = np.moveaxis(tile, d, 0)
+    return results
+
+
+@rule("straight")
+def straight(node: Node, *operands: Array) -> Value:
+    listing: internal.Listing = node["listing"]
+    results = tuple(np.empty(shape.dims, shape.type.dtype) for shape in node.shape.elements)
+    lanes = np.arange(listing.lanes)
+    values: dict[int, Array] = {}
+    for line, term in enumerate(listing.terms):
+        xs = [values[x] for x in term.operands]
+        match term.opcode, term.detail:
+            case "constant", _:
+                values[line] = np.full(listing.lanes, term.value)
+            case "load", (number, offset, stride):
+                values[line] = operands[number].flat[offset + stride * lanes]
+            case "store", (number, offset, stride):
+                results[number].flat[offset + stride * lanes] = xs[0]
+            case _:
+                values[line] = compute(term.opcode, xs, term.type, dict(term.detail))
     return results
 
 

@@ -4,6 +4,8 @@ from __future__ import annotations
 
 from collections.abc import Callable
 
+import numpy as np
+
 from aotxla.hlo import internal, messages
 from aotxla.hlo.graph import Node
 from aotxla.hlo.inference.checks import calls, has_length, has_shape, in_range, refuse, show
@@ -67,6 +69,27 @@ def tiled(node: Node) -> Shape:
     if not are_rows or not 1 <= grid.rows <= grid.extent:
         refuse(node, f"the tiles {tuple_shape(tiles)} do not fill the grid", f"It is {grid}.")
     return tuple_shape(Shape(t.type, (*t.dims[:d], grid.extent, *t.dims[d + 1 :])) for t, d in cuts)
+
+
+@rule("straight")
+def straight(node: Node) -> Shape:
+    listing: internal.Listing = node["listing"]
+    arrays = {"load": [x.shape for x in node.operands], "store": node.shape.elements}
+    written = [np.zeros(shape.size, bool) for shape in node.shape.elements]
+    for line, term in enumerate(listing.terms):
+        is_right = all(0 <= x < line for x in term.operands)
+        if term.opcode in arrays:
+            number, offset, stride = term.detail
+            last = offset + stride * (listing.lanes - 1)
+            is_right &= stride == 0 or line >= listing.shared
+            is_right &= any(x.type is term.type and last < x.size for x in arrays[term.opcode][number:][:1])
+        if not is_right:
+            refuse(node, f"line {line} of the listing is out of place or out of bounds", f"It is {term}.")
+        if term.opcode == "store":
+            written[number][offset : last + 1 : stride or 1] = True
+    if not all(x.all() for x in written):
+        refuse(node, "the listing leaves out some of its results", "It must store every element.")
+    return node.shape
 
 
 @rule("routine")

@@ -7,7 +7,7 @@ another, however often it is recomputed, and `max(p) - p` is never negative.
 from __future__ import annotations
 
 from collections import Counter
-from collections.abc import Hashable
+from collections.abc import Callable, Hashable
 from functools import cache
 from typing import NamedTuple
 
@@ -34,17 +34,27 @@ def contract(entry: Computation) -> Computation:
 
     @cache
     def contracted(computation: Computation) -> Computation:
-        reads = Counter(_value(x) for node in computation.nodes for x in node.operands)
-        summed = _summed(computation)
-
-        def replacement(node: Node, new: dict[Node, Node]) -> Node:
-            if node.opcode == "multiply" and node.type in (F32, F64) and node in summed:
-                return _open_sum(new[node])
-            return _fused(node, reads, new) or new[node]
-
-        return map_nodes(computation, replacement, contracted)
+        return map_nodes(computation, _fuser(computation), contracted)
 
     return contracted(entry)
+
+
+def fusions(computation: Computation) -> dict[Node, Node]:
+    """What `contract` would make of each node that it changes, on the operands as they are."""
+    fuse, same = _fuser(computation), {node: node for node in computation.nodes}
+    return {node: fused for node in computation.nodes if (fused := fuse(node, same)) is not node}
+
+
+def _fuser(computation: Computation) -> Callable[[Node, dict[Node, Node]], Node]:
+    reads = Counter(_value(x) for node in computation.nodes for x in node.operands)
+    summed = _summed(computation)
+
+    def replacement(node: Node, new: dict[Node, Node]) -> Node:
+        if node.opcode == "multiply" and node.type in (F32, F64) and node in summed:
+            return _open_sum(new[node])
+        return _fused(node, reads, new) or new[node]
+
+    return replacement
 
 
 def _summed(computation: Computation) -> set[Node]:

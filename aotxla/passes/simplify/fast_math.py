@@ -26,7 +26,7 @@ def rules(options: Options) -> Rules:
         (_INEXACT, options.fast_math),
         (_NO_NANS, options.no_nans),
         (_NO_INFINITIES, options.no_infinities),
-        (_FINITE_AND_INEXACT, options.fast_math and options.no_nans and options.no_infinities),
+        (_FINITE_AND_INEXACT, options.finite_math),
     ]
     return Rules(*(table for table, is_allowed in allowed if is_allowed))
 

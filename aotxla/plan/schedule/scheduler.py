@@ -9,7 +9,9 @@ from dataclasses import dataclass, replace
 from aotxla.hlo import build, positions, views
 from aotxla.hlo.graph import Node
 from aotxla.hlo.index import Index, Variable
+from aotxla.hlo.internal import Listing
 from aotxla.hlo.patterns import is_arg_extreme, monoids
+from aotxla.hlo.types import PRED
 from aotxla.plan.schedule.axes import Body, choose_lanes, choose_loops, interleave
 from aotxla.plan.schedule.partitions import Pace, partition, share
 from aotxla.plan.schedule.products import schedule_product
@@ -74,6 +76,8 @@ class _Scheduler:
             case "routine":
                 batch = math.prod(node.shape.elements[0].dims[: node["batch_rank"]])
                 return share(cost.work(node), batch, self.may_fork)
+            case "straight":
+                return self.straight(node["listing"])
             case "tiled":
                 return self.tiles(node)
         return None
@@ -194,6 +198,18 @@ class _Scheduler:
 
         loops = choose_loops(self.target, windows.window_sizes, (), self.stored, update, may_reorder=True)
         return partition(loops, False, self.may_fork and math.prod(windows.batch_sizes) == 1)
+
+    def straight(self, listing: Listing) -> Nest:
+        """Each thread would run the shared terms, so none of those may be a store."""
+
+        def lane(trace: Trace, at: Point) -> None:
+            for term in listing.terms[listing.shared :]:
+                if term.type is not PRED and term.opcode != "constant":
+                    trace.costs[term.type.compute.bytes] += cost.operation(term.opcode, term.type)
+
+        loops = choose_loops(self.target, [listing.lanes], (), self.stored, lane, may_reorder=True)
+        may_fork = self.may_fork and all(x.opcode != "store" for x in listing.terms[: listing.shared])
+        return partition(loops, True, may_fork)
 
     def tiles(self, node: Node) -> Schedule:
         grid, [body] = node["grid"], self.step.callees

@@ -8,6 +8,28 @@ from __future__ import annotations
 from aotxla.hlo import build
 from aotxla.hlo.graph import Node
 from aotxla.hlo.types import S32
+from aotxla.passes.expand.linalg.matrices import transposed
+from aotxla.passes.rewrite import Rules
+from aotxla.targets import cost
+
+INEXACT_RULES = Rules()
+
+
+@INEXACT_RULES("routine")
+def unroll_small_routine(node: Node) -> Node | None:
+    """It rounds otherwise, but the zeros in a system, and in its derivatives, can then be followed."""
+    macro, given = node["routine"].macro.removeprefix("linalg/"), dict(node["routine"].arguments)
+    if macro not in ("cholesky.potrf", "triangular.trsm", "triangular.trsv"):
+        return None
+    a, b = node.operands[0], node.operands[-1]
+    if a.type.kind != "float" or given["n"] > cost.UNROLLED_INEXACT_ORDER:
+        return None
+    if macro == "cholesky.potrf":
+        factor, info = cholesky(transposed(a))
+        return build.tuple_of([transposed(factor), info])
+    if macro == "triangular.trsm":
+        return build.tuple_of([substitute(a, b, given["lower"], given["unit"])])
+    return build.tuple_of([transposed(substitute(a, transposed(b), given["lower"], given["unit"]))])
 
 
 def lu(a: Node) -> tuple[Node, Node, Node]:
@@ -56,17 +78,19 @@ def cholesky(a: Node) -> tuple[Node, Node]:
 
 
 def substitute(a: Node, b: Node, lower: bool, unit: bool) -> Node:
-    coefficients, rows = _entries(a), _entries(b)
+    """Row by row, so that the right-hand sides can go in the lanes."""
+    coefficients, rows = _entries(a), [build.slice_along(b, -2, i, i + 1) for i in range(b.dims[-2])]
+
+    def times(coefficient: Node, row: Node) -> Node:
+        return build.multiply(build.broadcast(coefficient, row.dims, range(coefficient.rank)), row)
+
     order = list(range(len(rows)) if lower else reversed(range(len(rows))))
     for solved, i in enumerate(order):
         for k in order[:solved]:
-            rows[i] = [
-                build.subtract(x, build.multiply(coefficients[i][k], y)) for x, y in zip(rows[i], rows[k])
-            ]
+            rows[i] = build.subtract(rows[i], times(coefficients[i][k], rows[k]))
         if not unit:
-            reciprocal = build.divide(1, coefficients[i][i])
-            rows[i] = [build.multiply(x, reciprocal) for x in rows[i]]
-    return _matrix(rows)
+            rows[i] = times(build.divide(1, coefficients[i][i]), rows[i])
+    return build.concatenate(rows, -2)
 
 
 def _entries(a: Node) -> list[list[Node]]:

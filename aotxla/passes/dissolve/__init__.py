@@ -1,0 +1,144 @@
+"""Dissolves stretches of small arrays into straight-line code, where that is clearly quicker than loops.
+
+Each element becomes a term of its own. Constants are followed through them, common terms merge and dead ones
+go, so a rotation or a Jacobian costs only what its nonzeros do. One dimension may stay whole, and go in the
+lanes: a batch, a horizon's stages, or a Jacobian's tangents.
+
+`regions` finds the stretches, `elements` runs one on the `terms` of an algebra, `listing` writes those out,
+and `prices` says whether to keep the result, which is one `straight` op.
+"""
+
+from __future__ import annotations
+
+import math
+from collections.abc import Mapping
+from dataclasses import dataclass, replace
+from functools import cached_property
+
+from aotxla.hlo import build, internal
+from aotxla.hlo.graph import Computation, Node
+from aotxla.hlo.patterns import is_known, splat
+from aotxla.passes.dissolve import prices
+from aotxla.passes.dissolve.elements import Elements
+from aotxla.passes.dissolve.listing import listing
+from aotxla.passes.dissolve.regions import Cutting, Finder, Region
+from aotxla.passes.dissolve.terms import Liberties, Terms
+from aotxla.passes.rewrite import map_bodies, map_nodes
+from aotxla.passes.schedule.contraction import fusions
+from aotxla.targets import cost
+from aotxla.targets.processors import Target
+
+
+@dataclass
+class _Solution:
+    region: Region
+    cutting: Cutting
+    operands: list[Node]
+    listing: internal.Listing
+    gain: float
+
+
+def dissolve(computation: Computation, target: Target, liberties: Liberties) -> Computation:
+    """Dissolves what pays in a computation, and in the bodies and branches inside it."""
+    computation = map_bodies(computation, lambda body: dissolve(body, target, liberties))
+    for _ in range(cost.DISSOLVING_ROUNDS):
+        solutions = sorted(_Solver(computation, target, liberties).solutions(), key=lambda x: -x.gain)
+        chosen: list[_Solution] = []
+        taken: set[Node] = set()
+        for solution in solutions:
+            if taken.isdisjoint(solution.region.members):
+                taken.update(solution.region.members)
+                chosen.append(solution)
+        # Regions of different cuttings might each need the other first, so those of the others wait.
+        together = [x for x in chosen if x.cutting is chosen[0].cutting]
+        computation = _outline(computation, together) if together else computation
+        if len(together) == len(chosen):
+            break
+    return computation
+
+
+@dataclass
+class _Solver:
+    computation: Computation
+    target: Target
+    liberties: Liberties
+
+    @cached_property
+    def fused(self) -> Mapping[Node, Node]:
+        """Unless rounding is free to change, each product is fused or not as it would be in its array."""
+        return {} if self.liberties.is_inexact else fusions(self.computation)
+
+    def solutions(self) -> list[_Solution]:
+        found: list[_Solution] = []
+        finder = Finder(self.computation, may_reorder=self.liberties.is_inexact)
+        for cutting in finder.cuttings(has_lanes=self.target.vector_bytes > 0):
+            rivals = {node: solution for solution in found for node in solution.region.members}
+            for region in cutting.regions:
+                before = prices.as_arrays(region, self.target)
+                to_beat = max(
+                    [cost.LEAST_DISSOLVING_GAIN, *(rivals[x].gain for x in region.members if x in rivals)]
+                )
+                allowed = min(before * cost.DISSOLVING_MARGIN, before - to_beat)
+                if allowed > cost.KERNEL_OVERHEAD and (solved := self.solve(region, allowed)):
+                    operands, code = solved
+                    found.append(_Solution(region, cutting, operands, code, before - self.price(code)))
+        return found
+
+    def price(self, code: internal.Listing) -> float:
+        return prices.as_listing(code, self.target)
+
+    def solve(self, region: Region, allowed: float) -> tuple[list[Node], internal.Listing] | None:
+        """The operands and the listing, unless that costs more than is allowed."""
+        extent = region.extent
+        width = min(self.target.lanes(node.type) for node in region.members)
+        vectors = math.ceil(extent / width)
+        # Constants that differ from row to row, as a Jacobian's seeds do, are followed vector by vector.
+        is_written_out = self.liberties.is_finite and vectors <= cost.WRITTEN_VECTORS and _has_seeds(region)
+        lanes, trips = (min(width, extent), 1) if is_written_out else (extent, vectors)
+        least = prices.at_least(region, width, cost.LEAST_SURVIVING_SHARE[self.liberties.is_finite])
+        if least > allowed or least / trips > cost.DISSOLVED_TERMS:
+            return None
+        terms = Terms(self.liberties)
+        elements = Elements(region, terms, lanes, self.fused)
+        firsts = [min(first, extent - lanes) for first in range(0, extent, lanes)]
+        stores = elements.stores(firsts, int(cost.TERMS_MADE * min(allowed, cost.DISSOLVED_TERMS)))
+        if stores is None:
+            return None
+        code = listing(terms, stores, lanes, self.target.vector_bytes > 0)
+        is_kept = self.price(code) <= allowed and len(code.terms) <= cost.DISSOLVED_TERMS
+        return _without_unread(list(elements.operands), code) if is_kept else None
+
+
+def _has_seeds(region: Region) -> bool:
+    """Whether it has lanes, and they read constants that are not all alike."""
+    read = (x for node, stride in region.members.items() if stride for x in node.operands)
+    return any(is_known(x) and splat(x) is None and region.extent in x.dims for x in read)
+
+
+def _without_unread(operands: list[Node], code: internal.Listing) -> tuple[list[Node], internal.Listing]:
+    read = sorted({term.detail[0] for term in code.terms if term.opcode == "load"})
+    numbers = {old: new for new, old in enumerate(read)}
+    terms = (
+        term._replace(detail=(numbers[term.detail[0]], *term.detail[1:])) if term.opcode == "load" else term
+        for term in code.terms
+    )
+    return [operands[number] for number in read], replace(code, terms=tuple(terms))
+
+
+def _outline(computation: Computation, solutions: list[_Solution]) -> Computation:
+    owners = {node: solution for solution in solutions for node in solution.region.outputs}
+    results: dict[Node, Node] = {}
+
+    def outline(node: Node, new: dict[Node, Node]) -> Node:
+        if node in owners and node not in results:
+            solution = owners[node]
+            outputs = solution.region.outputs
+            operands = [new.get(x, x) for x in solution.operands]
+            op = internal.straight(operands, solution.listing, [x.shape for x in outputs])
+            op.name, op.origin = outputs[-1].name, outputs[-1].origin
+            for output, result in zip(outputs, build.elements(op)):
+                result.name, result.origin = output.name, output.origin
+                results[output] = result
+        return results.get(node, new[node])
+
+    return map_nodes(computation, outline, order=solutions[0].cutting.order)

@@ -1,0 +1,127 @@
+"""Writes out the terms that some stores need, in the order in which they are to run."""
+
+from __future__ import annotations
+
+import itertools
+from collections import Counter, defaultdict
+from collections.abc import Iterator, Sequence
+
+from aotxla.hlo.internal import Listing, Term
+from aotxla.passes.dissolve.terms import SIGNED_TYPES, Terms
+from aotxla.targets import cost
+
+
+def listing(terms: Terms, stores: Sequence[Term], lanes: int, has_vectors: bool) -> Listing:
+    rows = _live(terms.rows, stores)
+    if terms.liberties.is_inexact:
+        rows = _live(_with_fused_products(terms, rows, stores), stores)
+    writer = _Writer(terms, rows, _bundles(terms, rows) if has_vectors else {})
+    stored: dict[int, list[Term]] = defaultdict(list)
+    for store in stores:
+        stored[abs(store.operands[0])].append(store)
+
+    def write(is_in_lanes: bool) -> None:
+        for x in rows:
+            if terms.varies[x] <= is_in_lanes and (rows[x].operands or x in stored):
+                writer.write(x)
+                for store in [store for store in stored.get(x, ()) if bool(store.detail[2]) <= is_in_lanes]:
+                    writer.add(store)
+                    stored[x].remove(store)
+
+    write(is_in_lanes=False)
+    shared = len(writer.lines)
+    write(is_in_lanes=True)
+    return Listing(tuple(writer.lines), shared, lanes, tuple(writer.bundled))
+
+
+def _live(rows: Sequence[Term] | dict[int, Term], stores: Sequence[Term]) -> dict[int, Term]:
+    found = {abs(store.operands[0]) for store in stores}
+    pending = list(found)
+    while pending:
+        for x in map(abs, rows[pending.pop()].operands):
+            if x not in found:
+                found.add(x)
+                pending.append(x)
+    return {x: rows[x] for x in sorted(found)}
+
+
+def _with_fused_products(terms: Terms, rows: dict[int, Term], stores: Sequence[Term]) -> dict[int, Term]:
+    """As in `contraction`, a product is fused only if one sum is all that reads it."""
+    reads = Counter(abs(x) for row in (*rows.values(), *stores) for x in row.operands)
+    fused = dict(rows)
+    for number, row in rows.items():
+        if row.opcode == "add" and row.type in SIGNED_TYPES:
+            for x, other in (row.operands, row.operands[::-1]):
+                product = rows[abs(x)]
+                is_alike = terms.varies[abs(x)] == terms.varies[number]
+                if product.opcode == "multiply" and reads[abs(x)] == 1 and is_alike:
+                    a, b = product.operands
+                    fused[number] = Term("fma", row.type, (a, b if x > 0 else -b, other))
+    return fused
+
+
+def _bundles(terms: Terms, rows: dict[int, Term]) -> dict[int, list[int]]:
+    """For each shared call of a math function, all the like ones that do not wait for one another."""
+    depths: dict[int, int] = {}
+    groups = defaultdict(list)
+    for number, row in rows.items():
+        is_call = row.opcode in cost.TRANSCENDENTAL and row.type in SIGNED_TYPES and not terms.varies[number]
+        depths[number] = is_call + max((depths[abs(x)] for x in row.operands), default=0)
+        if is_call:
+            groups[depths[number], row.opcode, row.type].append(number)
+    # A sine and a cosine share most of their work, if they have the same angles in the same lanes.
+    ordered = (sorted(group, key=lambda x: rows[x].operands) for group in groups.values() if len(group) > 1)
+    return {number: group for group in ordered for number in group}
+
+
+class _Writer:
+    """Gives each term a line, and spells out the negations."""
+
+    def __init__(self, terms: Terms, rows: dict[int, Term], bundles: dict[int, list[int]]) -> None:
+        self.terms, self.rows, self.bundles = terms, rows, bundles
+        self.lines: list[Term] = []
+        self.bundled: list[tuple[int, int]] = []
+        self._lines: dict[int, int] = {}
+
+    def write(self, number: int) -> None:
+        """After all that it needs."""
+        pending = [number]
+        while pending:
+            together = self.bundles.get(pending[-1], pending[-1:])
+            if pending[-1] in self._lines:
+                pending.pop()
+            elif missing := [x for x in self._operands(together) if x not in self._lines]:
+                pending += reversed(missing)
+            else:
+                spelled = [self._spelled(self.rows[x]) for x in together]
+                self._lines.update(zip(together, itertools.count(len(self.lines))))
+                if len(together) > 1:
+                    self.bundled.append((len(self.lines), len(self.lines) + len(together)))
+                self.lines += spelled
+
+    def _operands(self, numbers: Sequence[int]) -> Iterator[int]:
+        return (abs(x) for number in numbers for x in self.rows[number].operands)
+
+    def add(self, store: Term) -> None:
+        spelled = self._spelled(store)
+        self.lines.append(spelled)
+
+    def _spelled(self, row: Term) -> Term:
+        opcode, operands = row.opcode, row.operands
+        if opcode == "add" and min(operands) < 0:
+            opcode, operands = "subtract", (max(operands), -min(operands))
+        elif opcode == "fma" and self.terms.is_nothing(operands[2]):
+            opcode, operands = "multiply", operands[:2]
+        return Term(opcode, row.type, tuple(map(self._line, operands)), row.detail)
+
+    def _line(self, x: int) -> int:
+        if x not in self._lines:
+            type = self.rows[-x].type
+            is_known = -x in self.terms.known
+            self._lines[x] = len(self.lines)
+            self.lines.append(
+                Term.constant(self.terms.value(x), type)
+                if is_known
+                else Term("negate", type, (self._lines[-x],))
+            )
+        return self._lines[x]

@@ -1,0 +1,161 @@
+"""Small arrays become straight-line code, which has only the arithmetic that their elements need."""
+
+from collections import Counter
+from unittest import mock
+
+import jax
+import jax.numpy as jnp
+import numpy as np
+import pytest
+from jax import lax
+from plans import nodes, normal, optimised
+
+import aotxla
+from aotxla.hlo import build
+from aotxla.hlo.evaluator import evaluate
+from aotxla.hlo.graph import Computation
+from aotxla.hlo.literal import Literal
+from aotxla.hlo.shapes import Shape
+from aotxla.hlo.types import F32
+from aotxla.passes.dissolve import dissolve
+from aotxla.passes.dissolve.terms import Liberties, Terms
+from aotxla.targets import cost
+from aotxla.targets.processors import AVX2, PLAIN
+
+FINITE = {"fast_math": True, "no_nans": True, "no_infinities": True}
+TWIST = np.array([[1, 0, 0], [0, 0, -1], [0, 1, 0]], np.float32)
+
+
+def tip(angles):
+    turn, place = jnp.eye(3, dtype=np.float32), jnp.zeros(3, np.float32)
+    for angle in angles:
+        c, s = jnp.cos(angle), jnp.sin(angle)
+        turn = turn @ TWIST @ jnp.array([[c, -s, 0], [s, c, 0], [0, 0, 1]])
+        place += turn @ np.array([0.5, 0, 0.25], np.float32)
+    return place
+
+
+def spin(w):
+    for _ in range(3):
+        w += 0.125 * jnp.cross(w, w * np.array([1, 2, 3], np.float32))[::-1]
+    return jnp.concatenate([w, (w @ w)[None]])
+
+
+def accelerations(x):
+    """Its tangents pass through reshapes that merge them with the columns of a matrix."""
+    mass = 9 * jnp.eye(9, dtype=np.float32) + jnp.outer(x, x) * np.tri(9, dtype=np.float32)
+    return jax.scipy.linalg.cho_solve(jax.scipy.linalg.cho_factor(mass + mass.T), x)
+
+
+def indexed(x):
+    x = x.at[np.array([4, 1, 4, 40])].add(x[np.array([0, 2, 3, 1])] ** 2).at[np.array([0, 5])].set(x[2:4])
+    x = lax.dynamic_update_slice(lax.pad(x, np.float32(2), [(1, -1, 1)]), -x[:2], [3])
+    return jnp.where(x > 0.5, x / 3, x[:4].max())
+
+
+def listings(fn, *args, **options):
+    return [
+        node["listing"] for node in nodes(optimised(fn, *args, **{"target": AVX2, **options}), "straight")
+    ]
+
+
+def assert_close(got, want):
+    for ours, theirs in zip(jax.tree.leaves(got), jax.tree.leaves(want), strict=True):
+        np.testing.assert_allclose(ours, theirs, rtol=0, atol=1e-5 * np.abs(theirs).max())
+
+
+def everywhere():
+    return mock.patch.multiple(cost, DISSOLVING_MARGIN=100, LEAST_DISSOLVING_GAIN=-(10**6))
+
+
+def test_a_chain_of_rotations_costs_only_its_nonzeros():
+    entry = optimised(tip, normal(7), target=AVX2, **FINITE)
+    [listing] = [node["listing"] for node in nodes(entry, "straight")]
+    counts = Counter(term.opcode for term in listing.terms)
+    assert not nodes(entry, "matmul", "reduce")
+    # Each joint turns two columns, and adds two of them to the place.
+    assert counts["multiply"] + counts["fma"] <= 7 * (12 + 6)
+    assert [limit - start for start, limit in listing.bundles] == [7, 7]
+
+
+@pytest.mark.parametrize(("fn", "size"), [(jax.jacfwd(tip), 7), (jax.jacfwd(accelerations), 9)])
+def test_tangents_go_in_the_lanes(fn, size):
+    x = normal(size, dtype=np.float32) / 2
+    [listing] = listings(fn, x, **FINITE)
+    assert listing.lanes > 1 and 0 < listing.shared < len(listing.terms)
+    assert_close(aotxla.compile(fn, x, finite_math=True)(x), jax.jit(fn)(x))
+
+
+def test_a_processor_without_vectors_gets_single_elements():
+    [listing] = listings(jax.jacfwd(tip), normal(7), target=PLAIN, **FINITE)
+    assert (listing.lanes, listing.bundles) == (1, ())
+
+
+def test_a_batch_goes_in_the_lanes_and_no_bit_changes():
+    fn, w = jax.vmap(jax.jacfwd(spin)), normal(37, 3)
+    w[3, 1], w[5, 0] = np.nan, np.inf
+    with everywhere():
+        assert [listing.lanes for listing in listings(fn, w)] == [37]
+        dissolved = aotxla.compile(fn, w)(w)
+    with mock.patch.object(cost, "DISSOLVING_ROUNDS", 0):
+        assert not listings(fn, w)
+        np.testing.assert_array_equal(dissolved, aotxla.compile(fn, w)(w))
+
+
+@pytest.mark.parametrize("options", [{}, {"fast_math": True}, FINITE])
+@pytest.mark.parametrize("dims", [(6,), (5, 6), (50, 6)])
+def test_constant_indices_are_followed(dims, options):
+    fn, x = jnp.vectorize(indexed, signature="(n)->(m)"), normal(*dims)
+    with everywhere():
+        entry = optimised(fn, x, **options)
+    assert nodes(entry, "straight") and not nodes(entry, "gather", "scatter", "pad")
+    assert_close(evaluate(entry, x)[1:], jax.jit(fn)(x))
+
+
+def test_large_dense_products_keep_their_loops():
+    assert not listings(lambda a, b: jnp.tanh(a @ b) @ b, normal(24, 24), normal(24, 24), **FINITE)
+
+
+def test_weights_that_can_be_replaced_are_read_and_not_followed():
+    x = build.parameter(0, Shape(F32, (3, 3)))
+    weight = build.constant_of(Literal(TWIST, is_weight=True))
+    entry = Computation("main", (x,), build.tuple_of([build.matmul(build.matmul(x, weight), x)]))
+    with everywhere():
+        [op] = nodes(dissolve(entry, PLAIN, Liberties(True, True)), "straight")
+    assert set(op.operands) == {x, weight}
+
+
+SPECIAL = np.array([0.0, -0.0, 1, -1, 0.1, -3, np.inf, -np.inf, np.nan], np.float32)
+OPS = {"add": np.add, "subtract": np.subtract, "multiply": np.multiply, "divide": np.divide}
+
+
+@pytest.mark.parametrize("liberties", [Liberties(), Liberties(True), Liberties(True, True)])
+def test_the_algebra_keeps_what_its_liberties_say(liberties):
+    random, terms = np.random.default_rng(0), Terms(liberties)
+    columns = [grid.ravel() for grid in np.meshgrid(SPECIAL, SPECIAL)]
+    pool = [(terms.load(F32, n, 0, n), x) for n, x in enumerate(columns)]
+    pool += [(terms.constant(x, F32), np.full(81, x)) for x in SPECIAL[:6]]
+
+    def value(x):
+        row = terms.rows[abs(x)]
+        if row.opcode in OPS:
+            magnitude = OPS[row.opcode](*map(value, row.operands))
+        else:
+            magnitude = columns[row.detail[0]] if row.opcode == "load" else np.full(81, row.value)
+        return -magnitude if x < 0 else magnitude
+
+    with np.errstate(all="ignore"):
+        for _ in range(2000):
+            opcode = random.choice(list(OPS))
+            (a, x), (b, y) = (pool[n] for n in random.integers(len(pool), size=2))
+            term, want = terms.apply(opcode, F32, (a, b)), OPS[opcode](x, y)
+            got = value(term)
+            if not liberties.is_inexact:
+                np.testing.assert_array_equal(got, want)
+                assert (np.signbit(got) == np.signbit(want))[~np.isnan(want)].all()
+            kept = np.isfinite([x, y, want]).all(0) | (not liberties.is_finite)
+            if opcode == "divide":
+                kept &= y != 0  # the sign of that zero is free
+            np.testing.assert_allclose(got[kept], want[kept], rtol=1e-6)
+            if len(pool) < 40:
+                pool.append((term, got))
