@@ -21,6 +21,7 @@ from aotxla.packages import wheel
 from aotxla.targets.processors import TARGET_NAMES, find_targets
 from aotxla.toolchain import depfile, folders, output, signals
 from aotxla.tools import commands as tools
+from aotxla.tools import stack
 
 _INTERRUPTED = 128 + signal.SIGINT
 
@@ -153,6 +154,7 @@ def _parser() -> argparse.ArgumentParser:
     _add_target_argument(flags)
     _add_switches(flags, ["optimize_size", "debug_info"])
     _add_cflags_argument(flags)
+    stack.add_arguments(command("stack", stack.run, "bound the stack of sources that you have built"))
     tools.register(command, _add_compiler_arguments, _load)
     return parser
 
@@ -191,6 +193,7 @@ def _add_library_arguments(parser: argparse.ArgumentParser) -> None:
     add(
         "--with-examples", action="store_true", help="also define the example arguments, as a constant struct"
     )
+    add("--casadi", action="store_true", help="add the functions and derivatives that CasADi looks for")
     add("--depfile", type=Path, metavar="FILE", help="list the files that the model is made from, for Make")
     _add_generator_arguments(parser, has_entries=True)
     _add_switches(parser, ["separate_weights"])

@@ -11,11 +11,14 @@ from typing import Any
 
 from aotxla import pipeline
 from aotxla.errors import Error
+from aotxla.frontends.optional import require
 from aotxla.frontends.program import Program
+from aotxla.library import casadi
+from aotxla.library.entries import Entry
 from aotxla.options import Options, path, wrong
 from aotxla.packages import javascript
 from aotxla.targets.processors import WASM
-from aotxla.toolchain import build, depfile, output
+from aotxla.toolchain import build, depfile, output, stack
 from aotxla.tools import arrays, self_test
 from aotxla.tools.references import REFERENCES
 
@@ -27,6 +30,7 @@ class Delivery:
     output: Path
     portable: bool = False
     with_examples: bool = False
+    casadi: bool = False
     depfile: Path | None = None
 
     self_test: bool = False
@@ -80,6 +84,9 @@ def deliver(
     if delivery.with_examples:
         by_entry = _with_examples(by_entry, delivery.inputs)
         options = replace(options, with_examples=True)
+    if delivery.casadi:
+        by_entry = _with_derivatives(by_entry, options)
+        options = replace(options, casadi=True)
     sources = pipeline.generate(
         by_entry[""] if isinstance(programs, Program) else by_entry, options, delivery.portable
     )
@@ -93,6 +100,8 @@ def deliver(
         if keeps_sources:
             sources = replace(sources, kept_in=delivery.output)
             sources.write(folder)
+        if not builds:
+            (folder / f"{sources.name}.calls").write_bytes(stack.to_text(sources.call_graphs).encode())
         if test:
             (folder / f"{sources.name}_self_test.c").write_bytes(test.encode())
         if sources.weights:
@@ -116,6 +125,15 @@ def _with_examples(programs: Mapping[str, Program], inputs: Path | None) -> dict
             )
         completed[entry] = replace(program, examples=dict(zip(program.argument_names, values)))
     return completed
+
+
+def _with_derivatives(programs: Mapping[str, Program], options: Options) -> dict[str, Program]:
+    for entry, program in programs.items():
+        casadi.check(Entry(options.name, entry, program, ()), options)
+    require("jax", "differentiating a model for CasADi")
+    from aotxla.sparsity.programs import derivative_programs
+
+    return {entry: replace(p, derivatives=derivative_programs(p)) for entry, p in programs.items()}
 
 
 def _self_test(programs: Mapping[str, Program], options: Options, delivery: Delivery) -> str:

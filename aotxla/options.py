@@ -55,6 +55,7 @@ class Options:
     custom_calls: Mapping[str, str] = field(default_factory=dict)  # target name -> the user's C function
     separate_weights: bool = False
     with_examples: bool = False  # define each program's examples as a constant struct
+    casadi: bool = False  # add the functions that CasADi looks for
     mpi: bool = False
 
     fast_math: bool = False

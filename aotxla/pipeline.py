@@ -52,7 +52,14 @@ def _compile_entry(name: str, program: Program, options: Options, commons: Commo
         compile_module(module, replace(options, target=target), name, commons, leaves)
         for target in options.variants or [options.target]
     ]
-    return Entry(options.name, name, program, tuple(computes))
+    derivatives = {
+        kind: _compile_entry(
+            f"{name}_casadi_{kind}".lstrip("_"), derivative, replace(options, log=()), commons
+        )
+        for kind, derivative in program.derivatives.items()
+    }
+    internal = {kind: replace(entry, is_internal=True) for kind, entry in derivatives.items()}
+    return Entry(options.name, name, program, tuple(computes), internal)
 
 
 def compile_module(

@@ -107,10 +107,31 @@ function(_aotxla_add_self_test library source)
   add_test(NAME ${library}_self_test COMMAND ${library}_self_test)
 endfunction()
 
+# What links the library waits for it, and then finds first a copy of the header with the measured stack bound.
+function(_aotxla_measure_stack library aotxla folder header)
+  set(measured "${folder}/measured$<CONFIG>")
+  set(system)
+  if(CMAKE_SYSTEM_NAME STREQUAL "Generic")
+    set(system --bare-metal)
+  endif()
+  target_compile_options(${library} PRIVATE -fstack-usage)
+  add_custom_command(
+    OUTPUT "${measured}/${header}"
+    COMMAND ${aotxla} stack "${folder}/${header}" "$<TARGET_OBJECTS:${library}>" ${system} -o "${measured}/${header}"
+    DEPENDS ${library}
+    COMMENT "Measuring the stack of ${library}"
+    COMMAND_EXPAND_LISTS VERBATIM)
+  add_custom_target(${library}_stack DEPENDS "${measured}/${header}")
+  add_library(${library}_measured INTERFACE)
+  add_dependencies(${library}_measured ${library}_stack)
+  target_link_libraries(${library} INTERFACE "$<BUILD_INTERFACE:${library}_measured>")
+  target_include_directories(${library} INTERFACE "$<BUILD_INTERFACE:${measured}>")
+endfunction()
+
 function(aotxla_add_library library)
   set(switches FAST_MATH NO_NANS NO_INFINITIES FINITE_MATH FAST_MIN_MAX FLUSH_SUBNORMALS OPTIMIZE_SIZE
-               SEPARATE_WEIGHTS MPI PROFILE DEBUG_INFO DUMP_CONSTANTS WITH_EXAMPLES)
-  cmake_parse_arguments(PARSE_ARGV 1 arg "SHARED;PORTABLE;NO_THREADS;SELF_TEST;${switches}"
+               SEPARATE_WEIGHTS MPI PROFILE DEBUG_INFO DUMP_CONSTANTS WITH_EXAMPLES CASADI)
+  cmake_parse_arguments(PARSE_ARGV 1 arg "SHARED;PORTABLE;MEASURE_STACK;NO_THREADS;SELF_TEST;${switches}"
                         "SOURCE;NAME;TARGET;CONSTANTS;DUMP;INPUTS;TOLERANCE"
                         "ENTRIES;DIMS;CUSTOM_CALLS;CFLAGS;LOG;DEPENDS")
   set(models ${arg_SOURCE} ${arg_ENTRIES})
@@ -121,6 +142,7 @@ function(aotxla_add_library library)
                         "    [NAME <name>] [TARGET <processor>] [SEPARATE_WEIGHTS]\n"
                         "    [CONSTANTS <file>] [DIMS <name>=<size>...] [CUSTOM_CALLS <target>=<symbol>...]\n"
                         "    [DEPENDS <file>...] [SHARED] [MPI] [PORTABLE] [NO_THREADS] [WITH_EXAMPLES]\n"
+                        "    [CASADI] [MEASURE_STACK]\n"
                         "    [FAST_MATH] [NO_NANS] [NO_INFINITIES] [FINITE_MATH] [FAST_MIN_MAX] [FLUSH_SUBNORMALS]\n"
                         "    [OPTIMIZE_SIZE] [CFLAGS <flag>...] [PROFILE] [DEBUG_INFO]\n"
                         "    [LOG <instruction>...] [DUMP <folder> [DUMP_CONSTANTS]]\n"
@@ -192,6 +214,9 @@ function(aotxla_add_library library)
     list(APPEND arguments "--tolerance=${arg_TOLERANCE}")
   endif()
   _aotxla_count_functions(functions "${models}" "${arg_TARGET}")
+  if(arg_CASADI)  # three derivatives go with each
+    math(EXPR functions "4 * ${functions}")
+  endif()
   include("${CMAKE_CURRENT_FUNCTION_LIST_DIR}/aotxla-slots.cmake")
   add_custom_command(
     OUTPUT "${folder}/${arg_NAME}.h" ${slots} ${weights} ${self_test}
@@ -207,6 +232,9 @@ function(aotxla_add_library library)
     add_library(${library} SHARED "${folder}/${arg_NAME}.h" ${slots})
   else()
     add_library(${library} STATIC "${folder}/${arg_NAME}.h" ${slots})
+  endif()
+  if(arg_MEASURE_STACK)
+    _aotxla_measure_stack(${library} "${aotxla}" "${folder}" "${arg_NAME}.h")
   endif()
   target_include_directories(${library} PUBLIC "$<BUILD_INTERFACE:${folder}>")
   target_compile_features(${library} PRIVATE c_std_99)

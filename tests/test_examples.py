@@ -1,6 +1,7 @@
 """The examples that run from C, built with CMake as their users build them."""
 
 import os
+import re
 import runpy
 import sys
 import sysconfig
@@ -73,3 +74,19 @@ def test_mjx_follows_xla(build):
         np.testing.assert_allclose(row[1:], position, atol=2e-3)
         for _ in range(50):
             position, velocity = step(position, velocity, control).values()
+
+
+def test_mpc_follows_its_target_round_the_obstacle(build, tmp_path):
+    needs = run("sh", "-c", '"$0" 2>&1 > flight.csv', build("mpc", "fly"), cwd=tmp_path)
+    flight = np.genfromtxt(tmp_path / "flight.csv", delimiter=",", names=True)
+    obstacle = runpy.run_path(str(REPOSITORY / "examples/mpc/drone.py"))["obstacle"]
+    path, target = flight["x"] + 1j * flight["height"], flight["target_x"] + 1j * flight["target_height"]
+    centre = complex(*obstacle["centre"])
+    assert abs(target - centre).min() < obstacle["radius"] < abs(path - centre).min()
+    assert np.median(abs(path - target)) < 0.1
+
+    run(sys.executable, REPOSITORY / "examples/mpc/plot.py", "flight.csv", "flight.png", cwd=tmp_path)
+    assert (tmp_path / "flight.png").read_bytes().startswith(b"\x89PNG")
+    stated = int(re.search(r"at most (\d+) bytes", needs)[1])
+    frames = re.findall(r"\t(\d+)\t", "".join(path.read_text() for path in tmp_path.rglob("*.su")))
+    assert max(map(int, frames)) < stated < sum(map(int, frames)) + 8192

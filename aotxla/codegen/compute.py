@@ -8,6 +8,7 @@ from typing import Any, Literal
 
 import numpy as np
 
+from aotxla.codegen.stack import CallGraph
 from aotxla.hlo.internal import Action
 from aotxla.hlo.shapes import Shape
 from aotxla.plan.steps import Step
@@ -59,6 +60,7 @@ class Compute:
     shared_bytes: int = 0  # the workspace is this, then `worker_bytes` for each worker; multiples of 64
     worker_bytes: int = 0
     stack_bytes: int = 0  # a bound, for a whole run
+    call_graph: CallGraph = field(default_factory=lambda: CallGraph({}, "", 0))
     forks: bool = False
     constants: Arrays = field(default_factory=dict)  # in `extern const unsigned char NAME_constants[]`
     weights: Arrays = field(default_factory=dict)  # in the file at `options->weights`

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import itertools
 import re
 from collections.abc import Iterable
 
@@ -38,6 +39,15 @@ _SYSTEM_HEADERS = """
 """
 _SYSTEM_LIBRARIES = "anl asan atomic c crypt dl gcc gcc_eh gcc_s gomp m mvec resolv rt tsan ubsan util"
 _TAKEN_LIBRARY_NAMES = frozenset(f"{_SYSTEM_HEADERS} {_SYSTEM_LIBRARIES} aotxla xla".split())
+# Those of C's own that generated code or a solver may call, and that could be a model's name.
+_C_FUNCTIONS = frozenset(
+    """
+    abort abs acos acosh asin asinh atan atan2 atanh calloc cbrt ceil clock copysign cos cosh div erf erfc
+    exit exp exp2 expm1 fabs floor fma fmax fmin fmod free gamma hypot index ldexp lgamma log log10 log1p log2
+    main malloc memcmp memcpy memmove memset nearbyint open pow print rand random read remainder rint round
+    select sin sinh sleep sqrt system tan tanh tgamma trunc write
+    """.split()  # noqa: SIM905
+)
 
 
 def _word(text: str, default: str) -> str:
@@ -69,6 +79,18 @@ def distinct_identifiers(texts: Iterable[str], taken: Iterable[str] = ()) -> lis
         used.add(macro_name(name))
         names.append(name)
     return names
+
+
+def claim(stem: str, taken: set[str]) -> str:
+    """The stem, with a number if that is taken. It is taken from then on."""
+    numbered = (f"{stem.rstrip('_')}_{number}" for number in itertools.count(2))
+    taken.add(name := next(name for name in itertools.chain([stem], numbered) if name not in taken))
+    return name
+
+
+def can_name_function(name: str) -> bool:
+    """Whether a library may export this very name."""
+    return is_free(name) and not {name, name.removesuffix("f")} & _C_FUNCTIONS
 
 
 def macro_name(name: str) -> str:

@@ -1,12 +1,14 @@
 """Bounds the stack that generated functions need, as an optimising C compiler builds them.
 
 The bound assumes the worst of the compiler: that it keeps nothing in a register, that no two values share
-a slot, and that it turns every value in a loop into a whole vector.
+a slot, and that it turns every value in a loop into a whole vector. Once the compiler has run, a call graph
+takes the frames that it reports in their place.
 """
 
 from __future__ import annotations
 
-from collections.abc import Collection, Iterable
+from collections.abc import Collection, Iterable, Mapping
+from typing import NamedTuple
 
 from aotxla.codegen.support import Definition
 from aotxla.hlo.types import ElementType
@@ -23,6 +25,26 @@ _ROUTINE_VALUES = 24  # that a support function may spill without declaring it
 _FORK_JOIN = 3072  # the runtime's record of shares, and the frames of its pool
 _LIBC = 1024  # libm and memcpy, which are leaves
 _LAZY_BINDING = 3072  # the dynamic linker saves every vector register at a function's first call
+_UNREPORTED = 80  # clang leaves out a frame's return address and realignment, and pushed arguments
+
+
+class Frame(NamedTuple):
+    callees: list[str]
+    arguments: int = 0
+    estimate: int = 0  # serves if the compiler reports nothing; 0 if the function may have been inlined
+
+
+class CallGraph(NamedTuple):
+    frames: dict[str, Frame]  # by the C function's name, callees first
+    root: str
+    interface_bytes: int  # and the runtime's
+
+    def bound(self, reported: Mapping[str, int], is_bare_metal: bool) -> int:
+        depths: dict[str, int] = {}
+        for name, (callees, arguments, estimate) in self.frames.items():
+            own = reported[name] + _UNREPORTED + _WORD * arguments if name in reported else estimate
+            depths[name] = own + max((depths[callee] for callee in callees), default=0)
+        return round_up(self.interface_bytes + depths[self.root] + _system_bytes(not is_bare_metal))
 
 
 def frame_bytes(body: Block, buffers: Iterable[Buffer], target: Target) -> int:
@@ -58,11 +80,17 @@ def routine_bytes(routines: Collection[Definition], target: Target) -> int:
     return spills + sum(routine.declared_bytes for routine in routines)
 
 
-def run_bytes(compute: int, leaves: int, forks: bool, target: Target) -> int:
-    """With the interface above the compute function, and the runtime and libc below it."""
-    interface = 3 * _FRAME + _RUN_RECORDS + call_bytes(leaves)
-    system = _LIBC + (_LAZY_BINDING if target.vector_bytes else 0)
-    return round_up(interface + compute + (_FORK_JOIN if forks else 0) + system)
+def interface_bytes(leaves: int, forks: bool) -> int:
+    """Of the interface above the compute function, and the runtime below it."""
+    return 3 * _FRAME + _RUN_RECORDS + call_bytes(leaves) + (_FORK_JOIN if forks else 0)
+
+
+def run_bytes(compute: int, interface: int, target: Target) -> int:
+    return round_up(interface + compute + _system_bytes(has_dynamic_linker=target.vector_bytes > 0))
+
+
+def _system_bytes(has_dynamic_linker: bool) -> int:
+    return _LIBC + (_LAZY_BINDING if has_dynamic_linker else 0)
 
 
 def _vector(target: Target) -> int:

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import re
 from collections.abc import Iterator, Sequence
 
 from aotxla.codegen import stack
@@ -15,6 +16,7 @@ from aotxla.targets import cost
 _STATEMENT_BYTES = 50  # about, in the text of a routine
 
 Unit = dict[CFunction, None]  # an ordered set, callees first
+Bytes = dict[CFunction, int]
 
 
 def emit(root: ir.Block, layout: Layout, scope: Scope) -> Compute:
@@ -26,13 +28,15 @@ def emit(root: ir.Block, layout: Layout, scope: Scope) -> Compute:
     files = {f"{scope.prefix}_kernels_{number}.c": unit for number, unit in enumerate(units)}
     texts = {file: writer.unit(unit) for file, unit in files.items()}
     forks = any(f.kernel and f.kernel.items for f in functions.functions)
-    depth = _stack_depths(functions.functions, support)[entry]
+    frames, below = _stack_estimates(functions.functions, support)
+    interface = stack.interface_bytes(len(scope.leaves), forks)
     return Compute(
         symbol=entry.name,
         units=texts,
         shared_bytes=layout.shared,
         worker_bytes=layout.worker,
-        stack_bytes=stack.run_bytes(depth, len(scope.leaves), forks, scope.options.target),
+        stack_bytes=stack.run_bytes(frames[entry] + below[entry], interface, scope.options.target),
+        call_graph=stack.CallGraph(dict(_frames(frames, support)), entry.name, interface),
         forks=forks,
         constants=functions.constants,
         weights=functions.weights,
@@ -73,10 +77,10 @@ def _exported(units: Sequence[Unit]) -> set[CFunction]:
     return {callee for unit in units for caller in unit for callee in caller.callees if callee not in unit}
 
 
-def _stack_depths(functions: Sequence[CFunction], support: Support) -> dict[CFunction, int]:
-    """What may be inlined adds to its caller's frame. Of the other callees, one runs at a time."""
-    frames: dict[CFunction, int] = {}
-    below: dict[CFunction, int] = {}
+def _stack_estimates(functions: Sequence[CFunction], support: Support) -> tuple[Bytes, Bytes]:
+    """Each function's frame, with what may be inlined, and its deepest chain of other callees."""
+    frames: Bytes = {}
+    below: Bytes = {}
     for function in functions:
         routines = support.definitions_of(function.support)
         frames[function] = (
@@ -88,7 +92,26 @@ def _stack_depths(functions: Sequence[CFunction], support: Support) -> dict[CFun
             (below[callee] + (0 if callee.may_inline else frames[callee]) for callee in function.callees),
             default=0,
         )
-    return {function: frames[function] + below[function] for function in functions}
+    return frames, below
+
+
+def _frames(estimates: Bytes, support: Support) -> Iterator[tuple[str, stack.Frame]]:
+    """One for each function in the C, callees first. A routine may get its callee's name as an argument."""
+    routines: set[str] = set()
+    for name, definition in support.definitions.items():
+        yield name, stack.Frame(sorted(routines.intersection(re.findall(r"\w+", definition.text))))
+        routines.add(name)
+    for function, estimate in estimates.items():
+        name, kernel = function.name, function.kernel
+        callees = [*(callee.name for callee in function.callees), *sorted(function.support)]
+        frame = stack.Frame(
+            callees, len(kernel.parameters) if kernel else 0, 0 if function.may_inline else estimate
+        )
+        if kernel and kernel.items and not function.stands_at:
+            yield f"{name}_range", frame._replace(estimate=estimate)
+            yield f"{name}_partition", stack.Frame([f"{name}_range"])
+            frame = stack.Frame([f"{name}_partition"], frame.arguments)
+        yield name, frame
 
 
 def _temporaries(layout: Layout) -> Iterator[Temporary]:

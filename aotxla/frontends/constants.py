@@ -50,7 +50,8 @@ def fix_constants(model: Model, constants: Constants) -> Model:
     arguments = _without(signature.arguments, (), removed) or container(Kind.DICT, {})
     positional = tuple(filter(set(arguments.keys).__contains__, signature.positional))
     signature = Signature(arguments, positional, signature.result)
-    return replace(model, module=module, signature=signature, fixed=tuple(fixed.values()))
+    traced = model.traced and model.traced.fixing(fixed)
+    return replace(model, module=module, signature=signature, fixed=tuple(fixed.values()), traced=traced)
 
 
 def fix_shared_constants(models: Mapping[str, Model], constants: Constants) -> dict[str, Model]:

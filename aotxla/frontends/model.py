@@ -14,6 +14,7 @@ from aotxla.calls.leaves import Array
 from aotxla.calls.signature import Signature
 from aotxla.errors import Error
 from aotxla.frontends.program import Program
+from aotxla.frontends.traced import Traced
 from aotxla.hlo import build
 from aotxla.hlo.graph import Computation, Module, Node
 from aotxla.hlo.literal import Literal
@@ -66,11 +67,12 @@ class Model:
     callbacks: tuple[tuple[Callable[..., Any], str], ...] = ()  # each with its custom call's target
     examples: Mapping[str, Any] = field(default_factory=dict)
     fixed: tuple[Array, ...] = ()  # the arrays of those constants that were arguments
+    traced: Traced | None = None
 
     def program(self) -> Program:
         signature = self.signature
         names = signature.argument_names, signature.result_names
-        return Program(self.module, *names, signature.to_json(), self.examples, self.fixed)
+        return Program(self.module, *names, signature.to_json(), self.examples, self.fixed, self.traced)
 
 
 def function_name(function: Any) -> str:

@@ -6,6 +6,7 @@ from collections.abc import Mapping
 from dataclasses import dataclass, field
 from typing import Any
 
+from aotxla.frontends.traced import Traced
 from aotxla.hlo.graph import Module
 
 
@@ -18,3 +19,5 @@ class Program:
     structure: Mapping[str, Any] = field(default_factory=dict)
     examples: Mapping[str, Any] = field(default_factory=dict)  # what a function was traced with, by leaf name
     fixed: tuple[Any, ...] = ()  # the arrays of those constants that were arguments
+    traced: Traced | None = None  # if it came from a function
+    derivatives: Mapping[str, Program] = field(default_factory=dict)  # to be compiled with it, for CasADi

@@ -13,6 +13,7 @@ from typing import Any
 import jax
 import numpy as np
 from jax.extend import source_info_util
+from jax.extend.core import jaxpr_as_fun
 
 from aotxla.calls.signature import Kind, Signature, Tree, container, static
 from aotxla.errors import Error
@@ -22,6 +23,7 @@ from aotxla.frontends.lowered import device_count, from_lowered, lower
 from aotxla.frontends.model import Examples, Model, function_name
 from aotxla.frontends.optional import is_instance
 from aotxla.frontends.pytrees import NUMBERS, tree_of
+from aotxla.frontends.traced import Traced
 
 _INERT = (type(None), str, bytes, enum.Enum, np.dtype, *NUMBERS)
 _REGISTER = "register its class with jax.tree_util.register_dataclass."
@@ -80,7 +82,7 @@ def from_callable(source: Callable[..., Any], examples: Examples, host: Host | N
     leaves = list(arguments.flatten(values, "arguments"))
     try:
         nnx_state.refuse_lost_updates(function.call, arguments, values, apply)
-        lowered, constants = _lower(flat, leaves, donated)
+        lowered, constants, closed = _lower(flat, leaves, donated)
     except Error:
         raise
     except Exception as error:
@@ -88,11 +90,12 @@ def from_callable(source: Callable[..., Any], examples: Examples, host: Host | N
         raise Error(f"JAX cannot trace {flat.__name__}: {type(error).__name__}: {error}{remedy}") from error
     devices = device_count(lowered) if examples.is_sharded else None
     model = from_lowered(lowered, Signature(arguments, positional, result), constants, host, devices)
-    return replace(model, examples=dict(zip(model.signature.argument_names, leaves)))
+    traced = Traced(jaxpr_as_fun(closed), tuple(closed.in_avals))
+    return replace(model, examples=dict(zip(model.signature.argument_names, leaves)), traced=traced)
 
 
-def _lower(flat: Callable[..., Any], leaves: list[Any], donated: list[int]) -> tuple[Any, Sequence[Any]]:
-    """The `Lowered`, and the closed-over arrays that it takes as leading arguments."""
+def _lower(flat: Callable[..., Any], leaves: list[Any], donated: list[int]) -> tuple[Any, Sequence[Any], Any]:
+    """The `Lowered`, the closed-over arrays that it takes as leading arguments, and the jaxpr."""
     traced = jax.jit(flat, keep_unused=True, donate_argnums=donated).trace(*leaves)
     closed, constants = traced.jaxpr, []
     if closed.consts and not jax.config.values.get("jax_use_simplified_jaxpr_constants", True):
@@ -103,7 +106,7 @@ def _lower(flat: Callable[..., Any], leaves: list[Any], donated: list[int]) -> t
         hoisted.__name__, constants = flat.__name__, list(closed.consts)
         jitted = jax.jit(hoisted, keep_unused=True, donate_argnums=[number + 1 for number in donated])
         traced = jitted.trace(constants, *leaves)
-    return lower(traced), constants
+    return lower(traced), constants, closed
 
 
 def _unwrap(source: Any) -> _Function:

@@ -9,7 +9,7 @@ from typing import Any, NamedTuple
 
 from aotxla.codegen.messages import Pattern
 from aotxla.codegen.templates import environment
-from aotxla.library import patterns, weights
+from aotxla.library import casadi, patterns, weights
 from aotxla.library.entries import Entry, check_macros
 from aotxla.library.ranks import survey
 from aotxla.library.sources import (
@@ -43,9 +43,11 @@ def assemble(
 
     `messages` are the patterns of those between ranks, by number.
     """
-    check_macros(entries)
+    compiled = [*entries, *(derivative for entry in entries for derivative in entry.derivatives.values())]
+    check_macros(compiled)
     name = options.name
-    computes = [compute for entry in entries for compute in entry.computes]
+    computes = [compute for entry in compiled for compute in entry.computes]
+    graphs = tuple(compute.call_graph for entry in entries for compute in entry.computes)
     units = _merged([compute.units for compute in computes])
     constants = Constants(_merged([compute.constants for compute in computes]))
     description = _describe(entries, options)
@@ -62,6 +64,7 @@ def assemble(
     kept = runtime_files()
 
     matrices = [matrix for entry in entries for matrix in patterns.matrices(entry)]
+    doors = [function for entry in entries if options.casadi for function in casadi.functions(entry)]
     templates, structs = environment(), Structs(entries)
 
     def render(template: str, **context: Any) -> str:
@@ -73,7 +76,8 @@ def assemble(
         f"{name}.h": render(
             "library/header.h.j2",
             entries=entries,
-            computes=computes,
+            stack_bytes=max(compute.stack_bytes for entry in entries for compute in entry.computes),
+            casadi_functions=doors,
             matrices=matrices,
             externals=dict.fromkeys(function for compute in computes for function in compute.externals),
             weights=weights_file,
@@ -81,7 +85,7 @@ def assemble(
         ),
         f"{name}_interface.c": render(
             "library/interface.c.j2",
-            entries=entries,
+            entries=compiled,
             features=FEATURES.values(),
             failures=_merged([compute.failures for compute in computes]),
             weights=weights_file,
@@ -99,6 +103,10 @@ def assemble(
     }
     if matrices:
         model[f"{name}_patterns.c"] = render("library/patterns.c.j2", matrices=matrices)
+    if doors:
+        model[f"{name}_casadi.c"] = render(
+            "library/casadi.c.j2", functions=doors, tables=casadi.tables(doors)
+        )
     if options.with_examples:
         model[f"{name}_examples.c"] = render("library/examples.c.j2", entries=entries)
     if ranks:
@@ -114,6 +122,7 @@ def assemble(
         model={file: stamped(name, text) for file, text in model.items()},
         runtime={file: stamped(name, text) for file, text in runtime.items()},
         data=data,
+        call_graphs=graphs,
         weights=weights_file,
     )
 

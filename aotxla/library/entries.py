@@ -2,8 +2,8 @@
 
 from __future__ import annotations
 
-from collections.abc import Iterable, Sequence
-from dataclasses import dataclass
+from collections.abc import Iterable, Mapping, Sequence
+from dataclasses import dataclass, field
 from functools import cached_property
 from typing import Any
 
@@ -37,6 +37,8 @@ class Entry:
     name: str  # empty if the library is just this one function
     program: Program
     computes: tuple[Compute, ...]  # one for each variant
+    derivatives: Mapping[str, Entry] = field(default_factory=dict)  # which are internal
+    is_internal: bool = False  # it has only `_run_table`, and that is not exported
 
     @property
     def prefix(self) -> str:

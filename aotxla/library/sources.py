@@ -12,6 +12,8 @@ from typing import Any
 
 import numpy as np
 
+from aotxla.codegen.stack import CallGraph
+
 # A library's description is JSON between this marker and a zero byte, so it can be read without loading.
 DESCRIPTION_MARKER = "\x7faotxla description\n"
 DESCRIPTION_VERSION = 1
@@ -57,6 +59,7 @@ class Sources:
     runtime: Mapping[str, str]  # the units that all models have, but for their prefix
     data: Mapping[str, Constants]
     weights: Constants | None = None  # the separate file, which is no part of the build
+    call_graphs: tuple[CallGraph, ...] = ()  # of the runs that the header's stack bound is for
     kept_in: Path | None = None  # where a debugger is to look for these files
 
     @property

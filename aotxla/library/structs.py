@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Iterator, Sequence
+from collections.abc import Sequence
 from dataclasses import dataclass, field
 from typing import Any, NamedTuple
 
@@ -10,6 +10,8 @@ from aotxla.calls.signature import ARRAY, Kind, Signature, Tree, container
 from aotxla.codegen import names
 from aotxla.hlo.shapes import Shape
 from aotxla.library.entries import Entry, Leaf
+
+_ENTRY_WORDS = ("arguments", "results", "call", "run", "run_table", "example_arguments")
 
 
 @dataclass(frozen=True)
@@ -47,7 +49,7 @@ class Structs:
                     members.append((member, inner))
             made = Struct(tuple(members), name)
             if made not in self.types and (members or not path):
-                self.types[made] = Struct(made.members, self._fresh(name) if path else name)
+                self.types[made] = Struct(made.members, names.claim(name, self._names) if path else name)
             return self.types.get(made, made)
 
         arguments, results = _trees(entry)
@@ -63,24 +65,7 @@ class Structs:
         # In C++ a member would hide a type of the same name.
         wanted = [f"{name}_" if name.startswith(self._prefixes) else name for name in wanted]
         taken = {name for name, key in zip(wanted, keys) if name == key}
-        return [name if name == key else _claim(name, taken) for name, key in zip(wanted, keys)]
-
-    def _fresh(self, name: str) -> str:
-        return _claim(name, self._names)
-
-
-_ENTRY_WORDS = ("arguments", "results", "call", "run", "run_table", "example_arguments")
-
-
-def _claim(stem: str, taken: set[str]) -> str:
-    name = next(name for name in _numbered(stem) if name not in taken)
-    taken.add(name)
-    return name
-
-
-def _numbered(stem: str) -> Iterator[str]:
-    yield stem
-    yield from (f"{stem.rstrip('_')}_{number}" for number in range(2, 2**31))
+        return [name if name == key else names.claim(name, taken) for name, key in zip(wanted, keys)]
 
 
 def _trees(entry: Entry) -> tuple[Tree, Tree]:

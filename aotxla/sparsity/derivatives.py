@@ -45,19 +45,27 @@ def sparse_hessian(
     if triangle not in (None, *_TRIANGLES):
         raise Error(f'triangle must be "lower", "upper" or None, but is {triangle!r}')
 
-    def hessian(f: Function, x: Vector) -> SparseMatrix:
+    def of_scalar(f: Function, x: Vector) -> SparseMatrix:
         if (y := jax.eval_shape(f, x)).size != 1:
             raise Error(f"a Hessian is of one number, but {function_name(function)} returns {y.size}")
-        whole = jacobian(lambda x: pull_back(f, x, jnp.ones(1, y.dtype)), x, is_symmetric=True)
-        rows, columns = whole.pattern.pairs
-        return whole if triangle is None else part(whole, _TRIANGLES[triangle](rows, columns))
+        return hessian(f, x, jnp.ones(1, y.dtype), triangle)
 
-    return _on_vectors(function, argnums, hessian, "hessian")
+    return _on_vectors(function, argnums, of_scalar, "hessian")
+
+
+def hessian(f: Function, x: Vector, weights: Vector, triangle: str | None) -> SparseMatrix:
+    """Of the weighted sum of the results."""
+    whole = jacobian(lambda x: pull_back(f, x, weights), x, is_symmetric=True)
+    if triangle is None:
+        return whole
+    rows, columns = whole.pattern.pairs
+    kept = np.flatnonzero(_TRIANGLES[triangle](rows, columns))
+    return SparseMatrix(_take(whole.values, kept), Pattern.of(whole.shape, rows[kept], columns[kept]))
 
 
 def jacobian(f: Function, x: Vector, is_symmetric: bool = False) -> SparseMatrix:
     y = jax.eval_shape(f, x)
-    forward, reverse = functools.partial(push_forward, f), functools.partial(_reverse, f)
+    forward, reverse = functools.partial(_forward, f), functools.partial(_reverse, f)
     try:
         product, can_forward = _lowered(forward, x, x), True
     except _NO_SUCH_MODE:
@@ -82,10 +90,6 @@ def jacobian(f: Function, x: Vector, is_symmetric: bool = False) -> SparseMatrix
     return SparseMatrix(_take(jnp.concatenate(products), plan.places), pattern)
 
 
-def push_forward(f: Function, x: Vector, tangent: Vector) -> Vector:
-    return jax.jvp(f, (x,), (tangent,))[1]
-
-
 def pull_back(f: Function, x: Vector, cotangent: Vector) -> Vector:
     """Through the Jacobian, where JAX has no reverse mode."""
     if _can_reverse(f, x):
@@ -93,13 +97,6 @@ def pull_back(f: Function, x: Vector, cotangent: Vector) -> Vector:
     matrix = jacobian(f, x)
     rows, columns = matrix.pattern.pairs
     return jnp.zeros_like(x).at[columns].add((matrix.values * cotangent[rows]).astype(x.dtype))
-
-
-def part(matrix: SparseMatrix, is_kept: Any) -> SparseMatrix:
-    """Of the same shape, with some of its nonzeros."""
-    rows, columns = matrix.pattern.pairs
-    pattern = Pattern.of(matrix.shape, rows[is_kept], columns[is_kept])
-    return SparseMatrix(_take(matrix.values, np.flatnonzero(is_kept)), pattern)
 
 
 def _on_vectors(
@@ -140,6 +137,10 @@ def _on_vectors(
 
     derivative.__name__ = f"{name}_{noun}"
     return derivative
+
+
+def _forward(f: Function, x: Vector, tangent: Vector) -> Vector:
+    return jax.jvp(f, (x,), (tangent,))[1]
 
 
 def _reverse(f: Function, x: Vector, cotangent: Vector) -> Vector:

@@ -13,7 +13,7 @@ from typing import NamedTuple
 from aotxla.errors import Error
 from aotxla.library.assemble import runtime_files
 from aotxla.library.sources import Sources
-from aotxla.toolchain import cache, extension, folders
+from aotxla.toolchain import cache, extension, folders, stack
 from aotxla.toolchain.cc import SYSTEM_LIBRARIES, Toolchain
 from aotxla.toolchain.extension import Extension
 from aotxla.toolchain.jobs import Command, Jobs
@@ -66,8 +66,8 @@ def cached_library(
             objects.append(output)
 
         libraries = [*inputs, *SYSTEM_LIBRARIES]
-        with contextlib.ExitStack() as stack:
-            build = wrapper and stack.enter_context(
+        with contextlib.ExitStack() as builds:
+            build = wrapper and builds.enter_context(
                 extension.Build(wrapper, toolchain, jobs, objects, libraries)
             )
             jobs.run("compiling", list(compiles.values()))
@@ -114,13 +114,14 @@ def write_libraries(sources: Sources, flags: Command, destination: Path) -> None
     static, shared = f"lib{sources.name}.a", f"lib{sources.name}.so"
     with scratch(sources.name) as (folder, jobs):
         sources.write(folder)
-        compiles = compile_commands(
-            {**sources.model, **sources.runtime}, toolchain, *_debug_flags(sources, folder)
-        )
+        units = {**sources.model, **sources.runtime}
+        compiles = compile_commands(units, toolchain, stack.FLAG, *_debug_flags(sources, folder))
         objects = list(compiles)
         linking = [toolchain.link(objects, shared), toolchain.archive(objects, static)]
         jobs.run("compiling", list(compiles.values()))
         jobs.run("linking", linking)
+        header = stack.measured_header(sources, [folder / file for file in objects])
+        (folder / f"{sources.name}.h").write_bytes(header.encode())
         for file in (f"{sources.name}.h", static, shared):
             shutil.move(folder / file, destination / file)
 
