@@ -62,8 +62,8 @@ class Calls:
         root = f"ROOT all = ({', '.join(self.shapes.values())}) tuple({names})"
         return "HloModule linalg\nENTRY main {\n" + "\n".join([*self.lines, root]) + "\n}\n"
 
-    def run(self):
-        self.results = dict(zip(self.shapes, aotxla.compile(self.text())(*self.arguments)))
+    def run(self, **options):
+        self.results = dict(zip(self.shapes, aotxla.compile(self.text(), **options)(*self.arguments)))
         return self
 
     def __getitem__(self, key):

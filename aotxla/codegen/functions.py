@@ -56,6 +56,7 @@ class Signature(NamedTuple):
     parameters: tuple[Parameter, ...]
     items: int  # that threads share, or 0
     needs_scratch: bool
+    forks_within: bool  # it hands the run's options to a routine
 
 
 @dataclass(eq=False)
@@ -142,10 +143,10 @@ class Functions:
                 part = self.compute(body, is_part=True)
                 caller.callees[part] = None
                 return str(self._spell.call_part(part.name))
-            case ir.Call(macro, arguments, operands):
+            case ir.Call(macro, arguments, operands, forks):
                 keywords = {key: self._macro_argument(caller, value) for key, value in arguments.items()}
                 routine = self._support.use(macro, **keywords)
-                return str(printer.loops.call(routine, [printer.pointer(x) for x in operands]))
+                return str(printer.loops.call(routine, [printer.pointer(x) for x in operands], forks))
         assert isinstance(statement, ir.Effect)
         return self._effect(statement, [printer.pointer(x) for x in statement.operands])
 
@@ -179,7 +180,8 @@ class Functions:
             for (thing, is_written), arguments in zip(distinct.parameters.items(), zip(*distinct.arguments))
         )
         items = kernel.partition.total if kernel.partition else 0
-        function.kernel = Signature(parameters, items, distinct.needs_scratch)
+        forks_within = any(isinstance(x, ir.Call) and x.forks for x in ir.walk(kernel.body))
+        function.kernel = Signature(parameters, items, distinct.needs_scratch, forks_within)
         function.body = self._print(function, printer, kernel.body)
         return self._add(function, f"{kernel.kind}_{len(self._kernels)}")
 

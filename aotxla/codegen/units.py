@@ -27,7 +27,7 @@ def emit(root: ir.Block, layout: Layout, scope: Scope) -> Compute:
     writer = _Writer(scope, support, functions, layout, _exported(units) | {entry})
     files = {f"{scope.prefix}_kernels_{number}.c": unit for number, unit in enumerate(units)}
     texts = {file: writer.unit(unit) for file, unit in files.items()}
-    forks = any(f.kernel and f.kernel.items for f in functions.functions)
+    forks = any(f.kernel and (f.kernel.items or f.kernel.forks_within) for f in functions.functions)
     frames, below = _stack_estimates(functions.functions, support)
     interface = stack.interface_bytes(len(scope.leaves), forks)
     return Compute(

@@ -196,13 +196,17 @@ class _Emitter:
         callees = {
             k: self.lowering.function(v) for k, v in node.attributes.items() if isinstance(v, Computation)
         }
+        forks = step.schedule.forks_within if routine.forks else None
+        owner = b.block if forks else None  # one scratch then serves all workers
         with b.kernel(routine.macro.rpartition(".")[2], label, step.schedule) as items:
-            scratch = [Pointer(b.temporary(s.type, s.size, "scratch"), 0, True) for s in routine.scratch]
+            scratch = [
+                Pointer(b.temporary(s.type, s.size, "scratch", owner), 0, True) for s in routine.scratch
+            ]
             for item in b.loop(*items):
                 pointers = (
                     memory.pointer(item * stride, is_written) for memory, stride, is_written in arrays
                 )
-                b.call(routine.macro, *pointers, *scratch, **dict(routine.arguments), **callees)
+                b.add(ir.Call(routine.macro, dict(routine.arguments) | callees, (*pointers, *scratch), forks))
 
     def perform(self, effect: Node, results: Sequence[Memory]) -> None:
         operands = effect.operands[1:]

@@ -57,6 +57,7 @@ class Routine:
     updates: tuple[tuple[int, int], ...] = ()  # (result, operand): the result starts as a copy of the operand
     scratch: tuple[Shape, ...] = ()
     shared: tuple[int, ...] = ()  # operands without batch dimensions, which every call gets whole
+    forks: bool = False  # it first takes the run's options, to share one item among threads, or else NULL
 
 
 class Signature(NamedTuple):

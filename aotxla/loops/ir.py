@@ -164,6 +164,7 @@ class Call:
     macro: str
     arguments: Mapping[str, Hashable]  # for the macro
     operands: tuple[Pointer, ...]  # for the function
+    forks: bool | None = None  # whether it may, if it is a function that can
 
 
 @dataclass(eq=False, slots=True)

@@ -110,9 +110,12 @@ LONG_DEPTH = 128  # enough to pay for adding up the lanes of each result
 UNROLLED_SOLVE_WORK = 256  # LU up to 6 x 6 and Cholesky up to 8 x 8
 UNROLLED_BATCH_SOLVE_WORK = 64  # the vector loop over a batch takes far longer to compile
 UNROLLED_INEXACT_ORDER = 12  # with fast math, Cholesky and substitution on any number of sides
-LARGEST_UNBLOCKED = 128  # up to here, products save less than the copies round them cost
-FACTOR_BLOCK = 64  # the rows or columns that a routine gets of a larger matrix
-MOST_BLOCKS = 16  # beyond this, blocks grow instead, because each adds to the compile time
+LARGEST_UNBLOCKED = 32  # up to here, products save less than the copies round them cost
+FACTOR_BLOCK = 24  # the columns of a panel, which are whole tiles of a product
+DOUBLE_BLOCKS = 500  # from this many steps on, panels are twice as wide
+TALL_RATIO = 2  # of rows to columns, from which singular values start with a QR
+EIGEN_LEAF = 16  # the most rows that divide and conquer leaves to QR iteration
+SINGULAR_LEAF = 12
 NARROW_SIDES = 8  # fewer right-hand sides than this fill no vector, and gain nothing from products
 
 # C compile time

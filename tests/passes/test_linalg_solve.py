@@ -144,7 +144,7 @@ def test_sparse_product(calls):
 def test_blocked_routes(type, monkeypatch):
     """Small blocks reach every path of the recursion with matrices that are quick to check."""
     monkeypatch.setattr(cost, "LARGEST_UNBLOCKED", 8)
-    monkeypatch.setattr(cost, "FACTOR_BLOCK", 8)
+    monkeypatch.setattr(cost, "FACTOR_BLOCK", 5)
     calls = Calls(type)
     m, n, uplo, options = (27, 21, "L", "LUNN") if type == "f32" else (12, 17, "U", "RUCU")
     declare_lu(calls, m, n)

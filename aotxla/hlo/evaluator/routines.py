@@ -69,7 +69,7 @@ def _transform(block: Array, *tables: Array, kind: str, scale: float, **_: Any) 
     return [result.T if kind == "columns_to_rows" else result]
 
 
-@ROUTINES("linalg/triangular.trsm")
+@ROUTINES("linalg/triangular.trsm", "linalg/triangular.blocked_trsm")
 def _solve_rows(a: Array, b: Array, lower: bool, unit: bool, **_: Any) -> list[Array]:
     a, x = in_double(a), in_double(b).copy()
     for i in range(len(a))[:: 1 if lower else -1]:
@@ -83,7 +83,7 @@ def _solve_columns(a: Array, columns: Array, **arguments: Any) -> list[Array]:
     return [x.T for x in _solve_rows(a, columns.T, **arguments)]
 
 
-@ROUTINES("linalg/cholesky.potrf")
+@ROUTINES("linalg/cholesky.potrf", "linalg/cholesky.blocked_potrf")
 def _cholesky(columns: Array, **_: Any) -> tuple[Array, int]:
     a = in_double(columns).T.copy()
     for j in range(len(a)):
@@ -96,19 +96,24 @@ def _cholesky(columns: Array, **_: Any) -> tuple[Array, int]:
 
 
 @ROUTINES("linalg/lu.getrf")
-def _lu(columns: Array, order: Array, **_: Any) -> tuple[Array, list[int], Array, int]:
-    a, order, pivots, info = in_double(columns).T.copy(), order.copy(), [], 0
+def _lu(columns: Array, **_: Any) -> tuple[Array, list[int], int]:
+    a, pivots, info = in_double(columns).T.copy(), [], 0
     for j in range(min(a.shape)):
         best = j + int(np.argmax(abs(a[j:, j].real) + abs(a[j:, j].imag)))
         pivots.append(best + 1)
-        for rows in (a, order):
-            rows[[j, best]] = rows[[best, j]]
+        a[[j, best]] = a[[best, j]]
         if a[j, j] == 0:
             info = info or j + 1
         else:
             a[j + 1 :, j] /= a[j, j]
         a[j + 1 :, j + 1 :] -= np.outer(a[j + 1 :, j], a[j, j + 1 :])
-    return a.T, pivots, order, info
+    return a.T, pivots, info
+
+
+@ROUTINES("linalg/lu.blocked_getrf")
+def _lu_of_rows(a: Array, **_: Any) -> tuple[Array, list[int], int]:
+    columns, pivots, info = _lu(a.T)
+    return columns.T, pivots, info
 
 
 @ROUTINES("linalg/lu.permute")

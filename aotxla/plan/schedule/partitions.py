@@ -33,6 +33,12 @@ def share(work: int, items: int, may_fork: bool) -> Share:
     return Share(work, items, may_fork and items > 1 and work >= cost.FORK_WORK)
 
 
+def share_routine(work: int, batch: int, may_fork: bool, can_fork: bool) -> Share:
+    """Threads share a batch by its items, and leave a lone item to the routine."""
+    is_lone = batch == 1 and work >= cost.FORK_WORK * cost.ROUTINE_SLOWDOWN
+    return share(work, batch, may_fork)._replace(forks_within=may_fork and can_fork and is_lone)
+
+
 def partition(loops: Loops, may_repeat: bool, may_fork: bool, group: int = 1) -> Nest:
     pace = Pace(loops.lanes, may_repeat, loops.trace.cost, group)
     boxes = tuple(_box(loops, ranges, pace, may_fork) for ranges in _between_seams(loops))

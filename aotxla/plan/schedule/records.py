@@ -37,6 +37,7 @@ class Share(NamedTuple):
     work: int
     items: int = 1
     is_forked: bool = False
+    forks_within: bool = False  # a routine shares out its one item itself
 
 
 @dataclass(frozen=True, eq=False)

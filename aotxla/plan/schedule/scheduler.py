@@ -13,7 +13,7 @@ from aotxla.hlo.internal import Listing
 from aotxla.hlo.patterns import is_arg_extreme, monoids
 from aotxla.hlo.types import PRED
 from aotxla.plan.schedule.axes import Body, choose_lanes, choose_loops, interleave
-from aotxla.plan.schedule.partitions import Pace, partition, share
+from aotxla.plan.schedule.partitions import Pace, partition, share, share_routine
 from aotxla.plan.schedule.products import schedule_product
 from aotxla.plan.schedule.records import Nest, Point, Schedule
 from aotxla.plan.schedule.trace import Trace
@@ -75,7 +75,7 @@ class _Scheduler:
                 return self.scatter(node)
             case "routine":
                 batch = math.prod(node.shape.elements[0].dims[: node["batch_rank"]])
-                return share(cost.work(node), batch, self.may_fork)
+                return share_routine(cost.work(node), batch, self.may_fork, node["routine"].forks)
             case "straight":
                 return self.straight(node["listing"])
             case "tiled":

@@ -9,8 +9,11 @@ from aotxla.hlo.graph import Node
 from aotxla.hlo.internal import Routine, routine
 from aotxla.hlo.shapes import Shape
 from aotxla.hlo.types import S32, ElementType
+from aotxla.targets import cost
 
 INFO = Shape(S32)
+
+_LINE_BYTES = 64  # and the most that a vector has
 
 
 def transposed(a: Node) -> Node:
@@ -38,10 +41,6 @@ def flipped(a: Node) -> Node:
     return build.reverse(a, (a.rank - 2, a.rank - 1))
 
 
-def split(a: Node, dimension: int, at: int) -> tuple[Node, Node]:
-    return build.slice_along(a, dimension, 0, at), build.slice_along(a, dimension, at, a.dims[dimension])
-
-
 def triangle(dims: Sequence[int], direction: str) -> Node:
     """Whether each element's row compares so with its column: "LE" is the upper triangle."""
     return build.compare(direction, build.iota(dims, len(dims) - 2), build.iota(dims, len(dims) - 1))
@@ -59,6 +58,17 @@ def zeros(shape: Shape) -> Node:
     return build.full(shape.dims, 0, shape.type)
 
 
+def padded(type: ElementType, rows: int) -> int:
+    """The rows of a work array: whole cache lines, and not so many that its columns share a cache's sets."""
+    lines = -(-rows * type.bytes // _LINE_BYTES)
+    return (lines + (lines % 16 == 0)) * _LINE_BYTES // type.bytes
+
+
+def block_size(n: int) -> int:
+    """The columns of a panel, in a blocked algorithm with n steps."""
+    return cost.FACTOR_BLOCK * (2 if n >= cost.DOUBLE_BLOCKS else 1)
+
+
 def run(
     macro: str,
     batch: tuple[int, ...],
@@ -67,6 +77,7 @@ def run(
     writes: Sequence[Node | Shape],
     scratch: Sequence[Shape] = (),
     work: int,
+    forks: bool = False,
     **arguments: Hashable,
 ) -> list[Node]:
     """Calls a routine for each item of a batch, and returns what it writes.
@@ -86,5 +97,7 @@ def run(
         )
     if any(x.size == 0 for x in operands):
         return [x if isinstance(x, Node) else zeros(shape) for x, shape in zip(writes, shapes)]
-    function = Routine(f"linalg/{macro}", tuple(arguments.items()), work, tuple(updates), tuple(scratch))
+    function = Routine(
+        f"linalg/{macro}", tuple(arguments.items()), work, tuple(updates), tuple(scratch), forks=forks
+    )
     return build.elements(routine(function, operands, shapes, len(batch)))
