@@ -5,6 +5,7 @@ import itertools
 import numpy as np
 import pytest
 import scipy.linalg
+from c_programs import STRICT
 from linalg_cases import (
     DTYPES,
     Calls,
@@ -207,3 +208,29 @@ def test_input_that_is_not_finite(calls):
     assert all(info == 0 and np.isnan(w).all() for _, _, w, info in calls["eigh"][NOT_FINITE])
     assert all(item[-1] == -4 for item in calls["svd values"][NOT_FINITE] + calls["eig"][NOT_FINITE])
     assert all(item[-1] > 0 for item in calls["schur"][NOT_FINITE])
+
+
+@pytest.mark.parametrize(("type", "n"), [("f32", 3), ("f64", 4), ("f64", 2)])
+def test_batches_of_tiny_matrices(type, n):
+    """The batch is in the lanes, so a matrix must give the same bits beside any neighbours."""
+    calls, matrix = Calls(type), f"T[{n},{n}]"
+    patterns = np.round(normal(calls.dtype, 200, n, n)) + normal(calls.dtype, 200, 1, 1) ** 9 * 1e-6
+    a = np.concatenate([hard_matrices(calls.dtype, n, n), patterns, not_finite(calls.dtype, n)])
+    for key, batch in [("", a), (" shifted", np.roll(a, 5, axis=0))]:
+        calls.lapack("eigh" + key, "syevd", [batch], f"{matrix} R[{n}] s32[]", mode="V", uplo="L")
+        calls.lapack("svd" + key, "gesdd", [batch], f"{matrix} R[{n}] {matrix} {matrix} s32[]", mode="A")
+    calls.run(cflags=STRICT)
+    for a, v, w, info in calls["eigh"][FINITE]:
+        assert info == 0 and np.all(np.diff(w) >= 0)
+        calls.assert_unitary(v)
+        calls.assert_close(v * w @ v.T, hermitian(a, "L"), size(w))
+    for a, _, s, u, vt, info in calls["svd"][FINITE]:
+        assert info == 0 and np.all(np.diff(s) <= 0) and s[-1] >= 0
+        calls.assert_unitary(u)
+        calls.assert_unitary(vt)
+        calls.assert_close(u * s @ vt, a, s[0])
+    assert all(info == 0 and np.isnan(w).all() for _, _, w, info in calls["eigh"][NOT_FINITE])
+    assert all(item[-1] == -4 for item in calls["svd"][NOT_FINITE])
+    for key in ("eigh", "svd"):
+        for x, shifted in zip(calls.results[key], calls.results[key + " shifted"], strict=True):
+            np.testing.assert_array_equal(np.roll(x, 5, axis=0), shifted)

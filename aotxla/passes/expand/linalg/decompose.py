@@ -8,6 +8,7 @@ from aotxla.hlo import build
 from aotxla.hlo.graph import Node
 from aotxla.hlo.shapes import Shape
 from aotxla.hlo.types import F64, S32, ElementType, complex_of
+from aotxla.passes.expand.linalg import jacobi
 from aotxla.passes.expand.linalg.matrices import (
     INFO,
     adjoint,
@@ -128,6 +129,9 @@ def tridiagonal(a: Node, lower: bool) -> list[Node]:
 
 def eigh(a: Node, *, lower: bool, vectors: bool) -> tuple[Node, Node, Node]:
     """The eigenvectors (or else a), the eigenvalues and info."""
+    if jacobi.suits(a):
+        v, values, info = jacobi.eigh(a, lower)
+        return (v if vectors else a), values, info
     type, n = a.type, a.dims[-1]
     stride, leaf, block = padded(type, n), _leaf(n, cost.EIGEN_LEAF), _block(n, n if vectors else 0)
     values, info, *z = run(
@@ -159,6 +163,9 @@ def svd(a: Node, *, vectors: bool, full: bool) -> tuple[Node, Node, list[Node]]:
     if m < n:
         values, info, factors = svd(adjoint(a), vectors=vectors, full=full)
         return values, info, [adjoint(x) for x in reversed(factors)]
+    if jacobi.suits(a):
+        values, info, factors = jacobi.svd(a)
+        return values, info, factors if vectors else []
     columns = (m if full else n) if vectors else 0
     is_tall = m >= cost.TALL_RATIO * n and bool(_block(n, n))
     leaf, block = _leaf(n, cost.SINGULAR_LEAF), _block(n, n if is_tall else columns)
