@@ -99,7 +99,11 @@ def _frames(estimates: Bytes, support: Support) -> Iterator[tuple[str, stack.Fra
     """One for each function in the C, callees first. A routine may get its callee's name as an argument."""
     routines: set[str] = set()
     for name, definition in support.definitions.items():
-        yield name, stack.Frame(sorted(routines.intersection(re.findall(r"\w+", definition.text))))
+        callees = sorted(routines.intersection(re.findall(r"\w+", definition.text)))
+        # Its helpers, such as the tasks that it forks, come first and are named after it.
+        for own in (*re.findall(rf"(?m)^static .*?\b({name}_\w+)\(", definition.text), name):
+            yield own, stack.Frame(callees)
+            callees = [own]
         routines.add(name)
     for function, estimate in estimates.items():
         name, kernel = function.name, function.kernel

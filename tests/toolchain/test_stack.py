@@ -56,6 +56,10 @@ def routines(x):
     return jnp.sort(abs(jnp.fft.fft(jnp.sin(factor)))), jnp.linalg.eigvalsh(factor[:8, :8])
 
 
+def shared_routine(x):
+    return jnp.linalg.eigh(x)
+
+
 @pytest.mark.parametrize(
     "function, dims, compiler, flags",
     [
@@ -63,6 +67,7 @@ def routines(x):
         pytest.param(linkage, 5, "clang", "", marks=pytest.mark.slow),
         pytest.param(linkage, 5, "gcc", "-O0", marks=pytest.mark.slow),
         pytest.param(routines, (96, 96), "gcc", "", marks=pytest.mark.slow),
+        pytest.param(shared_routine, (96, 96), "gcc", "", marks=pytest.mark.slow),
     ],
 )
 def test_a_built_librarys_bound_is_safe_and_tight(function, dims, compiler, flags, tmp_path, monkeypatch):
