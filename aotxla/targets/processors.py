@@ -38,8 +38,8 @@ SSE2 = Target("sse2", 16, 16, 32 << 10, 256 << 10, "x86_64")
 NEON = Target("neon", 16, 32, 32 << 10, 512 << 10, "aarch64")
 PLAIN = Target("plain", 0, 16, 16 << 10, 64 << 10)
 TARGETS = {target.name: target for target in (AVX512, AVX2, SSE2, NEON, PLAIN)}  # best first
-# No processor runs this one. Its engines have the registers of the commonest that do.
-WASM = Target("wasm", 16, 16, 32 << 10, 512 << 10, "wasm32")
+# On x86-64 an engine keeps two of the 16 registers, and with no fused multiply-add a product needs another.
+WASM = Target("wasm", 16, 13, 32 << 10, 512 << 10, "wasm32")
 _BY_NAME = {**TARGETS, WASM.name: WASM}
 
 _VARIANTS = tuple(target for target in TARGETS.values() if target.architecture == "x86_64")
