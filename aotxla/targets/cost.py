@@ -41,6 +41,7 @@ TERMS_MADE = 1.5  # for each that may be kept, before a region is given up
 WRITTEN_VECTORS = 12  # lanes that make this many vectors at most need no loop
 LANE_CANDIDATES = 2  # the dimensions that are tried in the lanes in one round
 DISSOLVING_ROUNDS = 3
+LISTING_REGISTERS = 16  # for comparing two orders of the same terms
 
 # Fusion
 KERNEL_OVERHEAD = 64  # of a loop of its own

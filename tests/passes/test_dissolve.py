@@ -112,6 +112,17 @@ def test_constant_indices_are_followed(dims, options):
     assert_close(evaluate(entry, x)[1:], jax.jit(fn)(x))
 
 
+@pytest.mark.parametrize("is_finite", [False, True])
+def test_the_zeros_of_one_small_matrix_are_dropped_only_on_request(is_finite):
+    def turn(angle, v):
+        c, s = jnp.cos(angle), jnp.sin(angle)
+        return jnp.array([[c, -s, 0], [s, c, 0], [0, 0, 1]]) @ v
+
+    args = np.float32(0), np.array([1, 2, np.nan], np.float32)
+    turned = aotxla.compile(turn, *args, finite_math=is_finite)(*args)
+    np.testing.assert_array_equal(turned[:2], [1, 2] if is_finite else [np.nan] * 2)
+
+
 def test_large_dense_products_keep_their_loops():
     assert not listings(lambda a, b: jnp.tanh(a @ b) @ b, normal(24, 24), normal(24, 24), **FINITE)
 

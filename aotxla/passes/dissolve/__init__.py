@@ -4,8 +4,8 @@ Each element becomes a term of its own. Constants are followed through them, com
 go, so a rotation or a Jacobian costs only what its nonzeros do. One dimension may stay whole, and go in the
 lanes: a batch, a horizon's stages, or a Jacobian's tangents.
 
-`regions` finds the stretches, `elements` runs one on the `terms` of an algebra, `listing` writes those out,
-and `prices` says whether to keep the result, which is one `straight` op.
+`regions` finds the stretches, `elements` runs one on the `terms` of an algebra, `listing` writes those out
+in an `order`, and `prices` says whether to keep the result, which is one `straight` op.
 """
 
 from __future__ import annotations
@@ -17,7 +17,7 @@ from functools import cached_property
 
 from aotxla.hlo import build, internal
 from aotxla.hlo.graph import Computation, Node
-from aotxla.hlo.patterns import is_known, splat
+from aotxla.hlo.patterns import is_known
 from aotxla.passes.dissolve import prices
 from aotxla.passes.dissolve.elements import Elements
 from aotxla.passes.dissolve.listing import listing
@@ -74,12 +74,17 @@ class _Solver:
         for cutting in finder.cuttings(has_lanes=self.target.vector_bytes > 0):
             rivals = {node: solution for solution in found for node in solution.region.members}
             for region in cutting.regions:
+                gains = [rivals[x].gain for x in region.members if x in rivals]
                 before = prices.as_arrays(region, self.target)
-                to_beat = max(
-                    [cost.LEAST_DISSOLVING_GAIN, *(rivals[x].gain for x in region.members if x in rivals)]
+                allowed = min(
+                    before * cost.DISSOLVING_MARGIN, before - max([cost.LEAST_DISSOLVING_GAIN, *gains])
                 )
-                allowed = min(before * cost.DISSOLVING_MARGIN, before - to_beat)
-                if allowed > cost.KERNEL_OVERHEAD and (solved := self.solve(region, allowed)):
+                # The options promise that products with zero go, so the smallest regions need not gain.
+                is_small = before <= 2 * cost.LEAST_DISSOLVING_GAIN and region.extent == 1 and not gains
+                lenient = (
+                    before + 2 * cost.KERNEL_OVERHEAD if is_small and self.liberties.is_finite else allowed
+                )
+                if solved := self.solve(region, allowed, max(allowed, lenient)):
                     operands, code = solved
                     found.append(_Solution(region, cutting, operands, code, before - self.price(code)))
         return found
@@ -87,8 +92,13 @@ class _Solver:
     def price(self, code: internal.Listing) -> float:
         return prices.as_listing(code, self.target)
 
-    def solve(self, region: Region, allowed: float) -> tuple[list[Node], internal.Listing] | None:
-        """The operands and the listing, unless that costs more than is allowed."""
+    def solve(
+        self, region: Region, allowed: float, lenient: float
+    ) -> tuple[list[Node], internal.Listing] | None:
+        """The operands and the listing, unless it costs more than is allowed, or more than `lenient` if it
+        has dropped a product."""
+        if lenient <= cost.KERNEL_OVERHEAD:
+            return None
         extent = region.extent
         width = min(self.target.lanes(node.type) for node in region.members)
         vectors = math.ceil(extent / width)
@@ -96,23 +106,25 @@ class _Solver:
         is_written_out = self.liberties.is_finite and vectors <= cost.WRITTEN_VECTORS and _has_seeds(region)
         lanes, trips = (min(width, extent), 1) if is_written_out else (extent, vectors)
         least = prices.at_least(region, width, cost.LEAST_SURVIVING_SHARE[self.liberties.is_finite])
-        if least > allowed or least / trips > cost.DISSOLVED_TERMS:
+        if least > lenient or least / trips > cost.DISSOLVED_TERMS:
             return None
         terms = Terms(self.liberties)
         elements = Elements(region, terms, lanes, self.fused)
         firsts = [min(first, extent - lanes) for first in range(0, extent, lanes)]
-        stores = elements.stores(firsts, int(cost.TERMS_MADE * min(allowed, cost.DISSOLVED_TERMS)))
+        stores = elements.stores(firsts, int(cost.TERMS_MADE * min(lenient, cost.DISSOLVED_TERMS)))
         if stores is None:
             return None
         code = listing(terms, stores, lanes, self.target.vector_bytes > 0)
-        is_kept = self.price(code) <= allowed and len(code.terms) <= cost.DISSOLVED_TERMS
+        is_cheap = self.price(code) <= (lenient if terms.has_dropped_product else allowed)
+        is_kept = is_cheap and len(code.terms) <= cost.DISSOLVED_TERMS
         return _without_unread(list(elements.operands), code) if is_kept else None
 
 
 def _has_seeds(region: Region) -> bool:
     """Whether it has lanes, and they read constants that are not all alike."""
     read = (x for node, stride in region.members.items() if stride for x in node.operands)
-    return any(is_known(x) and splat(x) is None and region.extent in x.dims for x in read)
+    sources = (x.operands[0] if x.opcode == "broadcast" else x for x in read if is_known(x))
+    return any(region.extent in x.dims for x in sources)
 
 
 def _without_unread(operands: list[Node], code: internal.Listing) -> tuple[list[Node], internal.Listing]:

@@ -4,9 +4,10 @@ from __future__ import annotations
 
 import itertools
 from collections import Counter, defaultdict
-from collections.abc import Iterator, Sequence
+from collections.abc import Sequence
 
 from aotxla.hlo.internal import Listing, Term
+from aotxla.passes.dissolve.order import order
 from aotxla.passes.dissolve.terms import SIGNED_TYPES, Terms
 from aotxla.targets import cost
 
@@ -15,22 +16,19 @@ def listing(terms: Terms, stores: Sequence[Term], lanes: int, has_vectors: bool)
     rows = _live(terms.rows, stores)
     if terms.liberties.is_inexact:
         rows = _live(_with_fused_products(terms, rows, stores), stores)
-    writer = _Writer(terms, rows, _bundles(terms, rows) if has_vectors else {})
-    stored: dict[int, list[Term]] = defaultdict(list)
-    for store in stores:
-        stored[abs(store.operands[0])].append(store)
-
-    def write(is_in_lanes: bool) -> None:
-        for x in rows:
-            if terms.varies[x] <= is_in_lanes and (rows[x].operands or x in stored):
-                writer.write(x)
-                for store in [store for store in stored.get(x, ()) if bool(store.detail[2]) <= is_in_lanes]:
-                    writer.add(store)
-                    stored[x].remove(store)
-
-    write(is_in_lanes=False)
+    bundles = _bundles(terms, rows) if has_vectors else {}
+    in_lanes = {x for x in rows if terms.varies[x]}
+    for number, store in enumerate(stores, len(terms.rows)):
+        rows[number] = store
+        if store.detail[2]:
+            in_lanes.add(number)
+    needs = {number: set(map(abs, row.operands)) for number, row in rows.items()}
+    writer = _Writer(terms, rows)
+    for group in order({x: needs[x] for x in rows if x not in in_lanes}, rows, bundles):
+        writer.write(group)
     shared = len(writer.lines)
-    write(is_in_lanes=True)
+    for group in order({x: needs[x] & in_lanes for x in rows if x in in_lanes}, rows, {}):
+        writer.write(group)
     return Listing(tuple(writer.lines), shared, lanes, tuple(writer.bundled))
 
 
@@ -77,34 +75,18 @@ def _bundles(terms: Terms, rows: dict[int, Term]) -> dict[int, list[int]]:
 class _Writer:
     """Gives each term a line, and spells out the negations."""
 
-    def __init__(self, terms: Terms, rows: dict[int, Term], bundles: dict[int, list[int]]) -> None:
-        self.terms, self.rows, self.bundles = terms, rows, bundles
+    def __init__(self, terms: Terms, rows: dict[int, Term]) -> None:
+        self.terms, self.rows = terms, rows
         self.lines: list[Term] = []
         self.bundled: list[tuple[int, int]] = []
         self._lines: dict[int, int] = {}
 
-    def write(self, number: int) -> None:
-        """After all that it needs."""
-        pending = [number]
-        while pending:
-            together = self.bundles.get(pending[-1], pending[-1:])
-            if pending[-1] in self._lines:
-                pending.pop()
-            elif missing := [x for x in self._operands(together) if x not in self._lines]:
-                pending += reversed(missing)
-            else:
-                spelled = [self._spelled(self.rows[x]) for x in together]
-                self._lines.update(zip(together, itertools.count(len(self.lines))))
-                if len(together) > 1:
-                    self.bundled.append((len(self.lines), len(self.lines) + len(together)))
-                self.lines += spelled
-
-    def _operands(self, numbers: Sequence[int]) -> Iterator[int]:
-        return (abs(x) for number in numbers for x in self.rows[number].operands)
-
-    def add(self, store: Term) -> None:
-        spelled = self._spelled(store)
-        self.lines.append(spelled)
+    def write(self, together: Sequence[int]) -> None:
+        spelled = [self._spelled(self.rows[x]) for x in together]
+        self._lines.update(zip(together, itertools.count(len(self.lines))))
+        if len(together) > 1:
+            self.bundled.append((len(self.lines), len(self.lines) + len(together)))
+        self.lines += spelled
 
     def _spelled(self, row: Term) -> Term:
         opcode, operands = row.opcode, row.operands

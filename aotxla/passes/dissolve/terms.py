@@ -31,6 +31,7 @@ class Terms:
         self.rows: list[Term] = [Term("nothing", PRED)]  # since 0 could not be negated
         self.varies = [False]  # from lane to lane
         self.known: dict[int, Any] = {}  # the values of the constants
+        self.has_dropped_product = False
         self._numbers: dict[Term, int] = {}
         self._zeros = {self.constant(0, type) for type in SIGNED_TYPES}
         self._ones = {self.constant(1, type) for type in SIGNED_TYPES}
@@ -112,6 +113,7 @@ class Terms:
         if a in self._ones or b in self._ones:
             return sign * (b if a in self._ones else a)
         if self.liberties.is_finite and (a in self._zeros or b in self._zeros):
+            self.has_dropped_product |= a not in self.known
             return a if a in self._zeros else b
         inner = self.rows[a]
         if (
