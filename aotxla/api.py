@@ -28,7 +28,7 @@ def compile(
     constants: Mapping[Any, Any] | PathName | None = None,
     custom_calls: Mapping[Any, str] | None = None,
     link: PathName | Sequence[PathName] = (),
-    dims: Mapping[str, int] | None = None,
+    dims: Mapping[str, int | tuple[int, int]] | None = None,
     seed: int | None = None,
     static_argnums: int | Iterable[int] = (),
     static_argnames: str | Iterable[str] = (),
@@ -48,7 +48,7 @@ def compile(
             a .npz or .safetensors file of them.
         custom_calls: the C function for each custom call target or Python callback.
         link: the C sources, objects and libraries that define those functions.
-        dims: a size for each symbolic dimension.
+        dims: for each symbolic dimension, a size, or the least and the greatest that calls may have.
         seed: for HLO's `rng` instruction. JAX's random numbers come from their keys instead.
         static_argnums, static_argnames, donate_argnums, donate_argnames: as in `jax.jit`.
         kwargs: keyword examples whose names are among these options.
@@ -81,7 +81,7 @@ def compile_entries(
     constants: Mapping[Any, Any] | PathName | None = None,
     custom_calls: Mapping[Any, str] | None = None,
     link: PathName | Sequence[PathName] = (),
-    dims: Mapping[str, int] | None = None,
+    dims: Mapping[str, int | tuple[int, int]] | None = None,
     seed: int | None = None,
     **options: Any,
 ) -> dict[str, Executable]:
@@ -181,7 +181,7 @@ def _write(
     name: str | None = None,
     constants: Mapping[Any, Any] | PathName | None = None,
     custom_calls: Mapping[Any, str] | None = None,
-    dims: Mapping[str, int] | None = None,
+    dims: Mapping[str, int | tuple[int, int]] | None = None,
     static_argnums: int | Iterable[int] = (),
     static_argnames: str | Iterable[str] = (),
     donate_argnums: int | Iterable[int] = (),

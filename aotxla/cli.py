@@ -167,7 +167,14 @@ def _add_model_arguments(parser: argparse.ArgumentParser, has_entries: bool = Fa
         help = "in place of MODEL: one of several entry points, which share their weights"
         add("--entry", type=_entry, action="append", default=[], metavar="NAME=MODEL", help=help)
     add("--constants", metavar="FILE", help="a .npz or .safetensors file of arguments to fix at compile time")
-    add("--dim", type=_dimension, action="append", default=[], metavar="NAME=N", help="pin a symbolic size")
+    add(
+        "--dim",
+        type=_dimension,
+        action="append",
+        default=[],
+        metavar="NAME=N|LOW:HIGH",
+        help="pin a symbolic size, or leave it open within bounds",
+    )
 
 
 def _add_target_argument(parser: argparse.ArgumentParser) -> None:
@@ -250,11 +257,12 @@ def _name(text: str) -> str:
     return text
 
 
-def _dimension(text: str) -> tuple[str, int]:
+def _dimension(text: str) -> tuple[str, int | tuple[int, int]]:
     name, _, size = text.partition("=")
-    if not name or not size.isdecimal():
-        raise argparse.ArgumentTypeError(f"{text!r} is not a name and a size, such as batch=8")
-    return name, int(size)
+    low, is_open, high = size.partition(":")
+    if not name or not low.isdecimal() or (is_open and not high.isdecimal()):
+        raise argparse.ArgumentTypeError(f"{text!r} is not a name and a size, such as batch=8 or batch=1:16")
+    return name, (int(low), int(high)) if is_open else int(low)
 
 
 def _binding(text: str) -> tuple[str, str]:

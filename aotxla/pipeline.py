@@ -10,11 +10,11 @@ from aotxla.codegen.commons import Commons
 from aotxla.codegen.compute import Compute
 from aotxla.codegen.functions import Scope
 from aotxla.codegen.units import emit
-from aotxla.emitters.function import lower
+from aotxla.emitters.function import leaf_shapes, lower
 from aotxla.frontends.program import Program
 from aotxla.hlo.graph import Module
 from aotxla.library.assemble import assemble
-from aotxla.library.entries import Entry, leaf_names
+from aotxla.library.entries import Entry, leaf_names, size_names
 from aotxla.library.sources import Sources
 from aotxla.loops.pipeline import refine
 from aotxla.loops.workspace import lay_out
@@ -83,7 +83,9 @@ def compile_module(
     body = lower(plan, options.target)
     stages.loops("lowered", body)
     refine(body, options, stages.loops)
+    shapes = leaf_shapes(entry)
+    leaves = [*leaves, *size_names(leaves, shapes)]
     scope = Scope(options, name, prefix, commons or Commons(), leaves)
-    compute = emit(body, lay_out(body), scope)
+    compute = replace(emit(body, lay_out(body), scope), shapes=shapes)
     stages.schedule(compute)
     return compute

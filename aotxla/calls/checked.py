@@ -5,15 +5,18 @@ from __future__ import annotations
 import math
 from abc import ABC, abstractmethod
 from collections.abc import Iterator, Mapping, Sequence
+from functools import lru_cache, partial
 from typing import Any
 
 import numpy as np
 
-from aotxla.calls.leaves import Array, Leaf, aligned_array
+from aotxla.calls import sizes
+from aotxla.calls.leaves import Array, Leaf, aligned_array, to_numpy
 from aotxla.calls.signature import Kind, Signature
 from aotxla.errors import Error
 
 _LARGE_BYTES = 4096  # a smaller result is not worth aligning
+_REMEMBERED_SHAPES = 1024
 
 Dtypes = Mapping[str, np.dtype[Any]]  # by HLO's name
 
@@ -24,6 +27,9 @@ class CheckedCall(ABC):
         self.arguments = _leaves("argument", description["arguments"], signature.arguments.leaves(""), dtypes)
         self.results = _leaves("out= for", description["results"], signature.result.leaves(""), dtypes)
         self.aliases = frozenset((result, argument) for result, argument in description["aliases"])
+        self.sizes = description.get("sizes", ())  # the name and bounds of each that is open
+        self._fixed = sizes.Call(self.arguments, self.results, ())
+        self._at_sizes = lru_cache(_REMEMBERED_SHAPES)(partial(sizes.fit, self.sizes, self._fixed))
         is_plain = all(tree.kind is Kind.ARRAY for tree in signature.arguments.children)
         is_plain &= signature.positional == signature.arguments.keys
         self._plain_arity = len(self.arguments) if is_plain else None  # such a call needs no flattening
@@ -40,19 +46,20 @@ class CheckedCall(ABC):
         if len(leaves) != len(self.arguments):
             names = ", ".join(self.signature.argument_names)
             raise Error(f"call_flat takes {len(self.arguments)} arrays ({names}), but got {len(leaves)}")
-        arguments = [leaf.convert(value) for leaf, value in zip(self.arguments, leaves)]
-        results = list(map(_fresh, self.results)) if out is None else self._outputs(out, arguments)
-        self._run([*arguments, *results])
+        taken, given, numbers = self._at_sizes(tuple(map(_shape, leaves))) if self.sizes else self._fixed
+        arguments = [leaf.convert(value) for leaf, value in zip(taken, leaves)]
+        results = list(map(_fresh, given)) if out is None else self._outputs(out, given, arguments)
+        self._run([*arguments, *results, *numbers])
         return results
 
     @abstractmethod
     def _run(self, arrays: Sequence[Array]) -> None:
-        """Runs the model on its arguments and then its results, which all fit."""
+        """Runs the model on its arguments, its results and its open sizes, which all fit."""
 
-    def _outputs(self, out: Sequence[Any], arguments: Sequence[Array]) -> list[Array]:
+    def _outputs(self, out: Sequence[Any], leaves: Sequence[Leaf], arguments: Sequence[Array]) -> list[Array]:
         if not isinstance(out, list | tuple) or len(out) != len(self.results):
             raise Error(f"out= must be a list of {len(self.results)} arrays")
-        results = [leaf.check_output(value) for leaf, value in zip(self.results, out)]
+        results = [leaf.check_output(value) for leaf, value in zip(leaves, out)]
         # An argument whose place a result takes is covered by that result.
         replaced = {a for r, a in self.aliases if results[r].ctypes.data == arguments[a].ctypes.data}
         numbered = [*enumerate(results), *((~a, x) for a, x in enumerate(arguments) if a not in replaced)]
@@ -67,6 +74,13 @@ class CheckedCall(ABC):
                 "Pass another array, or donate the argument when you compile."
             )
         return results
+
+
+def _shape(value: Any) -> tuple[int, ...]:
+    try:
+        return tuple((value if type(value) is np.ndarray else to_numpy(value)).shape)
+    except (TypeError, ValueError, RuntimeError) as error:
+        raise Error(f"an argument is a {type(value).__name__} that is not an array: {error}") from None
 
 
 def _leaves(

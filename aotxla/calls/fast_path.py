@@ -46,7 +46,7 @@ def is_available() -> bool:
 
 def entry_points(caller: Caller) -> tuple[Callable[..., Any], Callable[..., Any]]:
     """`call` and `call_flat`: the extension's, or else the caller's own."""
-    if not is_available():
+    if caller.sizes or not is_available():
         return caller.call, caller.call_flat
     signature, ffi = caller.signature, shared_ffi()
     positions = {name: position for position, name in enumerate(signature.positional)}

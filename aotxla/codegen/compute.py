@@ -69,3 +69,4 @@ class Compute:
     actions: tuple[Action, ...] = ()  # of its effects
     kernels: tuple[KernelCall, ...] = ()  # in the order of the profile counters
     temporaries: tuple[Temporary, ...] = ()
+    shapes: tuple[Shape, ...] = ()  # of the arguments and then the results, with their extents

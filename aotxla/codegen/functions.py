@@ -54,7 +54,7 @@ class Parameter(NamedTuple):
 
 class Signature(NamedTuple):
     parameters: tuple[Parameter, ...]
-    items: int  # that threads share, or 0
+    items: str  # how many the threads share, or nothing
     needs_scratch: bool
     forks_within: bool  # it hands the run's options to a routine
 
@@ -146,7 +146,10 @@ class Functions:
             case ir.Call(macro, arguments, operands, forks):
                 keywords = {key: self._macro_argument(caller, value) for key, value in arguments.items()}
                 routine = self._support.use(macro, **keywords)
-                return str(printer.loops.call(routine, [printer.pointer(x) for x in operands], forks))
+                passed = [
+                    printer.pointer(x) if isinstance(x, Pointer) else printer.index(x) for x in operands
+                ]
+                return str(printer.loops.call(routine, passed, forks))
         assert isinstance(statement, ir.Effect)
         return self._effect(statement, [printer.pointer(x) for x in statement.operands])
 
@@ -179,7 +182,7 @@ class Functions:
             _parameter(printer, thing, is_written, self._vocabulary.common(arguments))
             for (thing, is_written), arguments in zip(distinct.parameters.items(), zip(*distinct.arguments))
         )
-        items = kernel.partition.total if kernel.partition else 0
+        items = printer.index(kernel.partition.total) if kernel.partition else ""
         forks_within = any(isinstance(x, ir.Call) and x.forks for x in ir.walk(kernel.body))
         function.kernel = Signature(parameters, items, distinct.needs_scratch, forks_within)
         function.body = self._print(function, printer, kernel.body)

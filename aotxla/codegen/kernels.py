@@ -63,7 +63,7 @@ def _captures(kernel: ir.Kernel) -> tuple[dict[Captured, bool], bool]:
         inside.update(ir.defined(statement), ir.blocks(statement))
     captured: dict[Captured, bool] = {}
     needs_scratch = False
-    for x in (x for statement in statements for x in ir.operands(statement)):
+    for x in (x for statement in (*statements, kernel) for x in ir.operands(statement)):
         if not isinstance(x, Pointer):
             if x not in inside:
                 captured[x] = False

@@ -184,8 +184,10 @@ class Printer:
                 text = spell.shuffle(a.type, self.value(a), self.value(b), value.detail)
             case "load", [pointer]:
                 text = self.loops.load_through(type, self.address(pointer))
-            case "load-clamped", [pointer, first]:
-                text = self.loops.load_clamped(type, self.address(pointer), self.index(first), value.detail)
+            case "load-clamped", [pointer, first, last]:
+                text = self.loops.load_clamped(
+                    type, self.address(pointer), self.index(first), self.index(last)
+                )
             case "gather", [pointer, offsets]:
                 text = spell.gather(type, self.address(pointer), self.value(offsets), offsets.type)
         return text

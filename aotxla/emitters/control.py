@@ -9,7 +9,7 @@ from typing import Protocol
 from aotxla.emitters import tuple as tuples
 from aotxla.emitters.elemental import Elemental
 from aotxla.emitters.nest import for_each_element
-from aotxla.emitters.places import Memory, Place, Registers, Window
+from aotxla.emitters.places import Argument, Memory, Place, Registers, Tile, Window
 from aotxla.emitters.tuple import Slot
 from aotxla.hlo import internal
 from aotxla.hlo.graph import Node
@@ -34,10 +34,11 @@ class Run(Protocol):
 
 
 def _argument(e: Elemental, node: Node) -> Place:
-    if not cost.fits_registers(node):
-        return e.stored(node)
     place = e.place(node)
-    return place if isinstance(place, Registers) else Registers(e.elements(node), node.name, place)
+    if not cost.fits_registers(node):
+        return place if isinstance(place, Argument) else e.stored(node)
+    memory = place if isinstance(place, Memory) else None
+    return place if isinstance(place, Registers) else Registers(e.elements(node), node.name, memory)
 
 
 def _slot(e: Elemental, step: Step, output: Node, name: str) -> Slot:
@@ -116,14 +117,23 @@ def tiled(e: Elemental, step: Step, outputs: Sequence[Memory | None], run: Run) 
     grid: internal.Grid = step.node["grid"]
     arguments = [_argument(e, x) for x in step.node.operands]
     arrays = [output for output in outputs if output]
+    rows = step.node.shape.elements[0].real_dims[grid.result_dims[0]]
 
     def run_tile(number: Index) -> None:
         start = b.clamp(number * grid.rows, 0, grid.extent - grid.rows)
-        parts = []
+        if grid.start and grid.rows > 1:
+            b.define_symbol(grid.start, start)
+        elif not isinstance(step.schedule, Nest):
+            b.note_at_most(start, rows - 1)
+        parts: list[Memory] = []
         for n, (array, node, cut) in enumerate(zip(arrays, step.outputs, grid.result_dims)):
-            base = array.base + start * math.prod(node.dims[cut + 1 :])
-            window = Window(array.buffer, base, dims=body.computation.results[n].dims, outer_dims=node.dims)
-            parts.append(window if body.interface.results[n] == "window" else Memory(array.buffer, base))
+            first, dims = start * math.prod(node.dims[cut + 1 :]), body.computation.results[n].dims
+            if isinstance(array, Window):
+                parts.append(Tile(array.buffer, first, dims=dims, outer_dims=node.dims, whole=array))
+            elif body.interface.results[n] == "window":
+                parts.append(Window(array.buffer, array.base + first, dims=dims, outer_dims=node.dims))
+            else:
+                parts.append(Memory(array.buffer, array.base + first))
         run(body, [Registers([b.integer(start, S64)]), *arguments], parts)
 
     if isinstance(step.schedule, Nest):
@@ -133,7 +143,8 @@ def tiled(e: Elemental, step: Step, outputs: Sequence[Memory | None], run: Run) 
     whole, rest = divmod(grid.extent, grid.rows)
     with b.kernel("tiles", label, step.schedule) as (start, limit):
         # A last tile that overlaps goes to the thread that has the one before.
-        for number in b.loop(start, limit + (b.clamp(limit - (whole - 1), 0, 1) if rest else 0)):
+        is_last = b.clamp(limit - (whole - 1), 0, 1) if rest else 0
+        for number in b.loop(start, limit + b.times(is_last, b.size(rows - whole * grid.rows, 0, 1))):
             run_tile(number)
     return list(arrays)
 

@@ -6,7 +6,6 @@ address of its own, which is all that a convolution needs besides.
 
 from __future__ import annotations
 
-import math
 from collections.abc import Callable, Iterator
 from typing import NamedTuple
 
@@ -25,7 +24,7 @@ from aotxla.plan.steps import Step
 Epilogue = Callable[[Index, Value], None]
 
 
-class _Operands(NamedTuple):
+class Operands(NamedTuple):
     """Where a tile reads."""
 
     rows: list[Pointer]
@@ -81,7 +80,7 @@ class MatrixMultiply:
         first_row = b.clamp(tile * self.tile_rows, 0, self.rows - self.tile_rows)
         row, column = batch * self.rows + first_row, panel * self.panel
         rhs = self.node.operands[1 if width == self.panel else -1]
-        operands = _Operands(
+        operands = Operands(
             [self._pointer(self.lhs, (row + r) * self.depth) for r in range(self.tile_rows)],
             self._columns(rhs, batch, panel, width),
             self._ahead(rhs, panel, tile) if self.schedule.prefetched and width == self.panel else None,
@@ -102,16 +101,22 @@ class MatrixMultiply:
     def _local(self, name: str, width: int) -> Memory:
         return Memory(self.b.local(self.node.type, max(2, self.tile_rows * width), name))
 
-    def _sum_chunks(self, totals: Memory, operands: _Operands, form: Panel, summing: Stretch) -> None:
+    def _sum_chunks(self, totals: Memory, operands: Operands, form: Panel, summing: Stretch) -> None:
         b, chunk = self.b, self._local("chunk", form.width)
         for offset in _offsets(b, summing):
             totals.write(b, offset, b.constant(0, self.node.type))
         for part in form.passes:
-            for trip in b.loop(0, math.prod(loop.steps for loop in part.outer)):
-                at = list(zip(index.unflatten(trip, [loop.steps for loop in part.outer]), part.outer))
+            counts = [b.size(loop.end or loop.steps, 0, loop.steps) for loop in part.outer]
+            for trip in b.loop(0, b.product(counts)):
+                at = [
+                    (b.name(i, 0, loop.steps - 1) if any(x.end for x in part.outer) else i, loop)
+                    for i, loop in zip(b.unflatten(trip, counts) if counts else (), part.outer)
+                ]
+                if part.counter:
+                    b.symbols[part.counter] = at[-1][0]
                 down = sum((i * loop.b_stride for i, loop in at), part.b_offset)
                 along = sum((i * loop.a_stride for i, loop in at), part.a_offset)
-                moved = _Operands(
+                moved = Operands(
                     [_moved(row, along) for row in operands.rows],
                     _moved(operands.columns, down),
                     operands.ahead and _moved(operands.ahead, down // self.panel * self.schedule.prefetched),
@@ -120,7 +125,7 @@ class MatrixMultiply:
                 for offset in _offsets(b, summing):
                     totals.write(b, offset, b.op("add", totals.current(b, offset), chunk.current(b, offset)))
 
-    def _multiply(self, result: Pointer, stride: int, operands: _Operands, form: Panel, part: Pass) -> None:
+    def _multiply(self, result: Pointer, stride: int, operands: Operands, form: Panel, part: Pass) -> None:
         rows, columns, ahead = operands
         type, row_offsets = self.node.type, tuple(row.offset - rows[0].offset for row in rows)
         is_strided = all(isinstance(offset, int) for offset in row_offsets)
@@ -130,8 +135,9 @@ class MatrixMultiply:
             columns,
             *([ahead] if ahead else []),
             *(rows[:1] if is_strided else rows),
+            *(self.b.size(loop.end, 0, loop.steps) for loop in part.inner if loop.end),
             type=types.U32 if type.is_integer else type,
-            rows=self.tile_rows,
+            rows=len(rows),
             width=form.width,
             stored_type=type,
             b_type=columns.buffer.type,

@@ -12,9 +12,9 @@ from aotxla.emitters.places import Memory, Place, Registers
 from aotxla.hlo import index, positions, views
 from aotxla.hlo.graph import Computation, Node
 from aotxla.hlo.index import Index
-from aotxla.hlo.internal import ELEMENTWISE
+from aotxla.hlo.internal import ELEMENTWISE, size_of
 from aotxla.hlo.patterns import is_arg_extreme, monoid
-from aotxla.hlo.types import S32, S64, TOKEN
+from aotxla.hlo.types import PRED, S32, S64, TOKEN
 from aotxla.loops.ir import Buffer, Value
 from aotxla.loops.scalars import Scalars, is_additive_identity
 
@@ -90,6 +90,14 @@ class Elemental:
         )
         return self.b.convert(number, node.type)
 
+    def size(self, node: Node) -> Value:
+        value = self.b.size(size_of(node))
+        return (
+            self.b.convert(self.b.integer(value, S64), node.type)
+            if node.type is PRED
+            else self.b.integer(value, node.type)
+        )
+
     def piecewise(self, node: Node, offset: Index) -> Value:
         """Concatenate, pad and dynamic-update-slice: reads each array that it may be from, and selects."""
         b = self.b
@@ -151,4 +159,6 @@ _GENERATORS: dict[str, Callable[[Elemental, Node, Index], Value]] = {
     "map": Elemental.map,
     "pad": Elemental.piecewise,
     "reduce": lambda elemental, node, offset: elemental.reduce(node, offset)[0],
+    "size": lambda elemental, node, offset: elemental.size(node),
+    "undefined": lambda elemental, node, offset: elemental.b.constant(0, node.type),
 }

@@ -4,17 +4,20 @@ from __future__ import annotations
 
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field, replace
+from functools import partial
 
 from aotxla.emitters import control, updates
 from aotxla.emitters import tuple as tuples
 from aotxla.emitters.elemental import Elemental
+from aotxla.emitters.extents import spread
 from aotxla.emitters.fusion import emit_fusion
-from aotxla.emitters.places import Memory, Place, Registers, constant_buffer
+from aotxla.emitters.places import Argument, Dense, Memory, Place, Registers, Window, constant_buffer
 from aotxla.emitters.straight import emit_straight
-from aotxla.hlo import internal
+from aotxla.hlo import internal, sizes
 from aotxla.hlo.graph import Computation, Node
 from aotxla.hlo.literal import Literal
-from aotxla.hlo.types import TOKEN
+from aotxla.hlo.shapes import Shape, open_sizes
+from aotxla.hlo.types import S64, TOKEN
 from aotxla.hlo.views import unreshaped
 from aotxla.loops import ir
 from aotxla.loops.ir import Block, Buffer, Pointer, Value
@@ -30,16 +33,38 @@ from aotxla.targets.processors import Target
 def lower(plan: Plan, target: Target) -> Block:
     """The body of the compute function."""
     entry, lowering = plan.computation, _Lowering(Scalars(target))
-    arguments = [
-        Memory(Buffer(p.type, p.size, "argument", "argument", place=number))
-        for number, p in enumerate(entry.parameters)
-    ]
-    results = [
-        Memory(Buffer(x.type, x.size, "result", "result", place=number))
-        for number, x in enumerate(entry.results[1:], len(arguments))
-    ]
+    b, shapes = lowering.b, leaf_shapes(entry)
+    for number, symbol in enumerate(open_sizes(shapes), len(shapes)):
+        size = b.load(Buffer(S64, 1, "argument", "argument", place=number))
+        b.define_symbol(symbol, b.clamp(size, symbol.low, symbol.high))
+    donated = set(plan.interface.aliased.values())
+    arguments = [_argument(b, n, p.shape, n in donated) for n, p in enumerate(entry.parameters)]
+    results = [_result(number, shapes[number]) for number in range(len(arguments), len(shapes))]
     lowering.run(plan, arguments, [None, *results])
     return lowering.b.root
+
+
+def leaf_shapes(entry: Computation) -> tuple[Shape, ...]:
+    """The arguments and then the results. The buffer table has these, and then the open sizes."""
+    return (*(x.shape for x in entry.parameters), *entry.root.shape.elements[1:])
+
+
+def _argument(b: Scalars, number: int, shape: Shape, is_donated: bool) -> Place:
+    buffer = Buffer(shape.type, shape.size, "argument", "argument", place=number)
+    if not shape.extents:
+        return Memory(buffer)
+    argument = Argument(buffer, shape, partial(updates.spread_argument, b))
+    may_be_empty = any(sizes.least(size) < 1 for size in shape.real_dims)
+    return argument.stored(b) if is_donated or may_be_empty else argument
+
+
+def _result(number: int, shape: Shape) -> Memory:
+    buffer = Buffer(shape.type, shape.size, "result", "result", place=number)
+    return (
+        Dense(buffer, dims=shape.dims, outer_dims=shape.dims, shape=shape)
+        if shape.extents
+        else Memory(buffer)
+    )
 
 
 @dataclass(frozen=True)
@@ -173,12 +198,18 @@ class _Emitter:
             updates.EMITTERS[node.opcode](self.e, step, places, label)
         return places
 
-    def fill(self, destination: Memory, node: Node, nest: Nest | None = None) -> None:
-        source = self.e.place(node)
+    def fill(
+        self, destination: Memory, node: Node, nest: Nest | None = None, box: Shape | None = None
+    ) -> None:
+        source, box = self.e.place(node), box or node.shape
         if source == destination or node.size == 0:
             return
-        if isinstance(source, Memory):
-            tuples.move(self.b, destination, source, node.size, bool(self.plan.interface.aliased))
+        if source and box.extents and isinstance(destination, Window) and isinstance(source, Registers):
+            source = source.stored(self.b)
+        if isinstance(source, Argument):
+            updates.copy(self.b, destination, source, box)
+        elif isinstance(source, Memory):
+            tuples.move(self.b, destination, source, box, bool(self.plan.interface.aliased))
         else:
             updates.write(self.e, node, destination, nest, lambda offset: offset, Label.of(node))
 
@@ -202,7 +233,8 @@ class _Emitter:
             scratch = [
                 Pointer(b.temporary(s.type, s.size, "scratch", owner), 0, True) for s in routine.scratch
             ]
-            for item in b.loop(*items):
+            for number in b.loop(*items):
+                item = spread(b, number, internal.routine_batch(node).segments())
                 pointers = (
                     memory.pointer(item * stride, is_written) for memory, stride, is_written in arrays
                 )
@@ -213,7 +245,7 @@ class _Emitter:
         sources = [self.e.stored(x) for x in operands]
         if isinstance(action := effect["action"], internal.CallExternal):
             for result, operand in action.updates:
-                updates.copy(self.b, results[result], sources[operand], operands[operand].size)
+                updates.copy(self.b, results[result], sources[operand], operands[operand].shape)
                 sources[operand] = results[result]
         pointers = [memory.pointer() for memory in sources]
         pointers += [memory.pointer(is_written=True) for memory in results]
@@ -237,7 +269,7 @@ class _Emitter:
                 self.fill(saved, nodes[n])
                 self.e.places[unreshaped(nodes[n])] = saved
         for n, destination in moves.items():
-            self.fill(destination, nodes[n])
+            self.fill(destination, nodes[n], box=(computation.root.shape.elements or [nodes[n].shape])[n])
         return results
 
     def result(self, node: Node, delivery: Delivery, destination: Memory | None) -> Place:

@@ -8,7 +8,8 @@ from functools import partial
 from aotxla.emitters.dot import MatrixMultiply
 from aotxla.emitters.elemental import Elemental
 from aotxla.emitters.nest import for_each_element
-from aotxla.emitters.places import Memory, Place
+from aotxla.emitters.open_dot import OpenMatrixMultiply
+from aotxla.emitters.places import Memory
 from aotxla.emitters.reduce import Reduction, Values
 from aotxla.hlo.graph import Node
 from aotxla.hlo.index import Index
@@ -18,7 +19,7 @@ from aotxla.plan.schedule.records import Nest, Product
 from aotxla.plan.steps import Step
 
 
-def emit_fusion(e: Elemental, step: Step, places: Mapping[Node, Place], label: Label) -> None:
+def emit_fusion(e: Elemental, step: Step, places: Mapping[Node, Memory], label: Label) -> None:
     b, hero, schedule = e.b, step.hero, step.schedule
 
     def store(outputs: Sequence[Node], offset: Index) -> None:
@@ -33,7 +34,8 @@ def emit_fusion(e: Elemental, step: Step, places: Mapping[Node, Place], label: L
 
     if isinstance(schedule, Product):
         plain = places[step.outputs[0]] if step.outputs == [hero] else None
-        multiply = MatrixMultiply(e, step, schedule, lambda offset, value: finish(offset, [value]))
+        emitter = OpenMatrixMultiply if hero and hero.shape.extents else MatrixMultiply
+        multiply = emitter(e, step, schedule, lambda offset, value: finish(offset, [value]))
         multiply.emit(label, plain if type(plain) is Memory else None)
         return
     assert isinstance(schedule, Nest)

@@ -21,6 +21,7 @@ class Strip(NamedTuple):
 
     firsts: tuple[Index, ...] = (0,)
     width: int = 1
+    live: Items | None = None  # the lanes that count, if not all do
 
 
 class Lane(NamedTuple):
@@ -30,9 +31,17 @@ class Lane(NamedTuple):
     point: Point
 
 
-def strips(b: Builder, stretch: Stretch, trips: Items | None = None) -> Iterator[Strip]:
-    """`trips` are this call's, if threads share them. The call that has the last takes what is left too."""
-    start, limit, width, group, tail = stretch
+def strips(
+    b: Builder, stretch: Stretch, trips: Items | None = None, end: Index | None = None
+) -> Iterator[Strip]:
+    """`trips` are this call's, if threads share them. The call that has the last takes what is left too.
+
+    `end` replaces the stretch's own.
+    """
+    if stretch.end:
+        yield from _open_strips(b, stretch, trips, end)
+        return
+    start, limit, width, group, tail, _ = stretch
     count, rest = divmod(limit - start, width)
     if tail == "slides":
         for i in b.loop(0, count + 1):
@@ -48,6 +57,42 @@ def strips(b: Builder, stretch: Stretch, trips: Items | None = None) -> Iterator
             yield Strip(tuple(last), width)
         if tail == "remainder":
             yield Strip((limit - rest,), rest)
+
+
+def _open_strips(b: Builder, stretch: Stretch, trips: Items | None, given: Index | None) -> Iterator[Strip]:
+    start, limit, width, group, tail, extent = stretch
+    assert extent is not None
+    length = (b.size(extent, start, limit) if given is None else given) - start
+    count, known = length // (width * group), extent - start if given is None else 0
+
+    def loop(first: Index, last: Index, step: int) -> Iterator[Index]:
+        for i in b.loop(first, last) if index.bounds(last)[1] > index.bounds(first)[0] else ():
+            b.note_at_most(i, known // step - 1)
+            yield start + i * step
+
+    first, last = (trips[0], b.name(b.minimum(trips[1], count), 0, stretch.trips)) if trips else (0, count)
+    for at in loop(first, last, width * group):
+        yield Strip(tuple(at + n * width for n in range(group)), width)
+    for _ in b.only_if(b.is_nonnegative(trips[1] - count if trips else 0)):
+        if group > 1:
+            yield from (Strip((at,), width) for at in loop(count * group, length // width, width))
+        done = length // width * width
+        if done == length:
+            continue
+        if tail == "scalars":
+            yield from (Strip((at,)) for at in loop(done, length, 1))
+            continue
+        for _ in b.only_if(b.is_nonnegative(length - done - 1)):
+            if tail == "overlaps":
+                for _ in b.only_if(b.is_nonnegative(length - width)):
+                    back = b.name(length - width, 0, limit - start - width)
+                    b.note_at_most(back, known - width)
+                    yield Strip((start + back,), width)
+                for _ in b.only_if(b.is_nonnegative(width - 1 - length)):
+                    yield from (Strip((at,)) for at in loop(0, b.name(length, 0, width - 1), 1))
+            else:
+                back = b.clamp(done, 0, limit - start - width)
+                yield Strip((start + back,), width, (done - back, length - back) if tail == "masks" else None)
 
 
 @dataclass(frozen=True)
@@ -76,17 +121,23 @@ class Cursor:
             yield from (replace(self, strip=strip) for strip in self._strips(axis in self.box.shared))
         elif axis in self.box.shared:
             for item in b.loop(*self.items):
-                at = zip(spans, index.unflatten(item, [len(span) for span in spans]))
+                counts = [self._limit(axis) - span.start for axis, span in zip(axes, spans)]
+                at = zip(spans, b.unflatten(item, counts))
                 yield self._moved(axes, [span.start + b.name(i, 0, len(span) - 1) for span, i in at])
         elif axis.block is None:
-            yield from (self._moved(axes, [i]) for i in b.loop(spans[0].start, spans[0].stop))
+            yield from (self._moved(axes, [i]) for i in b.loop(spans[0].start, self._limit(axis)))
         else:
             side = self.nest.lanes
             start = self.indices[axis.block] * side
             limit = b.clamp(start, 0, axis.extent - side) + side
             yield from (self._moved(axes, [row]) for row in b.loop(start, limit, rows=side))
 
+    def _limit(self, axis: Axis) -> Index:
+        return self.b.size(axis.real, self.box.ranges[axis].start, self.box.ranges[axis].stop)
+
     def _moved(self, axes: Sequence[Axis], at: Sequence[Index]) -> Cursor:
+        for axis, i in zip(axes, at):
+            self.b.note_at_most(i, 0 if axis.block else axis.real - 1)
         return replace(self, indices={**self.indices, **dict(zip(axes, at))})
 
     def _strips(self, is_shared: bool) -> Iterator[Strip]:

@@ -3,14 +3,16 @@
 from __future__ import annotations
 
 import math
-from collections.abc import Mapping, Sized
+from collections.abc import Callable, Mapping, Sized
 from dataclasses import dataclass
 
 import numpy as np
 
+from aotxla.emitters.extents import packed
 from aotxla.hlo import index
 from aotxla.hlo.index import Index
 from aotxla.hlo.literal import Literal
+from aotxla.hlo.shapes import Shape
 from aotxla.hlo.types import ElementType
 from aotxla.loops import ir
 from aotxla.loops.ir import Buffer, Pointer, Value
@@ -58,6 +60,43 @@ class Window(Memory):
         return self.base + index.flatten(index.unflatten(offset, self.dims), self.outer_dims)
 
 
+@dataclass(frozen=True, kw_only=True)
+class Dense(Window):
+    """A result with open sizes. The caller's array has only the elements within the extents."""
+
+    shape: Shape
+
+    def write(self, b: Scalars, offset: Index, value: Value) -> None:
+        b.store(self.buffer, packed(b, offset, self.shape, may_be_outside=False), value)
+
+
+@dataclass(frozen=True, kw_only=True)
+class Tile(Window):
+    """A box inside another window."""
+
+    whole: Window
+
+    def write(self, b: Scalars, offset: Index, value: Value) -> None:
+        self.whole.write(b, self.address(offset), value)
+
+
+class Argument:
+    """An argument with open sizes. It is copied to its bounds only for what needs to point into it."""
+
+    def __init__(self, buffer: Buffer, shape: Shape, spread: Callable[[Argument], Memory]) -> None:
+        self.buffer, self.shape, self._spread = buffer, shape, spread
+        self._memory: Memory | None = None
+
+    def read(self, b: Scalars, offset: Index) -> Value:
+        return b.load_unchanging(self.buffer, packed(b, offset, self.shape, may_be_outside=True))
+
+    def stored(self, b: Scalars) -> Memory:
+        if self._memory is None:
+            with b.ahead_of_all():
+                self._memory = self._spread(self)
+        return self._memory
+
+
 class Registers:
     """C locals. They are stored as well if a loop, a routine or a computed index needs an array."""
 
@@ -100,7 +139,8 @@ class Registers:
         return buffer
 
 
-Place = Memory | Registers
+Writable = Memory | Registers
+Place = Writable | Argument
 
 
 def _candidates(offset: Index, size: int) -> range:

@@ -85,9 +85,13 @@ class Reduction:
         for inner in cursor.over(axes):
             for lane in inner.lanes():
                 vector = accumulators[lane.copy][lane.vector]
-                self._store(
-                    vector, lane.number, self.step(lane.point.offset, self._load(vector, lane.number))
-                )
+                before = self._load(vector, lane.number)
+                after = self.step(lane.point.offset, before)
+                if live := inner.strip.live:
+                    tests = lane.number - live[0], live[1] - 1 - lane.number
+                    counts = self.b.all_of([*map(self.b.is_nonnegative, tests)])
+                    after = [self.b.select(counts, *pair) for pair in zip(after, before)]
+                self._store(vector, lane.number, after)
         for lane in cursor.lanes():
             totals = self._combine_lanes(accumulators[lane.copy], width)
             self.finish(lane.point.result, self._tree([self.initial, totals]) if identities else totals)

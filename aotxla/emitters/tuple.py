@@ -12,6 +12,7 @@ from aotxla.emitters import updates
 from aotxla.emitters.elemental import Elemental
 from aotxla.emitters.places import Memory, Place, Registers
 from aotxla.hlo.graph import Node
+from aotxla.hlo.shapes import Shape
 from aotxla.hlo.types import F32, F64, OPAQUE, PRED, TOKEN, ElementType
 from aotxla.loops import ir
 from aotxla.loops.ir import Buffer, Value
@@ -77,14 +78,14 @@ def first_free(b: Scalars, choices: Sequence[Memory], taken: Sequence[Memory], n
     return _refer(b, address, tuple(x for x in _arrays(choices) if not x.is_read_only), name)
 
 
-def move(b: Scalars, destination: Memory, source: Memory, size: int, has_donations: bool) -> None:
+def move(b: Scalars, destination: Memory, source: Memory, shape: Shape, has_donations: bool) -> None:
     """Copies an array, unless it is there already. A donated argument may be at a result's address."""
     ours, theirs = destination.buffer.arrays, source.buffer.arrays
     is_donated = has_donations and _has(ours, "result") and _has(theirs, "argument")
     may_coincide = is_donated or not set(ours).isdisjoint(theirs)
     is_elsewhere = _on_pointers(b, PRED, "differ", [destination, source]) if may_coincide else None
     for _ in b.only_if(is_elsewhere) if is_elsewhere else [None]:
-        updates.copy(b, destination, source, size)
+        updates.copy(b, destination, source, shape)
 
 
 def _has(arrays: Iterable[Buffer], storage: ir.Storage) -> bool:

@@ -6,13 +6,15 @@ import math
 from collections.abc import Callable, Sequence
 
 from aotxla.emitters.elemental import Elemental
+from aotxla.emitters.extents import packed, spread
 from aotxla.emitters.nest import for_each_element
-from aotxla.emitters.places import Memory, Place, Registers, Window
+from aotxla.emitters.places import Argument, Dense, Memory, Registers, Tile, Window, Writable
 from aotxla.emitters.reduce import Reduction, Values
-from aotxla.hlo import index, positions
+from aotxla.hlo import index, positions, sizes
 from aotxla.hlo.graph import Node
 from aotxla.hlo.index import Index
 from aotxla.hlo.patterns import monoid
+from aotxla.hlo.shapes import Shape
 from aotxla.hlo.types import F32, F64, S64
 from aotxla.hlo.views import unreshaped
 from aotxla.loops.ir import Value
@@ -25,7 +27,12 @@ from aotxla.targets import cost
 
 
 def write(
-    e: Elemental, source: Node, place: Place, nest: Nest | None, where: Callable[[Index], Index], label: Label
+    e: Elemental,
+    source: Node,
+    place: Writable,
+    nest: Nest | None,
+    where: Callable[[Index], Index],
+    label: Label,
 ) -> None:
     """Stores each element of `source` at the offset that `where` makes of its own."""
     if nest:
@@ -35,19 +42,35 @@ def write(
             place.write(e.b, where(offset), value)
 
 
-def copy(b: Scalars, destination: Memory, source: Memory, size: int) -> None:
-    type = source.buffer.type
-    dims = (
-        (destination.dims, destination.outer_dims) if isinstance(destination, Window) else ((size,), (size,))
-    )
-    if nest := schedule_copy(b.target, type, *dims, may_fork=not b.block.is_in_kernel):
+def copy(b: Scalars, destination: Memory, source: Memory | Argument, shape: Shape) -> None:
+    """Of the elements within the shape's extents."""
+    is_window = isinstance(destination, Window)
+    box = shape if is_window or shape.extents else Shape(shape.type, (shape.size,))
+    outer_dims = destination.outer_dims if isinstance(destination, Window) else box.dims
+    is_plain = isinstance(source, Memory) and not isinstance(destination, Dense | Tile)
+    if nest := schedule_copy(b.target, box, outer_dims, not b.block.is_in_kernel, may_call=is_plain):
         for_each_element(b, nest, lambda i: destination.write(b, i, source.read(b, i)), Label(("copy",)))
     else:
-        b.call("memory.copy", destination.pointer(is_written=True), source.pointer(), bytes=size * type.bytes)
+        b.call(
+            "memory.copy", destination.pointer(is_written=True), source.stored(b).pointer(), bytes=shape.bytes
+        )
+
+
+def spread_argument(b: Scalars, argument: Argument) -> Memory:
+    shape, buffer = argument.shape, argument.buffer
+    memory = Memory(b.temporary(shape.type, shape.size, "padded"))
+
+    def move(offset: Index) -> None:
+        memory.write(b, offset, b.load_unchanging(buffer, packed(b, offset, shape, may_be_outside=False)))
+
+    nest = schedule_copy(b.target, shape, shape.dims, may_fork=True, may_call=False)
+    assert nest is not None
+    for_each_element(b, nest, move, Label(("copy",)))
+    return memory
 
 
 def _write_box(
-    e: Elemental, step: Step, part: Node, corner: Sequence[Index], place: Place, label: Label
+    e: Elemental, step: Step, part: Node, corner: Sequence[Index], place: Writable, label: Label
 ) -> None:
     first, dims = index.flatten(corner, step.node.dims), step.node.dims
     write(
@@ -55,7 +78,7 @@ def _write_box(
     )
 
 
-def dynamic_update_slice(e: Elemental, step: Step, places: Sequence[Place], label: Label) -> None:
+def dynamic_update_slice(e: Elemental, step: Step, places: Sequence[Writable], label: Label) -> None:
     _, update, *starts = step.node.operands
     corner = [e.start(start, whole - part) for start, whole, part in zip(starts, step.node.dims, update.dims)]
     _write_box(e, step, update, corner, places[0], label)
@@ -67,14 +90,14 @@ def window_for(part: Node, whole: Node, memory: Memory) -> Window:
     return Window(memory.buffer, base, dims=operand.dims, outer_dims=whole.dims)
 
 
-def assemble(e: Elemental, step: Step, places: Sequence[Place], label: Label) -> None:
+def assemble(e: Elemental, step: Step, places: Sequence[Writable], label: Label) -> None:
     """Writes what of a concatenate or a pad other steps have not."""
     for part, corner in (*positions.corners(step.node), *step.margins):
         if not isinstance(e.place(part), Window):
             _write_box(e, step, part, corner, places[0], label)
 
 
-def scatter(e: Elemental, step: Step, places: Sequence[Place], label: Label) -> None:
+def scatter(e: Elemental, step: Step, places: Sequence[Writable], label: Label) -> None:
     """Applies the windows in order. One that is even partly out of bounds is skipped whole."""
     b, node, nest, windows = e.b, step.node, step.schedule, positions.Scattering(step.node)
     assert nest is None or isinstance(nest, Nest)
@@ -112,7 +135,10 @@ def scatter(e: Elemental, step: Step, places: Sequence[Place], label: Label) -> 
                     apply_element(offset)
 
     def apply_all() -> None:
-        for item in b.loop(0, count, is_unrolled=nest is None):
+        segments = windows.batch.segments()
+        real = b.size(sizes.product(x.clamped for x in segments), 0, count) if nest else count
+        for number in b.loop(0, real, is_unrolled=nest is None):
+            item = spread(b, number, segments) if nest else number
             at = zip(index.unflatten(item, windows.batch_sizes), windows.batch_sizes)
             apply_window([b.name(i, 0, size - 1) for i, size in at])
 
@@ -123,7 +149,7 @@ def scatter(e: Elemental, step: Step, places: Sequence[Place], label: Label) -> 
             apply_all()
 
 
-def cumulative(e: Elemental, step: Step, places: Sequence[Place], label: Label) -> None:
+def cumulative(e: Elemental, step: Step, places: Sequence[Writable], label: Label) -> None:
     b, node, count, along = e.b, step.node, len(places), step.node["dimension"]
     xs, dims = node.operands[:count], node.operands[0].dims
     initial = [e.value(init) for init in node.operands[count:]]
@@ -134,9 +160,13 @@ def cumulative(e: Elemental, step: Step, places: Sequence[Place], label: Label) 
 
     def advance(offset: Index, totals: Values) -> list[Value]:
         if node["reverse"]:
-            offset += (dims[along] - 1 - 2 * index.unflatten(offset, dims)[along]) * math.prod(
-                dims[along + 1 :]
+            real = (
+                dims[along] if isinstance(places[0], Registers) else node.shape.elements[0].real_dims[along]
             )
+            at = index.unflatten(offset, dims)[along]
+            mirrored = b.name(b.size(real, 1, dims[along]) - 1 - at, 0, dims[along] - 1)
+            b.note_at_most(mirrored, real - 1)
+            offset += (mirrored - at) * math.prod(dims[along + 1 :])
         elements = [b.convert(e.value(x, offset), total.type) for x, total in zip(xs, totals)]
         new = e.combine(node["to_apply"], *((elements, totals) if node["reverse"] else (totals, elements)))
         for place, x, total in zip(places, xs, new):

@@ -11,15 +11,13 @@ from typing import Any
 from aotxla.errors import Error
 from aotxla.frontends import files, foreign, script
 from aotxla.frontends.constants import Constants, fix_constants, fix_shared_constants
-from aotxla.frontends.model import Examples, Model
+from aotxla.frontends.model import Dims, Examples, Model
 from aotxla.frontends.optional import is_instance, require
 from aotxla.frontends.program import Program
 from aotxla.frontends.tensorflow import from_tensorflow, is_tensorflow
 from aotxla.frontends.text import export_text
 
-__all__ = ["Constants", "Examples", "export_text", "load_model", "load_models", "load_program"]
-
-Dims = Mapping[str, int]
+__all__ = ["Constants", "Dims", "Examples", "export_text", "load_model", "load_models", "load_program"]
 
 _SCRIPT_OBJECT = re.compile(r"(.+\.py):(\w+)", re.IGNORECASE)
 _MODULE_TEXT = re.compile(r"[\n{]|^\s*(?:$|HloModule\s|ENTRY\s)")  # or else a string is a path
@@ -45,7 +43,7 @@ def load_models(
         raise Error(
             'error: there is no entry point\n  give a source for each name, as in {"step": "step.hlo"}'
         )
-    own_dims: dict[str, dict[str, int]] = {entry: {} for entry in sources}
+    own_dims: dict[str, dict[str, Any]] = {entry: {} for entry in sources}
     for key, size in (dims or {}).items():
         entry, _, dimension = key.partition(".")
         if entry not in sources or not dimension:
@@ -108,7 +106,8 @@ def _convert(source: Any, examples: Examples, dims: Dims) -> Model:
     from aotxla.frontends.symbolic import pin_examples
     from aotxla.frontends.tracing import from_callable
 
-    return from_callable(source, pin_examples(examples, dims))
+    examples, bounds = pin_examples(examples, dims)
+    return from_callable(source, examples, bounds=bounds)
 
 
 def _refuse_examples(examples: Examples) -> None:

@@ -1,10 +1,9 @@
-"""A `jax.export.Exported`, whose symbolic dimensions are pinned here."""
+"""A `jax.export.Exported`, whose symbolic dimensions are pinned or bounded here."""
 
 from __future__ import annotations
 
 import itertools
 import re
-from collections.abc import Mapping
 from dataclasses import replace
 from typing import Any
 
@@ -14,27 +13,32 @@ from aotxla.errors import Error
 from aotxla.frontends import stablehlo
 from aotxla.frontends.donation import pair_donations
 from aotxla.frontends.lowered import check_platforms, from_lowered, signature_of
-from aotxla.frontends.model import Examples, Model
+from aotxla.frontends.model import Dims, Examples, Model
 from aotxla.frontends.pytrees import placeholder, tree_of
-from aotxla.frontends.symbolic import pin
+from aotxla.frontends.symbolic import pin_examples
 
 
-def from_exported(exported: Any, examples: Examples, dims: Mapping[str, int]) -> Model:
+def from_exported(exported: Any, examples: Examples, dims: Dims) -> Model:
     check_platforms(exported.platforms)
     devices = exported.nr_devices if examples.is_sharded else None
     exported = replace(exported, nr_devices=1)  # so that JAX lowers it without those devices
-    if examples.args or examples.kwargs:
-        args, kwargs = examples.args, examples.kwargs
-    else:
-        shapes = pin((", ".join(map(str, aval.shape)) for aval in exported.in_avals), dims)
-        leaves = [placeholder(shape, aval.dtype) for shape, aval in zip(shapes, exported.in_avals)]
-        args, kwargs = exported.in_tree.unflatten(_on_their_mesh(leaves, exported))
+    is_given = bool(examples.args or examples.kwargs)
+    if not is_given:
+        examples = Examples(
+            *exported.in_tree.unflatten(placeholder(x.shape, x.dtype) for x in exported.in_avals)
+        )
+    examples, bounds = pin_examples(examples, dims)
+    if not is_given:
+        leaves = jax.tree.leaves((examples.args, examples.kwargs))
+        examples = Examples(*exported.in_tree.unflatten(_on_their_mesh(leaves, exported)))
     try:
         # The module's types are settled, so none may be narrowed on the way in or out.
         with jax.enable_x64(jax.enable_x64.value or _has_wide_types(exported)):
-            traced = jax.jit(exported.call, keep_unused=True).trace(*args, **kwargs)
+            traced = jax.jit(exported.call, keep_unused=True).trace(*examples.args, **examples.kwargs)
             lowered = traced.lower(lowering_platforms=("cpu",))
-            model = from_lowered(lowered, signature_of(lowered, _leaf_names(exported)), devices=devices)
+            model = from_lowered(
+                lowered, signature_of(lowered, _leaf_names(exported)), devices=devices, bounds=bounds
+            )
     except (ValueError, TypeError, RuntimeError) as error:
         raise Error(f"{exported.fun_name} was not exported for these arguments: {error}") from error
     return pair_donations(

@@ -4,12 +4,11 @@ from __future__ import annotations
 
 import re
 import sys
-from collections.abc import Mapping
 from pathlib import Path
 
 from aotxla.errors import Error
 from aotxla.frontends import foreign, isolated
-from aotxla.frontends.model import Model
+from aotxla.frontends.model import Dims, Model
 from aotxla.frontends.text import from_text
 from aotxla.hlo.limits import MAX_TEXT_BYTES
 
@@ -25,7 +24,7 @@ _UNPARTITIONED = re.compile(r'xla\.sdy\.meshes=|custom_call_target="(?:Sharding|
 _KINDS = "HLO text, StableHLO, an HloModuleProto (.pb) or a jax.export file"
 
 
-def from_path(path: Path, dims: Mapping[str, int], is_sharded: bool = False) -> Model:
+def from_path(path: Path, dims: Dims, is_sharded: bool = False) -> Model:
     if path.suffix.lower() == ".py":
         raise Error(f"{path}: error: name the script's object too, as in {path}:model")
     if path.is_dir() and (dumps := sorted(path.glob("*before_optimizations.txt"))):
@@ -42,7 +41,7 @@ def from_path(path: Path, dims: Mapping[str, int], is_sharded: bool = False) -> 
 
 
 def from_data(
-    data: str | bytes | bytearray, dims: Mapping[str, int], path: str = "<source>", is_sharded: bool = False
+    data: str | bytes | bytearray, dims: Dims, path: str = "<source>", is_sharded: bool = False
 ) -> Model:
     if not isinstance(data, str):
         foreign.refuse_file(data, path)
@@ -75,9 +74,7 @@ def _from_hlo(text: str, path: str, is_sharded: bool) -> Model:
     return from_text(text, path)
 
 
-def _from_binary(
-    kind: isolated.Format, data: bytes, dims: Mapping[str, int], path: str, is_sharded: bool
-) -> Model:
+def _from_binary(kind: isolated.Format, data: bytes, dims: Dims, path: str, is_sharded: bool) -> Model:
     model = _from_hlo(isolated.convert(kind, data, dims, path, is_sharded), path, is_sharded)
     if kind == "jax.export" and "jax" in sys.modules:  # or else no pytree class is registered
         from aotxla.frontends.exported import with_own_classes

@@ -5,13 +5,12 @@ from __future__ import annotations
 import json
 import subprocess
 import sys
-from collections.abc import Mapping
 from pathlib import Path
 from typing import Literal
 
 from aotxla.errors import Error
 from aotxla.frontends import xla_formats
-from aotxla.frontends.model import Examples
+from aotxla.frontends.model import Dims, Examples
 from aotxla.frontends.optional import require
 from aotxla.frontends.text import export_text, from_module
 
@@ -23,7 +22,7 @@ _QUOTED_CHARACTERS = 2000
 _CHILD = "import sys; sys.path[:] = sys.argv[3:]; from aotxla.frontends.isolated import serve; serve()"
 
 
-def convert(format: Format, data: bytes, dims: Mapping[str, int], path: str, is_sharded: bool = False) -> str:
+def convert(format: Format, data: bytes, dims: Dims, path: str, is_sharded: bool = False) -> str:
     require("jax", f"{path}: error: reading {format}")
     settings = json.dumps([dict(dims), is_sharded], default=int)
     command = [
@@ -55,7 +54,7 @@ def serve() -> None:
     sys.exit(code)
 
 
-def _to_text(format: str, data: bytes, dims: Mapping[str, int], is_sharded: bool) -> str:
+def _to_text(format: str, data: bytes, dims: Dims, is_sharded: bool) -> str:
     if format == "jax.export":
         from aotxla.frontends.exported import deserialize_as_tuples, from_exported
 

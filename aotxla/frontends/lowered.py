@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import re
 from collections import Counter
-from collections.abc import Mapping, Sequence
+from collections.abc import Sequence
 from typing import Any
 
 import jax
@@ -17,10 +17,10 @@ from aotxla.errors import Error
 from aotxla.frontends import stablehlo
 from aotxla.frontends.callbacks import Host, make_portable
 from aotxla.frontends.donation import pair_donations
-from aotxla.frontends.model import Model, rewire
+from aotxla.frontends.model import Bounds, Dims, Model, rewire
 from aotxla.frontends.partitioner import partition
 from aotxla.frontends.pytrees import placeholder, tree_of
-from aotxla.frontends.symbolic import is_symbolic
+from aotxla.frontends.symbolic import at_upper_bounds, is_symbolic, written
 from aotxla.frontends.xla_formats import stablehlo_to_text
 from aotxla.hlo import parser, types
 from aotxla.hlo.graph import Module
@@ -41,10 +41,12 @@ def from_lowered(
     constants: Sequence[Any] = (),
     host: Host | None = None,
     devices: int | None = None,
+    bounds: Bounds | None = None,
 ) -> Model:
     """`constants` are the values of the leading arguments, which `signature` leaves out.
 
     With `devices`, the model is the part that each device runs, of at least that many.
+    `bounds` are those of its symbolic sizes.
     """
     lowering = lowered._lowering
     details = lowering.compile_args
@@ -54,10 +56,10 @@ def from_lowered(
             "the function uses a mutable array (jax.Ref), whose updates would be lost. "
             "Pass the state as an argument and return the new one."
         )
-    module, callbacks = make_portable(_module(lowered, devices), details["host_callbacks"], host)
+    module, callbacks = make_portable(_module(lowered, devices, bounds), details["host_callbacks"], host)
 
     infos = jax.tree.leaves(lowered.args_info)[len(constants) :]
-    shapes = [_shape(info) for info in infos]
+    shapes = [_shape(info, bounds) for info in infos]
     sources: list[int | Array] = [_constant(value) for value in (*lowering.const_args, *constants)]
     sources += range(len(shapes))
     module = rewire(module, shapes, [sources[kept] for kept in sorted(details["kept_var_idx"])])
@@ -68,10 +70,10 @@ def from_lowered(
     return pair_donations(Model(module, signature, callbacks), donated)
 
 
-def refuse_symbolic(lowered: Any, dims: Mapping[str, int]) -> None:
+def refuse_symbolic(lowered: Any, dims: Dims) -> None:
     if any(map(is_symbolic, jax.tree.leaves(lowered.args_info))):
         raise Error(
-            "the Lowered has symbolic sizes. Compile the function or its Exported, and pin them with dims."
+            "the Lowered has symbolic sizes. Compile the function or its Exported, and give them with dims."
         )
     if dims:
         raise Error(f"dims gives a size for {', '.join(dims)}, but the source has no symbolic dimension")
@@ -101,11 +103,14 @@ def signature_of(lowered: Any, leaf_names: Sequence[str]) -> Signature:
     return Signature(container(Kind.DICT, arguments), tuple(names), tree_of(lowered.out_info))
 
 
-def _module(lowered: Any, devices: int | None) -> Module:
+def _module(lowered: Any, devices: int | None, bounds: Bounds | None) -> Module:
     lowering = lowered._lowering
     platforms, path = list(lowering._platforms or ()), f"<{lowering._name}>"
-    if len(platforms) > 1:
-        index = {stablehlo.PLATFORM_INDEX: platforms.index("cpu")}
+    index = {stablehlo.PLATFORM_INDEX: platforms.index("cpu")} if len(platforms) > 1 else {}
+    if bounds:
+        shapes = [written(_stored(x).shape) for x in jax.tree.leaves(lowered.args_info) if is_symbolic(x)]
+        code = stablehlo.settled(mlir.module_to_bytecode(lowered.compiler_ir()), {**bounds, **index}, shapes)
+    elif index:
         code = stablehlo.settled(lowered.as_text(debug_info=True).encode(), index)
     elif lowering.compile_args["shape_poly_state"].uses_dim_vars:
         code = stablehlo.refined(lowered.as_text(debug_info=True).encode())
@@ -120,10 +125,17 @@ def device_count(lowered: Any) -> int:
     return int(lowered._lowering.compile_args["num_devices"])
 
 
-def _shape(info: Any) -> Shape:
-    if not isinstance(info.dtype, np.dtype):
-        info = jax.eval_shape(jax.random.key_data, placeholder(info.shape, info.dtype))
-    return Shape(types.PRED if info.dtype == jax.dtypes.float0 else types.from_dtype(info.dtype), info.shape)
+def _stored(info: Any) -> Any:
+    """A typed key is its words."""
+    if isinstance(info.dtype, np.dtype):
+        return info
+    return jax.eval_shape(jax.random.key_data, placeholder(info.shape, info.dtype))
+
+
+def _shape(info: Any, bounds: Bounds | None = None) -> Shape:
+    info = _stored(info)
+    dims = at_upper_bounds(written(info.shape), bounds) if bounds else info.shape
+    return Shape(types.PRED if info.dtype == jax.dtypes.float0 else types.from_dtype(info.dtype), dims)
 
 
 def _constant(value: Any) -> Array:

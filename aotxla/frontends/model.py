@@ -22,6 +22,9 @@ from aotxla.hlo.ranks import WHOLE, Placement
 from aotxla.hlo.shapes import Shape
 from aotxla.hlo.types import S64, U32
 
+Bounds = Mapping[str, tuple[int, int]]  # both are included
+Dims = Mapping[str, int | tuple[int, int]]  # as the user gives them
+
 
 @dataclass(frozen=True)
 class Examples:

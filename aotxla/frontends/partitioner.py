@@ -22,6 +22,7 @@ from aotxla.frontends.model import array_leaves
 from aotxla.hlo import parser
 from aotxla.hlo.graph import Module
 from aotxla.hlo.limits import MAX_DEVICES
+from aotxla.hlo.ops import SIZE_TARGET_PREFIX
 from aotxla.hlo.ranks import WHOLE, Placement, Ranks
 
 _PASS = "spmd-partitioning"
@@ -29,6 +30,8 @@ _PASS = "spmd-partitioning"
 
 def partition(code: bytes, path: str, devices: int = 1) -> Module:
     """`code` is settled StableHLO. What it leaves unsharded follows the rest, as it does in `jax.jit`."""
+    if SIZE_TARGET_PREFIX.encode() in code:
+        raise Error("a program for MPI cannot have open sizes. Pin each one in dims to a number.")
     with stablehlo.parsed(code) as source:
         ranks = Ranks(
             _count(source, "replicas"), max(devices, _count(source, "partitions"), *_mesh_sizes(source))

@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import re
-from collections.abc import Iterator, Mapping
+from collections.abc import Iterator, Mapping, Sequence
 from contextlib import contextmanager
 from typing import Any
 
@@ -12,17 +12,21 @@ from jax.extend.mlir.dialects import stablehlo
 from jax.interpreters import mlir
 
 from aotxla.errors import Error
-from aotxla.frontends import xla_formats
+from aotxla.frontends import open_sizes, xla_formats
+from aotxla.frontends.model import Dims
 from aotxla.frontends.resources import inline_resources
-from aotxla.frontends.symbolic import pin
+from aotxla.frontends.symbolic import at_upper_bounds, bounds_of, open_part
 
 PLATFORM_INDEX = "_platform_index"  # JAX's name for the argument that says which platform is running
 
 _SPECIFICATION = re.compile(r"\.shape = \((.*?)\)(?=,k?w?args|\.)")
 
 
-def settled(code: bytes, dims: Mapping[str, int]) -> bytes:
-    """`code` is text or bytecode. `dims` has the symbolic sizes, and any platform index."""
+def settled(code: bytes, dims: Dims, shapes: Sequence[str] = ()) -> bytes:
+    """`code` is text or bytecode. `dims` has the symbolic sizes, and any platform index.
+
+    `shapes` are those of the arguments that have symbolic sizes, if they are known.
+    """
     sizes = {name: size for name, size in dims.items() if name != PLATFORM_INDEX}
     with parsed(code) as module:
         inline_resources(module)
@@ -35,11 +39,13 @@ def settled(code: bytes, dims: Mapping[str, int]) -> bytes:
         indices = [argument for argument, name in constants.items() if name == PLATFORM_INDEX]
         values = {argument: _platform(module, argument, dims) for argument in indices}
         variables = {argument: name for argument, name in constants.items() if name != PLATFORM_INDEX}
-        dynamic = _dynamic_shapes(main)
-        pinned = pin([*dynamic.values(), *variables.values()], sizes)
-        for argument, shape in zip(dynamic, pinned):
-            _make_static(argument, shape)
-        values |= {argument: size for argument, (size,) in zip(variables, pinned[len(dynamic) :])}
+        dynamic = _dynamic_shapes(main, shapes)
+        bounds = bounds_of([*dynamic.values(), *variables.values()], sizes)
+        for argument, shape in dynamic.items():
+            _make_static(argument, at_upper_bounds(shape, bounds))
+        if open_part(bounds):
+            open_sizes.keep_sizes(_functions(module), dynamic | variables, bounds)
+        values |= {argument: bounds[name][1] for argument, name in variables.items()}
         _fix_arguments(main, values)
         is_open = dynamic or constants or _uses_shape_polymorphism(module)
         code = mlir.module_to_bytecode(module)
@@ -51,6 +57,7 @@ def refined(code: bytes) -> bytes:
     with parsed(xla_formats.refine_shapes(code)) as module:
         for function in _functions(module).values():
             _take_known_branches(function)
+        open_sizes.release_calls(_functions(module)["main"])
         return mlir.module_to_bytecode(module)
 
 
@@ -109,9 +116,9 @@ def _arguments(function: Any) -> list[tuple[Any, Any]]:
     return list(zip(function.arguments, function.arg_attrs))
 
 
-def _platform(module: Any, argument: Any, dims: Mapping[str, int]) -> int:
+def _platform(module: Any, argument: Any, dims: Mapping[str, Any]) -> int:
     if PLATFORM_INDEX in dims:
-        return dims[PLATFORM_INDEX]
+        return int(dims[PLATFORM_INDEX])
     if _is_read(argument, _functions(module)):
         raise Error(
             "the module is for several platforms, and does not say which is the CPU. Compile the Exported or "
@@ -130,7 +137,7 @@ def _is_read(value: Any, functions: Mapping[str, Any]) -> bool:
     )
 
 
-def _dynamic_shapes(main: Any) -> dict[Any, str]:
+def _dynamic_shapes(main: Any, known: Sequence[str]) -> dict[Any, str]:
     """The arguments that have a `?`, each with a shape such as "batch, 4"."""
     tensors = [x for x in main.arguments if isinstance(x.type, ir.RankedTensorType)]
     dynamic = [x for x in tensors if not x.type.has_static_shape]
@@ -139,8 +146,8 @@ def _dynamic_shapes(main: Any) -> dict[Any, str]:
         for x in dynamic
     ]
     # JAX leaves the user's names for the sizes only in the messages of its assertions.
-    message = re.search(r"shapes specifications: (.*)", str(main)) if dynamic else None
-    named = _SPECIFICATION.findall(message[1]) if message else []
+    message = re.search(r"shapes specifications: (.*)", str(main)) if dynamic and not known else None
+    named = _SPECIFICATION.findall(message[1]) if message else known
     return dict(zip(dynamic, named if len(named) == len(shapes) else shapes))
 
 

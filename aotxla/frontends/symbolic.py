@@ -1,24 +1,23 @@
-"""`dims=`: numbers for symbolic sizes."""
+"""`dims=`: a number or two bounds for each symbolic size."""
 
 from __future__ import annotations
 
 import re
-from collections.abc import Iterable, Mapping
+from collections.abc import Iterable
 from dataclasses import replace
 from typing import Any
 
 import jax
 
 from aotxla.errors import Error
-from aotxla.frontends.model import Examples
+from aotxla.frontends.model import Bounds, Dims, Examples
 from aotxla.frontends.pytrees import placeholder
 
 _VARIABLE = re.compile(r"\b[A-Za-z_]\w*\b(?!\()")  # floordiv(, mod(, max( and min( are not
 
 
-def pin(shapes: Iterable[str], dims: Mapping[str, int]) -> list[tuple[int, ...]]:
-    """The sizes of shapes such as "2*batch, 4"."""
-    shapes = list(shapes)
+def bounds_of(shapes: Iterable[str], dims: Dims) -> dict[str, tuple[int, int]]:
+    """For each variable of shapes such as "2*batch, 4". One that is pinned has one number twice."""
     variables = sorted({name for shape in shapes for name in _VARIABLE.findall(shape)})
     if unknown := sorted(dims.keys() - set(variables)):
         raise Error(
@@ -28,23 +27,61 @@ def pin(shapes: Iterable[str], dims: Mapping[str, int]) -> list[tuple[int, ...]]
         flags = " ".join(f"--dim {name}=8" for name in missing)
         raise Error(
             f"the size of dimension {', '.join(missing)} is symbolic. "
-            f"Pin it, as in {flags} or dims={dict.fromkeys(missing, 8)}."
+            f"Pin it, as in {flags} or dims={dict.fromkeys(missing, 8)}, "
+            f"or give its bounds, as in --dim {missing[0]}=1:8 or dims={dict.fromkeys(missing[:1], (1, 8))}."
         )
-    if bad := [name for name in variables if not hasattr(dims[name], "__index__") or dims[name] < 1]:
-        raise Error(f"dimension {bad[0]} must be an integer of at least 1, but is {dims[bad[0]]!r}")
-    numeric = (_VARIABLE.sub(lambda variable: str(dims[variable[0]]), shape) for shape in shapes)
-    return [tuple(map(int, jax.export.symbolic_shape(shape))) for shape in numeric]
+    return {name: _bounds(name, dims[name]) for name in variables}
 
 
-def pin_examples(examples: Examples, dims: Mapping[str, int]) -> Examples:
-    """Gives numbers to the symbolic sizes of any `ShapeDtypeStruct` among them."""
+def _bounds(name: str, given: Any) -> tuple[int, int]:
+    if not isinstance(given, tuple | list):
+        if not hasattr(given, "__index__") or given < 1:
+            raise Error(f"dimension {name} must be an integer of at least 1, but is {given!r}")
+        return int(given), int(given)
+    if (
+        len(given) != 2
+        or not all(hasattr(end, "__index__") for end in given)
+        or not 1 <= given[0] <= given[1]
+    ):
+        raise Error(f"the bounds of {name} must be two integers with 1 <= low <= high, but are {given!r}")
+    if given[1] >= 1 << 31:
+        raise Error(f"the upper bound of {name} must be below 2**31, but is {given[1]}")
+    return int(given[0]), int(given[1])
+
+
+def open_part(bounds: Bounds) -> dict[str, tuple[int, int]]:
+    return {name: (low, high) for name, (low, high) in bounds.items() if low < high}
+
+
+def at_upper_bounds(shape: str, bounds: Bounds) -> tuple[int, ...]:
+    return tuple(
+        map(int, jax.export.symbolic_shape(_VARIABLE.sub(lambda name: str(bounds[name[0]][1]), shape)))
+    )
+
+
+def written(shape: Iterable[Any]) -> str:
+    return ", ".join(map(str, shape))
+
+
+def pin_examples(examples: Examples, dims: Dims) -> tuple[Examples, Bounds]:
+    """Gives numbers to the pinned sizes of any `ShapeDtypeStruct` among them. Also gives the open bounds."""
     trees = (examples.args, list(examples.kwargs.values()))
     symbolic = [x for x in jax.tree.leaves(trees) if is_symbolic(x)]
-    shapes = iter(pin([", ".join(map(str, x.shape)) for x in symbolic], dims))
+    bounds = bounds_of([written(x.shape) for x in symbolic], dims)
     if not symbolic:
-        return examples
-    args, values = jax.tree.map(lambda x: placeholder(next(shapes), x.dtype) if is_symbolic(x) else x, trees)
-    return replace(examples, args=args, kwargs=dict(zip(examples.kwargs, values)))
+        return examples, {}
+    left = open_part(bounds)
+
+    def pinned(size: Any) -> Any:
+        text = _VARIABLE.sub(lambda name: name[0] if name[0] in left else str(bounds[name[0]][0]), str(size))
+        [new] = jax.export.symbolic_shape(text, scope=getattr(size, "scope", None))
+        return new if jax.export.is_symbolic_dim(new) else int(new)
+
+    def example(x: Any) -> Any:
+        return placeholder(tuple(map(pinned, x.shape)), x.dtype) if is_symbolic(x) else x
+
+    args, values = jax.tree.map(example, trees)
+    return replace(examples, args=args, kwargs=dict(zip(examples.kwargs, values))), left
 
 
 def is_symbolic(value: Any) -> bool:

@@ -20,7 +20,7 @@ from aotxla.errors import Error
 from aotxla.frontends import nnx_state
 from aotxla.frontends.callbacks import Host
 from aotxla.frontends.lowered import device_count, from_lowered, lower
-from aotxla.frontends.model import Examples, Model, function_name
+from aotxla.frontends.model import Bounds, Examples, Model, function_name
 from aotxla.frontends.optional import is_instance
 from aotxla.frontends.pytrees import NUMBERS, tree_of
 from aotxla.frontends.traced import Traced
@@ -41,7 +41,9 @@ class _Function:
     traced_numbers: tuple[type, ...] = NUMBERS
 
 
-def from_callable(source: Callable[..., Any], examples: Examples, host: Host | None = None) -> Model:
+def from_callable(
+    source: Callable[..., Any], examples: Examples, host: Host | None = None, bounds: Bounds | None = None
+) -> Model:
     function = _unwrap(source)
     if examples.is_sharded and isinstance(source, jax.stages.Wrapped) and hasattr(source, "_jit_info"):
         function.call = source  # its `jit` has the shardings
@@ -89,7 +91,7 @@ def from_callable(source: Callable[..., Any], examples: Examples, host: Host | N
         remedy = f"\n{nnx_state.REMEDY}" if is_instance(error, "flax.errors", "TraceContextError") else ""
         raise Error(f"JAX cannot trace {flat.__name__}: {type(error).__name__}: {error}{remedy}") from error
     devices = device_count(lowered) if examples.is_sharded else None
-    model = from_lowered(lowered, Signature(arguments, positional, result), constants, host, devices)
+    model = from_lowered(lowered, Signature(arguments, positional, result), constants, host, devices, bounds)
     traced = Traced(jaxpr_as_fun(closed), tuple(closed.in_avals))
     return replace(model, examples=dict(zip(model.signature.argument_names, leaves)), traced=traced)
 

@@ -23,6 +23,9 @@ straight(x..)             Runs a `listing`, which loads single elements of each 
 barrier(x..)              A tuple of every x. No code is merged, moved or fused across it, and what reads one
                           of its results runs after all its operands have been computed.
 store(x)                  x, which is written to memory here and never fused into what reads it.
+size()                    An integer that follows from the sizes that the call is given.
+prefix()                  A row of preds, of which that many are true.
+undefined()               A scalar that may be anything. Where a select takes it, nothing need be computed.
 """
 
 from __future__ import annotations
@@ -37,7 +40,8 @@ from aotxla.hlo import ops
 from aotxla.hlo.graph import Computation, Node
 from aotxla.hlo.messages import Message
 from aotxla.hlo.shapes import Shape, tuple_shape
-from aotxla.hlo.types import TOKEN, ElementType, Kind
+from aotxla.hlo.sizes import Floor, Positive, Size, Symbol
+from aotxla.hlo.types import PRED, TOKEN, ElementType, Kind
 
 # Once composite ops are expanded, a bitcast-convert keeps the width.
 ELEMENTWISE = ops.ELEMENTWISE | {"bitcast-convert"}
@@ -82,6 +86,11 @@ def routine(
     )
     attributes = {"routine": function, "signature": signature, "batch_rank": batch_rank, "less": less}
     return Node("routine", tuple(operands), tuple_shape(results), attributes)
+
+
+def routine_batch(node: Node) -> Shape:
+    first, rank = node.shape.elements[0], node["batch_rank"]
+    return Shape(first.type, first.dims[:rank]).within(first.real_dims[:rank])
 
 
 def loop(state: Sequence[Node], condition: Computation, body: Computation) -> Node:
@@ -142,6 +151,24 @@ def store(x: Node) -> Node:
     return Node("store", (x,), Shape(x.type, x.dims))
 
 
+def size(value: Size, type: ElementType) -> Node:
+    return Node("size", (), Shape(type), {"size": value})
+
+
+def prefix(count: Size, bound: int) -> Node:
+    return Node("prefix", (), Shape(PRED, (bound,)), {"size": count})
+
+
+def size_of(node: Node) -> Size:
+    """Of a `size` or a `prefix`."""
+    value: Size = node["size"]
+    return value
+
+
+def undefined(type: ElementType) -> Node:
+    return Node("undefined", (), Shape(type))
+
+
 def windows(x: Node, sizes: Sequence[int], strides: Sequence[int], dilations: Sequence[int]) -> Node:
     spans = ((size - 1) * dilation + 1 for size, dilation in zip(sizes, dilations))
     corners = (max(0, (n - span) // stride + 1) for n, span, stride in zip(x.dims, spans, strides))
@@ -156,6 +183,7 @@ class Grid(NamedTuple):
     rows: int
     result_dims: tuple[int, ...]  # the dimension of each result that the rows run along
     is_vectorised: bool  # a tile is one row in C locals, and the loop over the rows is a vector loop
+    start: Symbol | None = None  # stands for a tile's first row, in the extents of its arrays
 
 
 class Term(NamedTuple):
@@ -219,6 +247,7 @@ OPS: Mapping[str, Op] = {
     "matmul": _op(
         range(2, 4), ops.REAL, batch_rank=int, depth_rank=int, panel=int, packed=bool, paired=bool, fixed=bool
     ),
+    "prefix": _op(0, ops.ARRAYS, size=Size),
     "routine": _op(
         ops.at_least(1),
         ops.VALUES,
@@ -227,15 +256,18 @@ OPS: Mapping[str, Op] = {
         batch_rank=int,
         less=Computation | None,
     ),
+    "size": _op(0, ops.ARRAYS, size=Size),
     "store": _op(1, ops.ARRAYS),
     "straight": _op(ops.at_least(0), ops.VALUES, listing=Listing),
     "switch": _op(ops.at_least(1), _LEAVES, branch_computations=tuple),
     "tiled": _op(ops.at_least(0), ops.ARRAYS, body=Computation, grid=Grid, work=int),
+    "undefined": _op(0, ops.ARRAYS),
     "windows": _op(1, ops.VALUES, strides=tuple, dilations=tuple),
 }
 ALL_OPS: Mapping[str, ops.Op] = {**ops.OPS, **OPS}
 
 # The classes of attributes that a dump writes field by field.
 RECORDS: Mapping[str, type] = {
-    kind.__name__: kind for kind in (Grid, Listing, Routine, Signature, Term, *get_args(Action))
+    kind.__name__: kind
+    for kind in (Floor, Grid, Listing, Positive, Routine, Signature, Size, Symbol, Term, *get_args(Action))
 }

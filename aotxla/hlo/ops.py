@@ -252,6 +252,7 @@ PYTHON_CALLBACK_TARGETS = (
     "xla_buffer_python_cpu_callback", "xla_ffi_partitioned_python_cpu_callback",
     "xla_ffi_python_cpu_callback",
 )  # fmt: skip
+SIZE_TARGET_PREFIX = "aotxla.size."  # of the calls that keep JAX's symbolic sizes
 _IDENTITY_TARGETS = (
     "LayoutConstraint", "MoveToDevice", "MoveToHost", "Pin", "SPMDFullToShardShape", "SPMDShardToFullShape",
     "Sharding", "Unpin", "annotate_device_placement",

@@ -6,9 +6,10 @@ import math
 from collections.abc import Callable, Iterator, Sequence
 from typing import NamedTuple, Protocol
 
+from aotxla.hlo import sizes
 from aotxla.hlo.graph import Node
 from aotxla.hlo.index import Index, bounds, flatten, unflatten
-from aotxla.hlo.shapes import other_dims
+from aotxla.hlo.shapes import Shape, other_dims
 
 Clamp = Callable[[Index, int, int], Index]
 
@@ -129,6 +130,17 @@ class Scattering:
         self.window_sizes, self.batch_sizes = (
             [self.updates[0].dims[d] for d in dims] for dims in (self._window, self._batch)
         )
+        real = next(scatter.shape.leaves()).real_dims
+        # Only a window that spans a whole dimension ends where that does.
+        self.window = Shape(self.target.type, tuple(self.window_sizes)).within(
+            real[d] if size == self.target.dims[d] else size
+            for d, size in zip(self._spanned, self.window_sizes)
+        )
+        counted = [
+            self.indices.shape.real_dims[d]
+            for d in other_dims(self.indices.rank, [scatter["index_vector_dim"]])
+        ]
+        self.batch = Shape(self.target.type, tuple(self.batch_sizes)).within(counted)
         self.extents = [
             dict(zip(self._spanned, self.window_sizes)).get(d, 1) for d in range(self.target.rank)
         ]
@@ -145,7 +157,17 @@ class Scattering:
 def reduced(reduce: Node, offset: Index) -> list[Index]:
     """The terms of one result, in order."""
     dims, along = reduce.operands[0].dims, sorted(reduce["dimensions"])
-    kept, sizes = other_dims(len(dims), along), [dims[d] for d in along]
+    kept, counts = other_dims(len(dims), along), [dims[d] for d in along]
     position = dict(zip(kept, unflatten(offset, [dims[d] for d in kept])))
-    terms = (position | dict(zip(along, unflatten(n, sizes))) for n in range(math.prod(sizes)))
+    terms = (position | dict(zip(along, unflatten(n, counts))) for n in range(math.prod(counts)))
     return [flatten([term[d] for d in range(len(dims))], dims) for term in terms]
+
+
+def terms_shape(reduce: Node) -> Shape:
+    """The operands' dimensions, with the extents of the terms that count and of the results that are read."""
+    xs, result = reduce.operands[: len(reduce.operands) // 2], next(reduce.shape.leaves())
+    kept = iter(result.real_dims)
+    return xs[0].shape.within(
+        sizes.shortest(x.shape.real_dims[d] for x in xs) if d in reduce["dimensions"] else next(kept)
+        for d in range(xs[0].rank)
+    )

@@ -7,19 +7,23 @@ integers, if the loop is unrolled. So one emitter serves both.
 from __future__ import annotations
 
 import math
-from collections.abc import Callable, Hashable, Iterator
+from collections.abc import Callable, Hashable, Iterable, Iterator, Sequence
 from contextlib import AbstractContextManager, contextmanager
 from dataclasses import replace
+from functools import reduce
 from typing import Any
 
 import numpy as np
 
-from aotxla.hlo.index import Index, Sum, Variable, bounds, variables
-from aotxla.hlo.types import PRED, ElementType
+from aotxla.hlo import sizes
+from aotxla.hlo.index import Index, Quotient, Sum, Variable, bounds, unflatten, variables
+from aotxla.hlo.sizes import Extent, Floor, Size, Symbol
+from aotxla.hlo.types import PRED, U32, U64, ElementType
 from aotxla.loops import ir
 from aotxla.loops.ir import Block, Buffer, Pointer, Value
 from aotxla.loops.label import Label
 from aotxla.plan.schedule.records import Share
+from aotxla.targets import cost
 from aotxla.targets.processors import Target
 
 
@@ -32,6 +36,8 @@ class Builder:
         self._bound: dict[Hashable, Variable] = {}
         self._blocks: dict[Variable, Block] = {}
         self._from_data: set[Variable] = set()
+        self.symbols: dict[Symbol, Index] = {}  # the value of each, where it is in scope
+        self._at_most: dict[Variable, tuple[Extent, Block]] = {}  # what is known inside that block
 
     @property
     def block(self) -> Block:
@@ -137,6 +143,92 @@ class Builder:
                 self._from_data.add(variable)
         return variable.index
 
+    # Indices that depend on the sizes of a call
+
+    def size(self, extent: Extent, *ends: int) -> Index:
+        """Its value, moved into [low, high] if those are given."""
+
+        def of_atom(atom: sizes.Atom) -> Index:
+            if isinstance(atom, Symbol):
+                return self.symbols[atom]
+            inner = self.size(atom.inner)
+            return inner // atom.divisor if isinstance(atom, Floor) else self.clamp(inner, 0, atom.high)
+
+        terms = () if isinstance(extent, int) else extent.terms
+        products = (self.product(map(of_atom, atoms)) * factor for atoms, factor in terms)
+        value = sum(products, extent if isinstance(extent, int) else 0)
+        return self.clamp(value, *ends) if ends else value
+
+    def product(self, factors: Iterable[Index]) -> Index:
+        return reduce(self.times, [1, *factors])
+
+    def times(self, a: Index, b: Index) -> Index:
+        if isinstance(a, int):
+            return b * a
+        if isinstance(b, int):
+            return a * b
+        if a.low < 0 or b.low < 0:
+            x, y = (a, b) if a.low < 0 else (b, a)
+            return self.times(x - x.low, y) + y * x.low
+        return self._arithmetic("multiply", a, b, a.high * b.high)
+
+    def _arithmetic(self, op: str, a: Index, b: Index, high: int) -> Index:
+        type = U32 if max(bounds(a)[1], bounds(b)[1], high) < 1 << 31 else U64
+        return self.clamp(self.define(type, op, (self.integer(a, type), self.integer(b, type))), 0, high)
+
+    def minimum(self, a: Index, b: Index) -> Index:
+        return b - self.clamp(b - a, 0, max(0, bounds(b - a)[1]))
+
+    def unflatten(self, offset: Index, counts: Sequence[Index]) -> list[Index]:
+        """As `index.unflatten`, but a count may be known only at run time."""
+        known = [count for count in counts[1:] if isinstance(count, int)]
+        if len(known) == len(counts) - 1:
+            return list(unflatten(offset, [bounds(counts[0])[1], *known]))
+        last = counts[-1]
+        above = (
+            offset // last
+            if isinstance(last, int)
+            else self._arithmetic("divide", offset, last, bounds(offset)[1])
+        )
+        return [*self.unflatten(above, counts[:-1]), offset - self.times(above, last)]
+
+    def note_at_most(self, index: Index, extent: Extent) -> None:
+        """Records what holds of a variable in the rest of this block."""
+        if isinstance(index, Sum) and isinstance(extent, Size) and len(index.terms) == 1:
+            [(atom, factor)] = index.terms
+            if (
+                isinstance(atom, Variable)
+                and factor == 1
+                and self._blocks.get(atom, self.root) is not self.root
+            ):
+                self._at_most[atom] = extent - index.constant, self.block
+
+    def define_symbol(self, symbol: Symbol, value: Index) -> None:
+        self.symbols[symbol] = value
+        if (
+            isinstance(value, Sum)
+            and len(value.terms) == 1
+            and isinstance(atom := value.terms[0][0], Variable)
+        ):
+            self._at_most[atom] = (symbol.size - value.constant) // value.terms[0][1], self.block
+
+    def is_at_most(self, index: Index, extent: Extent) -> bool:
+        """Whether the loops that are open make sure of it."""
+        return sizes.is_at_most(self._greatest(index), extent)
+
+    def _greatest(self, index: Index) -> Extent:
+        if isinstance(index, int):
+            return index
+        total: Extent = index.constant
+        for atom, factor in index.terms:
+            end: Extent = atom.high if factor > 0 else atom.low
+            if factor > 0 and isinstance(atom, Quotient):
+                end = self._greatest(atom.dividend) // atom.divisor
+            elif factor > 0 and isinstance(atom, Variable) and atom in self._at_most:
+                end = self._at_most[atom][0] if self._at_most[atom][1].is_open else end
+            total += end * factor
+        return total
+
     # Memory
 
     def temporary(self, type: ElementType, size: int, name: str, block: Block | None = None) -> Buffer:
@@ -167,7 +259,7 @@ class Builder:
     def store(self, buffer: Buffer, offset: Index, value: Value) -> None:
         self.add(ir.Store(Pointer(buffer, offset, True), value))
 
-    def call(self, macro: str, *operands: Pointer, **arguments: Hashable) -> None:
+    def call(self, macro: str, *operands: Pointer | Index, **arguments: Hashable) -> None:
         self.add(ir.Call(macro, arguments, operands))
 
     # Blocks
@@ -177,6 +269,17 @@ class Builder:
         self.open.append(replace(self.block, level=len(self.open), statements=[], **changes))
         yield self.block
         self.open.pop().is_open = False
+
+    @contextmanager
+    def ahead_of_all(self) -> Iterator[None]:
+        """Builds in the outermost block, before the statement that is being built there."""
+        inner, self.open = self.open[1:], self.open[:1]
+        for block in inner:
+            block.is_open = False
+        yield
+        for block in inner:
+            block.is_open = True
+        self.open += inner
 
     def nested(self, is_barrier: bool = False) -> AbstractContextManager[Block]:
         """No load that is built inside moves out, and for a barrier nothing at all."""
@@ -220,8 +323,22 @@ class Builder:
     @contextmanager
     def kernel(self, kind: str, label: Label, share: Share) -> Iterator[tuple[Index, Index]]:
         """Gives the range of items that one call covers, which is all of them unless threads share it."""
+        work, items = share.real or (share.work, share.items)
+        total = self._shared_items(work, items, share.items) if share.is_forked else 0
         with self._inside(floor=len(self.open), is_in_kernel=True) as body:
             start, limit = self.variable(0, share.items - 1, body), self.variable(1, share.items, body)
-            yield (start.index, limit.index) if share.is_forked else (0, share.items)
-        partition = ir.Partition(start, limit, share.items) if share.is_forked else None
+            count = self.size(items, 0, share.items)
+            yield (
+                (start.index, self.name(limit.index + count - total, 1, share.items))
+                if share.is_forked
+                else (0, count)
+            )
+        partition = ir.Partition(start, limit, total) if share.is_forked else None
         self.add(ir.Kernel(kind, label, body, share.work, partition))
+
+    def _shared_items(self, work: Extent, items: Extent, bound: int) -> Index:
+        """With too little work for threads, a call counts one item, which stands for all."""
+        enough = self.size(work - cost.FORK_WORK + 1, 1, bound)
+        if isinstance(work, int) or enough == bound:
+            return self.size(items, 0, bound)
+        return self.name(self.minimum(enough, self.size(items, 0, bound)), 0, bound)

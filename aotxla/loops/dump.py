@@ -45,7 +45,11 @@ class Names:
             case ir.Forms():
                 return "with vectors:"
             case ir.Kernel():
-                shared = f", items {defined} of {statement.partition.total}" if statement.partition else ""
+                shared = (
+                    f", items {defined} of {self.of(statement.partition.total)}"
+                    if statement.partition
+                    else ""
+                )
                 return f"kernel {statement.kind} ({', '.join(statement.label.instructions)}){shared}:"
             case ir.Call():
                 return f"call {statement.macro}({parts})"

@@ -77,7 +77,7 @@ class Value:
 
     Vectors are made by "splat" and "pack" of scalars and by "shuffle" of two vectors, and "lane" takes one
     apart. "gather" loads from a pointer plus a vector of offsets, and "load-clamped" from consecutive
-    offsets, each moved into [0, detail]. A pointer that reads or writes reals in a complex array counts
+    offsets, each moved into [0, last]. A pointer that reads or writes reals in a complex array counts
     reals.
     """
 
@@ -163,7 +163,7 @@ class Call:
 
     macro: str
     arguments: Mapping[str, Hashable]  # for the macro
-    operands: tuple[Pointer, ...]  # for the function
+    operands: tuple[Pointer | Index, ...]  # for the function
     forks: bool | None = None  # whether it may, if it is a function that can
 
 
@@ -179,7 +179,7 @@ class Partition(NamedTuple):
 
     start: Variable
     limit: Variable
-    total: int
+    total: Index
 
 
 @dataclass(eq=False, slots=True)
@@ -313,4 +313,6 @@ def parts(statement: Statement) -> tuple[Any, ...]:
             return (statement.start, statement.limit)
         case While() | If():
             return (statement.condition,)
+        case Kernel(partition=Partition(total=Sum() as total)):
+            return (total,)
     return ()

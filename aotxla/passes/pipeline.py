@@ -19,6 +19,7 @@ from aotxla.passes.rewrite import Pass, Rules, rewrite
 from aotxla.passes.schedule import dots, reductions, tables
 from aotxla.passes.schedule.batches import tile_batches
 from aotxla.passes.schedule.contraction import contract
+from aotxla.passes.schedule.extents import limit_to_extents
 from aotxla.passes.schedule.layout import lay_out
 from aotxla.passes.schedule.overlap import overlap
 from aotxla.passes.schedule.siblings import merge_siblings
@@ -67,17 +68,23 @@ def _passes(options: Options) -> Iterator[tuple[str, Pass]]:
     yield "laid-out", partial(_lay_out, target=target)
     yield "batched", partial(tile_batches, target=target)
     liberties = Liberties(is_inexact=options.fast_math, is_finite=options.finite_math)
-    yield "dissolved", partial(dissolve, target=target, liberties=liberties)
+    yield "dissolved", partial(_dissolve, target=target, liberties=liberties)
     yield "packed", partial(_pack, target=target)
     yield "contracted", contract
     yield "tiled", partial(tile, target=target)
     yield "merged", partial(merge_siblings, target=target)
+    yield "limited", limit_to_extents
 
 
 def _choose_routes(entry: Computation, target: Target) -> Computation:
     if not any(x.opcode == "dot" for c in Module(entry.name, entry).computations() for x in c.nodes):
         return entry
     return rewrite(entry, Rules(tables.rules(entry), dots.routes(target, invariants(entry))))
+
+
+def _dissolve(entry: Computation, target: Target, liberties: Liberties) -> Computation:
+    """Straight-line code cannot stop at an open size."""
+    return entry if any(x.shape.extents for x in entry.parameters) else dissolve(entry, target, liberties)
 
 
 def _lay_out(entry: Computation, target: Target) -> Computation:

@@ -12,6 +12,7 @@ from collections import Counter
 from collections.abc import Iterable
 
 from aotxla.hlo.graph import Node
+from aotxla.hlo.shapes import Shape
 from aotxla.hlo.views import unreshaped
 from aotxla.plan.steps import Claim, Home, Plan, Step
 from aotxla.targets import cost
@@ -121,7 +122,8 @@ class Assigner:
         predecessor = interface.shared.get(number, interface.aliased.get(number))
         if delivery == "window":
             step = self.steps[self.births[first]]
-            is_free = first is node and node in step.outputs and step.kind == "fusion"
+            box = self.plan.computation.root.shape.elements[number]
+            is_free = first is node and node in step.outputs and _fills_window(step, node, box)
             is_free = is_free and not any(node in s.needs for s in self.steps[:-1])
         elif predecessor is not None:
             parameter = self.plan.computation.parameters[predecessor]
@@ -172,6 +174,19 @@ class Assigner:
             self.settle(tenant, into)
         if home in self.claimed:
             self.claimed.add(into)
+
+
+def _fills_window(step: Step, output: Node, box: Shape) -> bool:
+    """Whether a step writes element by element, and stops where the box does."""
+    if not box.extents:
+        return step.kind == "fusion"
+    is_elementwise = step.kind == "fusion"
+    if step.node.opcode == "tiled":
+        number, [body] = step.outputs.index(output), step.callees
+        cut, tile = step.node["grid"].result_dims[number], body.computation.root.shape.elements[number]
+        stops = all(d == cut or tile.real_dims[d] == size for d, size in enumerate(output.shape.real_dims))
+        is_elementwise = stops and body.interface.results[number] == "window"
+    return is_elementwise and output.shape.segments() == box.segments()
 
 
 def _can_overwrite(step: Step, output: Node, operand: Node) -> bool:

@@ -8,7 +8,7 @@ from __future__ import annotations
 
 import math
 
-from aotxla.hlo import build
+from aotxla.hlo import build, positions
 from aotxla.hlo.graph import Computation, Node, users_of
 from aotxla.hlo.internal import ELEMENTWISE
 from aotxla.hlo.views import VIEWS, unreshaped
@@ -156,6 +156,7 @@ class _Fuser:
         step = min((step for step, _ in uses), key=lambda step: step.position)
         [path, *others] = [path for reader, path in uses if reader is step]
         fits = step.kind == "fusion" and not others and path in (SAME, INNER)
+        fits = fits and _runs_over(step, path, node)
         return (step, path) if fits and uses[step, path].depth <= cost.FUSION_DEPTH else None
 
     def sibling(self, node: Node) -> Step | None:
@@ -164,6 +165,8 @@ class _Fuser:
         if node.opcode not in ELEMENTWISE or step is None or step.hero or len(step.outputs) >= cost.SIBLINGS:
             return None
         if any(reader.position <= step.position for reader, _ in self.uses.places[node]):
+            return None
+        if not _runs_over(step, SAME, node):
             return None
         shares = any(
             (step, SAME) in self.uses.places.get(unreshaped(x), ())
@@ -219,3 +222,9 @@ class _Fuser:
             else:
                 count = min(x.size, node.size) if node.opcode in VIEWS or node.opcode == "gather" else x.size
                 self.uses.read(x, step, ELSEWHERE, Use(count, count))
+
+
+def _runs_over(step: Step, path: int, node: Node) -> bool:
+    """Whether a step's loops stop at the same extents as the node's own would."""
+    loops = positions.terms_shape(step.hero) if step.hero and path == INNER else step.outputs[0].shape
+    return not (loops.extents or node.shape.extents) or loops.segments() == node.shape.segments()

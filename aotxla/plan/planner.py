@@ -5,8 +5,9 @@ from __future__ import annotations
 import math
 from collections.abc import Iterable
 
-from aotxla.hlo.graph import Computation, Node
+from aotxla.hlo.graph import Computation
 from aotxla.hlo.types import TOKEN
+from aotxla.hlo.views import unreshaped
 from aotxla.plan import control
 from aotxla.plan.buffers import Assigner
 from aotxla.plan.fusion import fuse
@@ -18,7 +19,10 @@ from aotxla.plan.verify import verify
 
 def plan_entry(entry: Computation, aliases: Iterable[tuple[int, int]]) -> Plan:
     """Aliases count array leaves, so they leave out the token that is the entry's first result."""
-    results: list[Delivery] = ["registers" if x.type is TOKEN else "memory" for x in entry.results]
+    results: list[Delivery] = [
+        "registers" if x.type is TOKEN else "window" if x.extents else "memory"
+        for x in entry.root.shape.elements
+    ]
     aliased = {result + 1: parameter for result, parameter in aliases}
     return _Planner().plan(entry, Interface(frozenset(), tuple(results), aliased=aliased))
 
@@ -60,14 +64,16 @@ class _Planner:
             case "switch":
                 control.switch(assigner, step, self.plan)
             case "tiled":
-                step.callees = [self.plan(step.node["body"], _tile_interface(step.node))]
+                step.callees = [self.plan(step.node["body"], _tile_interface(step, assigner.plan))]
 
 
-def _tile_interface(tiled: Node) -> Interface:
-    grid = tiled["grid"]
+def _tile_interface(step: Step, outer: Plan) -> Interface:
+    tiled, grid = step.node, step.node["grid"]
+    delivered = zip(outer.computation.results, outer.interface.results)
+    windows = {unreshaped(x) for x, delivery in delivered if delivery == "window" and x.shape.extents}
     results: list[Delivery] = [
-        "memory" if math.prod(x.dims[:cut]) == 1 else "window"
-        for x, cut in zip(tiled["body"].results, grid.result_dims)
+        "memory" if math.prod(x.dims[:cut]) == 1 and output not in windows else "window"
+        for x, cut, output in zip(tiled["body"].results, grid.result_dims, step.outputs)
     ]
     in_registers = control.numbers([True, *carried_in_registers(tiled)])
     return Interface(in_registers, tuple(results), is_in_vector_loop=grid.is_vectorised)

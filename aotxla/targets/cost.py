@@ -98,6 +98,8 @@ WEIGHTS_SHARE_OF_L2 = 1 / 2  # for what every tile reads whole
 
 # Matrix multiply
 TILE_ROWS = 12
+LOWER_TILES = (1, 2, 3, 4, 6, 8)  # the heights for the last rows, if only a call knows how many those are
+OPEN_PREFETCH_TILES = 2  # and so many tiles then fetch the next panel
 FMA_CHAINS = 8  # accumulators that keep the multipliers busy
 PANELS_SHARE_OF_L2 = 1 / 4  # if all the panels fit in this, each tile of rows runs over them
 DILATED_PHASES = 4  # a convolution whose image is dilated this much at most skips the holes
@@ -195,8 +197,15 @@ def arithmetic(node: Node) -> int:
     return steps(node) * {"dot": 2, "reduce": 1, "scatter": 1}.get(node.opcode, 0)
 
 
+def stops_early(reduce: Node) -> bool:
+    """Whether the number of its terms is known only at run time."""
+    return any(x.shape.extents[d] for x in reduce.operands if x.shape.extents for d in reduce["dimensions"])
+
+
 def is_short_reduce(reduce: Node) -> bool:
     """Whether all its steps may be written out."""
+    if stops_early(reduce):
+        return False
     combiner = sum(operation(x.opcode, x.type) for x in reduce["to_apply"].nodes if x.operands)
     x = reduce.operands[0]
     shortest = UNROLLED_ROW_TERMS + 1 if x.rank - 1 in reduce["dimensions"] else 2 * VECTOR_ELEMENTS
@@ -209,7 +218,9 @@ def is_expression(reduce: Node) -> bool:
     x = reduce.operands[0]
     last = max((d for d in range(x.rank) if x.dims[d] > 1), default=0)
     along_rows = last in reduce["dimensions"] and not _reads_windows(x)
-    return terms(reduce) <= (UNROLLED_ROW_TERMS if along_rows else UNROLLED_REDUCE_TERMS)
+    return terms(reduce) <= (UNROLLED_ROW_TERMS if along_rows else UNROLLED_REDUCE_TERMS) and not stops_early(
+        reduce
+    )
 
 
 def _reads_windows(x: Node) -> bool:

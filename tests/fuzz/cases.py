@@ -65,8 +65,12 @@ class Case:
 
     @classmethod
     def generate(cls, seed):
+        return cls.with_settings(seed, to_text(programs.generate(seed)))
+
+    @classmethod
+    def with_settings(cls, seed, text=""):
         rng = random.Random(f"settings {seed}")
-        case = cls(to_text(programs.generate(seed)), seed, rng.choice(list(TARGETS)))
+        case = cls(text, seed, rng.choice(list(TARGETS)))
         if rng.random() < 0.3:
             return case
         thresholds = {name: rng.choice(values) for name, values in _SHRUNKEN.items() if rng.random() < 0.6}

@@ -28,7 +28,7 @@ enum { FENCE_BYTES = 256 };
 #endif
 
 typedef struct {
-  int64_t shared_bytes, worker_bytes, stack_bytes, arguments, results, temporaries;
+  int64_t shared_bytes, worker_bytes, stack_bytes, arguments, results, sizes, temporaries;
 } plan;
 
 typedef struct {
@@ -146,11 +146,11 @@ static void *take(int64_t bytes) {
 int main(int argc, char **argv) {
   require(argc == 2, "usage: driver MODEL");
   const plan *job = take(sizeof(plan));
-  const int64_t arguments = job->arguments, count = arguments + job->results;
+  const int64_t arguments = job->arguments, arrays = arguments + job->results, count = arrays + job->sizes;
   const leaf *leaves = take(count * sizeof(leaf));
   const temporary *temporaries = take(job->temporaries * sizeof(temporary));
   void **contents = calloc(count + 1, sizeof(void *)), **buffers = calloc(count + 1, sizeof(void *));
-  for (int i = 0; i < arguments; i++) contents[i] = take(leaves[i].bytes);
+  for (int i = 0; i < count; i++) contents[i] = i < arguments || i >= arrays ? take(leaves[i].bytes) : NULL;
 
   for (way = ALONE; way <= (has_forked ? THREADED : BACKWARDS); way++) {
     aotxla_rng_state rng = {1, 0, 0};
@@ -168,7 +168,7 @@ int main(int argc, char **argv) {
       } else {
         buffers[i] = allocate(leaves[i].bytes, way == ALONE ? 0 : leaves[i].alignment);
       }
-      if (i < arguments) memcpy(buffers[i], contents[i], leaves[i].bytes);
+      if (contents[i]) memcpy(buffers[i], contents[i], leaves[i].bytes);
     }
     call run = {.model = &models[atoi(argv[1])], .options = &options};
     const aotxla_buffer_plan layout = {count, calloc(count + 1, 1), job->shared_bytes, job->worker_bytes,
@@ -178,7 +178,7 @@ int main(int argc, char **argv) {
     check_fences(buffers[count], workspace_bytes);
     for (int i = 0; i < count; i++) {
       check_fences(buffers[i], leaves[i].bytes);
-      if (i >= arguments) fwrite(buffers[i], 1, leaves[i].bytes, stdout);
+      if (!contents[i]) fwrite(buffers[i], 1, leaves[i].bytes, stdout);
       else require(is_donated[i] || !memcmp(buffers[i], contents[i], leaves[i].bytes), "an argument changed");
     }
   }

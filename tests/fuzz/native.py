@@ -12,6 +12,9 @@ import numpy as np
 from aotxla.codegen.compute import Compute
 from aotxla.frontends.program import Program
 from aotxla.hlo.graph import Module
+from aotxla.hlo.shapes import Shape
+from aotxla.hlo.sizes import evaluate
+from aotxla.hlo.types import S64
 from aotxla.library.assemble import assemble
 from aotxla.library.entries import Entry
 from aotxla.library.sources import Sources
@@ -95,18 +98,20 @@ def build(models, compiler, folder):
     return folder / "main"
 
 
-def run(program, number, model, arguments):
+def run(program, number, model, arguments, sizes=None):
     """The results of each of the WAYS. A model that never forks is spared the last."""
-    inputs = arrays(*(x.shape for x in model.module.entry.parameters))
-    outputs = arrays(model.module.entry.root.shape)
+    sizes = sizes or {}
+    real = [Shape(x.type, tuple(evaluate(n, sizes.get) for n in x.real_dims)) for x in model.compute.shapes]
+    inputs, outputs = real[: len(arguments)], real[len(arguments) :]
     donors = {len(inputs) + result: argument for result, argument in model.module.aliases}
     job = [model.compute.shared_bytes, model.compute.worker_bytes, model.compute.stack_bytes]
-    job += [len(inputs), len(outputs), len(model.fenced)]
-    for position, leaf in enumerate(inputs + outputs):
+    job += [len(inputs), len(outputs), len(sizes), len(model.fenced)]
+    for position, leaf in enumerate(real + [Shape(S64)] * len(sizes)):
         job += [leaf.bytes, leaf.type.real.bytes, donors.get(position, -1)]
     for buffer in model.fenced:
         job += [buffer.storage == "scratch", buffer.place, buffer.bytes]
     data = np.array(job, np.int64).tobytes() + b"".join(x.tobytes() for x in arguments)
+    data += np.array([*sizes.values()], np.int64).tobytes()
     environment = {**os.environ, "ASAN_OPTIONS": "detect_leaks=0"}  # the driver frees nothing
     try:
         done = subprocess.run(

@@ -23,6 +23,11 @@ def barrier(node: Node, *operands: Array) -> Value:
     return operands
 
 
+@rule("prefix", "size", "undefined")
+def known_at_run_time(node: Node) -> Value:
+    give_up(node, "It depends on the sizes of a call.")
+
+
 @rule("windows")
 def windows(node: Node, x: Array) -> Value:
     at = np.indices(node.dims, sparse=True)

@@ -22,6 +22,16 @@ def barrier(node: Node) -> Shape:
     return internal.barrier(node.operands).shape
 
 
+@rule("prefix")
+def prefix(node: Node) -> Shape:
+    return Shape(PRED, (node.size,))
+
+
+@rule("size", "undefined")
+def scalar(node: Node) -> Shape:
+    return Shape(node.type)
+
+
 @rule("windows")
 def windows(node: Node) -> Shape:
     [x] = node.operands

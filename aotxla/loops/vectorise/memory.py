@@ -98,11 +98,15 @@ class Arrays:
             return None
         source = self.lanes.clamped.get(atom)
         run = self.lanes.pattern(source * factor) if isinstance(source, Sum) else None
-        if run is None or run.step not in (1, -1):
+        if not isinstance(source, Sum) or run is None or run.step not in (1, -1):
             return None
         low, high = index.bounds(varying)
         first = run.base + run.offsets[span.start] - (type.lanes - 1) * (run.step < 0) - low
-        loaded = self.b.read(type, "load-clamped", Pointer(buffer, same + low), first, detail=high - low)
+        base = same + low
+        last: Index = high - low
+        if factor < 0 and source.high <= atom.high and index.bounds(base)[0] < 0:  # only the last is an edge
+            base, first, last = 0, first + base, last + base
+        loaded = self.b.read(type, "load-clamped", Pointer(buffer, base), first, last)
         return assemble(self.b, [Pick(loaded, n) for n in range(type.lanes)[:: run.step]])
 
     def _places(

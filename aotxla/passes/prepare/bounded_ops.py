@@ -8,53 +8,42 @@ from __future__ import annotations
 import math
 from collections.abc import Callable, Iterable, Iterator, Sequence
 from functools import reduce
-from typing import NamedTuple
 
-from aotxla.errors import Error
 from aotxla.hlo import build
 from aotxla.hlo.dimensions import Axis, Role, axes
-from aotxla.hlo.graph import Node, WindowDimension
-from aotxla.hlo.origin import describe
-from aotxla.hlo.shapes import Shape, row_major_strides
+from aotxla.hlo.graph import Computation, Node, WindowDimension
+from aotxla.hlo.internal import ELEMENTWISE
+from aotxla.hlo.patterns import monoids
+from aotxla.hlo.positions import Scattering
+from aotxla.hlo.shapes import Shape, other_dims
 from aotxla.hlo.table import OpcodeTable
-from aotxla.hlo.types import PRED, S32, S64
+from aotxla.hlo.types import PRED, S32, S64, U32, U64
+from aotxla.passes.expand import composite, linalg
+from aotxla.passes.prepare import padded
+from aotxla.passes.prepare.padded import Padded, Sizes, clamped, refusal
+from aotxla.passes.prepare.size_values import extent_of, scalars, settled
 from aotxla.passes.rewrite import inline
 
-Sizes = dict[int, Node]  # an s32 scalar for each dynamic dimension
-
-
-class Padded(NamedTuple):
-    array: Node
-    sizes: Sizes
-
-    def size(self, dimension: int) -> Node:
-        return self.sizes.get(dimension) or build.constant(self.array.dims[dimension], S32)
-
-    def inside(self, dimensions: Iterable[int]) -> Node:
-        """Which elements are not padding along these dimensions."""
-        dims = self.array.dims
-        tests = [
-            build.compare("LT", build.iota(dims, d), self.sizes[d]) for d in dimensions if d in self.sizes
-        ]
-        return reduce(build.and_, tests) if tests else build.full(dims, True, PRED)
-
-    def masked(self, dimensions: Iterable[int], filler: build.Operand) -> Node:
-        dynamic = [d for d in dimensions if d in self.sizes]
-        return build.select(self.inside(dynamic), self.array, filler) if dynamic else self.array
-
+# How much these need of their operands is plain to later passes, which also look for patterns among them.
+_UNMARKED = ELEMENTWISE | {
+    "broadcast", "convolution", "dot", "get-dimension-size", "map", "pad", "reduce", "reduce-window",
+    "reshape", "set-dimension-size", "slice", "transpose",
+}  # fmt: skip
 
 # (node, operands..) -> the new node, and the sizes that its results share
 _propagates: OpcodeTable[Callable[..., tuple[Node, Sizes]]] = OpcodeTable()
 
 
 def propagate(node: Node, operands: Sequence[Padded]) -> list[Padded]:
-    result, sizes = _propagates.get(node.opcode, _parallel)(node, *operands)
-    return [Padded(x, sizes) for x in build.elements(result)]
-
-
-def _unsupported(node: Node, what: str) -> Error:
-    remedy = "pad the array to a fixed size first, with a value that leaves the result alone"
-    return Error(describe(node.origin, f"{node.opcode} cannot take {what} of dynamic size", remedy))
+    is_marked = node.opcode not in _UNMARKED
+    operands = [Padded(x.marked(), x.sizes) if is_marked else x for x in operands]
+    result, found = _propagates.get(node.opcode, _parallel)(node, *operands)
+    results = []
+    for x in build.elements(result):
+        real = ((d, settled(size)) for d, size in found.items())
+        value = Padded(x, {d: size for d, size in real if extent_of(size) != x.dims[d]})
+        results.append(Padded(value.marked(), value.sizes) if is_marked else value)
+    return results
 
 
 def _unmasked(node: Node, operands: Iterable[Padded]) -> Node:
@@ -86,17 +75,17 @@ def _masked(node: Node, operands: Sequence[Padded], fillers: Sequence[build.Oper
 
 def _parallel(node: Node, *operands: Padded) -> tuple[Node, Sizes]:
     passing = {pair for axis, _ in _along(node, operands, Role.PARALLEL) for pair in enumerate(axis.operands)}
-    if any((number, d) not in passing for number, x in enumerate(operands) for d in x.sizes):
-        raise _unsupported(node, "an operand")
+    stuck = [
+        Padded(x.array, {d: size for d, size in x.sizes.items() if (number, d) not in passing})
+        for number, x in enumerate(operands)
+    ]
+    if any(x.sizes for x in stuck):
+        raise refusal(node, "an operand", *stuck)
     return _unmasked(node, operands), _passed(node, operands)
 
 
 def _shared(operands: Iterable[Padded]) -> Sizes:
     return {d: size for x in operands for d, size in x.sizes.items()}
-
-
-def _clamp(size: Node, bound: int) -> Node:
-    return build.minimum(build.maximum(size, 0), bound)
 
 
 def _is_at_bound(size: Node, bound: int) -> bool:
@@ -116,14 +105,14 @@ def _set_size(node: Node, x: Padded, size: Padded) -> tuple[Node, Sizes]:
     (dimension,) = node["dimensions"]
     sizes = {d: n for d, n in x.sizes.items() if d != dimension}
     if not _is_at_bound(size.array, node.dims[dimension]):
-        sizes[dimension] = _clamp(size.array, node.dims[dimension])
+        sizes[dimension] = clamped(size.array, node.dims[dimension])
     return x.array, sizes
 
 
 @_propagates("dynamic-reshape")
 def _dynamic_reshape(node: Node, x: Padded, *sizes: Padded) -> tuple[Node, Sizes]:
-    dynamic = {d: _clamp(sizes[d].array, node.dims[d]) for d in sorted(node.shape.bounded)}
-    return _reshaped(x, node.dims, dynamic), dynamic
+    dynamic = {d: clamped(sizes[d].array, node.dims[d]) for d in sorted(node.shape.bounded)}
+    return padded.reshaped(x, node.dims, dynamic), dynamic
 
 
 @_propagates("reshape")
@@ -137,10 +126,10 @@ def _reshape(node: Node, x: Padded) -> tuple[Node, Sizes]:
                 [d for d in new if d in node.shape.bounded] or [d for d in new if node.dims[d] > 1] or new
             )
             if len(candidates) != 1:
-                raise _unsupported(node, "a split dimension")
+                raise refusal(node, "a split dimension", x)
             others = math.prod(node.dims[d] for d in new if d != candidates[0])
             sizes[candidates[0]] = build.divide(reduce(build.multiply, map(x.size, old)), others)
-    return _reshaped(x, node.dims, sizes), sizes
+    return padded.reshaped(x, node.dims, sizes), sizes
 
 
 def _reshape_groups(old: Sequence[int], new: Sequence[int]) -> list[tuple[list[int], list[int]]]:
@@ -155,23 +144,6 @@ def _reshape_groups(old: Sequence[int], new: Sequence[int]) -> list[tuple[list[i
     return [(run(old, cut), run(new, cut)) for cut in sorted(cuts)]
 
 
-def _reshaped(x: Padded, dims: tuple[int, ...], sizes: Sizes) -> Node:
-    """The elements that are not padding keep their row-major order."""
-    result = Padded(build.reshape(x.array, dims), sizes)
-    if x.array.size == 0 or (set(x.sizes) <= {0} and set(sizes) <= {0}):  # the padding is all at the end
-        return result.array
-    rank = build.full(dims, 0, S32)
-    for d in range(len(dims)):
-        rank = build.add(build.multiply(rank, result.size(d)), build.iota(dims, d))
-    position = build.full(dims, 0, S32)
-    for d, stride in reversed(list(enumerate(row_major_strides(x.array.dims)))):
-        position = build.add(
-            position, build.multiply(build.elementwise("remainder", rank, x.size(d)), stride)
-        )
-        rank = build.divide(rank, x.size(d))
-    return build.take_along(build.reshape(x.array, [x.array.size]), position, 0)
-
-
 # Data movement
 
 
@@ -180,8 +152,8 @@ def _reverse(node: Node, x: Padded) -> tuple[Node, Sizes]:
     result = build.reverse(x.array, (d for d in node["dimensions"] if d not in x.sizes))
     for d in node["dimensions"]:
         if d in x.sizes:
-            mirrored = build.subtract(build.subtract(x.sizes[d], 1), build.iota(node.dims[: d + 1], d))
-            result = build.take_along(result, mirrored, d)
+            mirrored = build.subtract(build.subtract(x.sizes[d], 1), build.iota([node.dims[d]], 0))
+            result = Padded(padded.take(result, mirrored, d), x.sizes).marked()
     return result, x.sizes
 
 
@@ -191,21 +163,68 @@ def _slice(node: Node, x: Padded) -> tuple[Node, Sizes]:
     for d, size in x.sizes.items():
         start, _, stride = node["slice"][d]
         if node.dims[d] != 1 or d in node.shape.bounded:  # XLA takes a single element to be there
-            sizes[d] = _clamp(build.divide(build.add(size, stride - 1 - start), stride), node.dims[d])
+            sizes[d] = clamped(build.divide(build.add(size, stride - 1 - start), stride), node.dims[d])
     return _unmasked(node, [x]), sizes
 
 
-@_propagates("dynamic-slice", "gather")
-def _look_up(node: Node, *operands: Padded) -> tuple[Node, Sizes]:
+def _at_most(starts: Node, last: Node) -> Node:
+    is_wide = starts.type.bits > 32
+    type = (U64 if is_wide else U32) if starts.type.kind == "unsigned" else (S64 if is_wide else S32)
+    return build.minimum(build.convert(starts, type), settled(build.convert(last, type)))
+
+
+def _last_start(size: Node, length: build.Operand) -> Node:
+    return settled(build.maximum(build.subtract(size, length), 0))
+
+
+@_propagates("dynamic-slice")
+def _dynamic_slice(node: Node, x: Padded, *starts: Padded) -> tuple[Node, Sizes]:
     """As in XLA, a part of a dimension is taken to be there."""
-    return _unmasked(node, operands), _passed(node, operands)
+    at = [
+        _at_most(start.array, _last_start(x.size(d), node.dims[d])) if d in x.open else start.array
+        for d, start in enumerate(starts)
+    ]
+    return node.with_operands([x.array, *at]), _passed(node, [x, *starts])
+
+
+@_propagates("gather")
+def _gather(node: Node, x: Padded, indices: Padded) -> tuple[Node, Sizes]:
+    lengths = [build.constant(n, S32) for n in node["slice_sizes"]]
+    return gathered(node, x, indices, lengths), _passed(node, [x, indices])
+
+
+def gathered(node: Node, x: Padded, indices: Padded, lengths: Sequence[Node]) -> Node:
+    """Clamps each start so that a slice of its real length is inside the array's real size."""
+    indexed, along, starts = node["start_index_map"], node["index_vector_dim"], indices.marked()
+    if not any(d in x.open or not isinstance(extent_of(lengths[d]), int) for d in indexed):
+        return node.with_operands([x.marked(), starts])
+    lasts, room = [_last_start(x.size(d), lengths[d]) for d in indexed], list(x.array.dims)
+    limits = lasts[0] if len(lasts) == 1 else build.broadcast(build.stack(lasts, 0), starts.dims, [along])
+    for n, d in enumerate(indexed):
+        first = settled(_at_most(scalars(starts)[n], lasts[n])) if starts.size == len(lasts) else lasts[n]
+        room[d] = padded.greatest(first, padded.greatest(lasts[n], room[d])) + node["slice_sizes"][d]
+    return node.with_operands([padded.with_room(x.marked(), room), _at_most(starts, limits)])
 
 
 @_propagates("dynamic-update-slice")
 def _dynamic_update_slice(node: Node, x: Padded, update: Padded, *starts: Padded) -> tuple[Node, Sizes]:
     at = [start.array for start in starts]
-    merged = update.masked(update.sizes, build.dynamic_slice(x.array, at, update.array.dims))
+    partial = [d for d in update.sizes if not padded.has_same_size(x, update, d)]
+    for d in range(node.rank):
+        if d in x.open or d in update.open:
+            at[d] = settled(_at_most(at[d], _last_start(x.size(d), update.size(d))))
+    if any(d in update.open for d in partial):  # at its bounds, the update might not fit
+        lasts = (_last_start(x.size(d), update.size(d)) for d in range(node.rank))
+        at = [settled(build.convert(build.maximum(_at_most(*pair), 0), S32)) for pair in zip(at, lasts)]
+        moved, covered = padded.overlaid(x, update, at)
+        return build.select(covered, moved, x.array), x.sizes
+    merged = update.masked(partial, build.dynamic_slice(x.array, at, update.array.dims))
     return node.with_operands([x.array, merged, *at]), x.sizes
+
+
+def dilated(size: Node, dilation: int) -> Node:
+    gaps = build.multiply(build.maximum(build.subtract(size, 1), 0), dilation - 1)
+    return settled(build.add(size, gaps))
 
 
 @_propagates("pad")
@@ -213,9 +232,9 @@ def _pad(node: Node, x: Padded, filler: Padded) -> tuple[Node, Sizes]:
     sizes = {}
     for d, size in x.sizes.items():
         low, high, gap = node["padding"][d]
-        gaps = build.multiply(build.maximum(build.subtract(size, 1), 0), gap)
-        sizes[d] = _clamp(build.add(build.add(size, gaps), low + high), node.dims[d])
-    return node.with_operands([x.masked(x.sizes, filler.array), filler.array]), sizes
+        sizes[d] = clamped(build.add(dilated(size, gap + 1), low + high), node.dims[d])
+    moving = [d for d in x.sizes if any(node["padding"][d])]
+    return node.with_operands([x.masked(moving, filler.array), filler.array]), sizes
 
 
 @_propagates("concatenate")
@@ -223,13 +242,17 @@ def _concatenate(node: Node, *parts: Padded) -> tuple[Node, Sizes]:
     (along,) = node["dimensions"]
     result, sizes = _unmasked(node, parts), _shared(parts)
     if along in sizes:  # each part covers the padding of the one before it
-        end = parts[0].size(along)
-        for part in parts[1:]:
+        first = next(n for n, part in enumerate(parts) if along in part.sizes)
+        end = settled(build.add(parts[first].size(along), sum(x.array.dims[along] for x in parts[:first])))
+        ahead = build.concatenate([x.array for x in parts[: first + 1]], along)
+        result = padded.with_room(ahead, node.dims)
+        for part in parts[first + 1 :]:
             starts = (end if d == along else build.constant(0, S32) for d in range(node.rank))
-            result, end = (
+            end, result = (
+                settled(build.add(end, part.size(along))),
                 build.dynamic_update_slice(result, part.array, starts),
-                build.add(end, part.size(along)),
             )
+            result = Padded(result, {along: end}).marked()
         sizes[along] = end
     return result, sizes
 
@@ -238,41 +261,133 @@ def _concatenate(node: Node, *parts: Padded) -> tuple[Node, Sizes]:
 def _scatter(node: Node, *operands: Padded) -> tuple[Node, Sizes]:
     count = len(operands) // 2
     targets, indices, updates = operands[:count], operands[count], operands[count + 1 :]
-    sizes = _shared(targets)
+    sizes, update, windows = _shared(targets), Padded(updates[0].array, _shared(updates)), Scattering(node)
+    target, indexed = Padded(targets[0].array, sizes), node["scatter_dims_to_operand_dims"]
+    spanned = other_dims(target.array.rank, node["inserted_window_dims"], node["input_batching_dims"])
+    spans = dict(zip(spanned, node["update_window_dims"]))
+    partial = [
+        e for d, e in spans.items() if e in update.open and not padded.has_same_size(target, update, d, e)
+    ]
+    if any(e in update.sizes and e not in update.open and d not in sizes for d, e in spans.items()):
+        raise refusal(node, "a window")
+
+    # An update in the padding, or a window that leaves the real array, is sent out of bounds and skipped.
     dynamic = list(_along(node, operands, *Role))
-    for axis, _ in dynamic:
-        is_window = axis.operands[count] is None and any(axis.operands[-1] in x.sizes for x in updates)
-        if is_window and axis.results[0] not in sizes:
-            raise _unsupported(node, "a window")
-
-    # An update in the padding is sent out of bounds, where it is skipped.
     counts = {d: size for axis, size in dynamic if (d := axis.operands[count]) is not None}
-    masked = Padded(build.convert(indices.array, S64), counts).masked(counts, -1) if counts else indices.array
-    return node.with_operands([*(x.array for x in targets), masked, *(x.array for x in updates)]), sizes
+    lasts = [_last_start(target.size(d), update.size(spans[d]) if d in spans else 1) for d in indexed]
+    starts = indices.array
+    if any(d in spans and (d in target.open or spans[d] in partial) for d in indexed):
+        limits, along = build.convert(build.stack(lasts, 0), S64), node["index_vector_dim"]
+        limits = (
+            build.broadcast(limits, starts.dims, [along]) if len(lasts) > 1 else build.reshape(limits, ())
+        )
+        starts = build.convert(starts, S64)
+        starts = build.select(build.compare("LE", starts, limits), starts, -1)
+    starts = Padded(build.convert(starts, S64), counts).masked(counts, -1) if counts else starts
+    if not partial:
+        return node.with_operands([*(x.array for x in targets), starts, *(x.array for x in updates)]), sizes
+    if starts.size == len(indexed):
+        corner = dict(zip(indexed, scalars(indices.array)))
+        return _scatter_once(node, targets, corner, spans, updates), sizes
+    room = list(target.array.dims)
+    for d, last in zip(indexed, lasts):
+        room[d] = padded.greatest(last, room[d]) + windows.extents[d]
+    return _scatter_where(node, targets, room, starts, updates, update.inside(partial)), sizes
 
 
-# Ops that combine elements. As in XLA, a reduction's initial value is taken to be its identity.
+def _scatter_once(
+    node: Node, targets: Sequence[Padded], corner: Sizes, spans: dict[int, int], updates: Sequence[Padded]
+) -> Node:
+    """A scatter of one window is elementwise, once the window has been moved to its place."""
+    x, zero, fits = targets[0], build.constant(0, S32), build.constant(True, PRED)
+    dims = [updates[0].array.dims[spans[d]] if d in spans else 1 for d in range(x.array.rank)]
+    real = {d: updates[0].sizes[e] for d, e in spans.items() if e in updates[0].sizes}
+    parts, at = [Padded(build.reshape(u.array, dims), real) for u in updates], [zero] * x.array.rank
+    for d, start in corner.items():
+        wide, last = build.convert(start, S64), build.convert(_last_start(x.size(d), parts[0].size(d)), S64)
+        inside = settled(build.minimum(build.maximum(wide, 0), last))
+        at[d], fits = settled(build.convert(inside, S32)), build.and_(fits, build.compare("EQ", inside, wide))
+    moved, covered = zip(*(padded.overlaid(x, part, at) for part in parts))
+    combiner, old = node["to_apply"], [target.array for target in targets]
+    combined = (
+        build.map_over(Computation(combiner.name, combiner.parameters, result), [*old, *moved])
+        for result in combiner.results
+    )
+    is_hit = build.and_(covered[0], settled(fits))
+    return build.tuple_of(build.select(is_hit, *pair) for pair in zip(combined, old))
+
+
+def _scatter_where(
+    node: Node,
+    targets: Sequence[Padded],
+    room: Sequence[int],
+    starts: Node,
+    updates: Sequence[Padded],
+    is_real: Node,
+) -> Node:
+    """Whether an element of a window is real becomes one more update, which the combiner heeds."""
+    count = len(targets)
+
+    def combine(*scalars: Node) -> Node:
+        old, new, counts = scalars[:count], scalars[count + 1 : -1], scalars[-1]
+        combined = inline(node["to_apply"], [*old, *new])
+        return build.tuple_of([*(build.select(counts, *pair) for pair in zip(combined, old)), counts])
+
+    wide = [padded.with_room(x.array, room) for x in targets]
+    wide.append(build.full(wide[0].dims, False, PRED))
+    combiner = build.function("where_real", [Shape(x.type) for x in wide] * 2, combine)
+    operands, shape = [*wide, starts, *(x.array for x in updates), is_real], build.tuple_of(wide).shape
+    results = build.elements(node.with_operands(operands, shape, to_apply=combiner))
+    bounds = [(0, n, 1) for n in targets[0].array.dims]
+    return build.tuple_of(build.slice_of(x, bounds) for x in results[:count])
+
+
+# Ops that combine elements
+
+
+def identities(node: Node, inits: Sequence[Node]) -> list[Node]:
+    """Where the combiner has none that is known, the initial value is taken to be one, as in XLA."""
+    known = zip(monoids(node["to_apply"]), inits)
+    return [
+        build.constant(0 if opcode == "add" else build.identity(opcode, x.type), x.type)
+        for opcode, x in known
+    ] or list(inits)
 
 
 @_propagates("reduce")
 def _reduce(node: Node, *operands: Padded) -> tuple[Node, Sizes]:
     inits = [x.array for x in operands[len(operands) // 2 :]]
-    return node.with_operands([*_masked(node, operands, inits), *inits]), _passed(node, operands)
+    masked = _masked(node, operands, identities(node, inits))
+    return node.with_operands([*masked, *inits]), _passed(node, operands)
 
 
 @_propagates("reduce-window")
 def _reduce_window(node: Node, *operands: Padded) -> tuple[Node, Sizes]:
     inits, sizes = [x.array for x in operands[len(operands) // 2 :]], _shared(operands)
-    masked = [Padded(x.array, sizes).masked(sizes, init) for x, init in zip(operands, inits)]
-    counts = {d: _window_count(size, node["window"][d]) for d, size in sizes.items()}
+    moving = [d for d in sizes if node["window"][d] != WindowDimension()]
+    masked = [Padded(x.array, sizes).masked(moving, y) for x, y in zip(operands, identities(node, inits))]
+    counts = {d: window_count(size, node["window"][d]) for d, size in sizes.items()}
     return node.with_operands(masked + inits), counts
 
 
-def _window_count(size: Node, window: WindowDimension) -> Node:
-    dilated = build.maximum(build.add(build.multiply(build.subtract(size, 1), window.lhs_dilate), 1), 0)
-    span = (window.size - 1) * window.rhs_dilate + 1
-    starts = build.add(dilated, window.low + window.high - span + window.stride)
-    return build.maximum(build.divide(starts, window.stride), 0)
+def window_count(
+    size: Node, w: WindowDimension, padding: Node | None = None, length: Node | None = None
+) -> Node:
+    """The last two replace the window's own."""
+    span = dilated(length, w.rhs_dilate) if length else (w.size - 1) * w.rhs_dilate + 1
+    room = build.subtract(build.add(dilated(size, w.lhs_dilate), padding or w.low + w.high), span)
+    return settled(build.divide(build.maximum(build.add(room, w.stride), 0), w.stride))
+
+
+@_propagates("select-and-scatter")
+def _select_and_scatter(node: Node, x: Padded, source: Padded, init: Padded) -> tuple[Node, Sizes]:
+    """The windows that are left hold only real elements, unless the window itself pads."""
+    moving = {d: size for d, size in x.sizes.items() if node["window"][d] != WindowDimension()}
+    if any(node["window"][d].high > 0 for d in moving) or (moving and not monoids(node["scatter"])):
+        raise refusal(node, "an operand", Padded(x.array, moving))
+    nothing = [build.constant(build.identity(opcode, node.type)) for opcode in monoids(node["scatter"])]
+    masked = source.masked(moving, nothing[0]) if moving else source.array
+    return node.with_operands([x.array, masked, init.array]), x.sizes
 
 
 @_propagates("dot")
@@ -284,15 +399,37 @@ def _dot(node: Node, lhs: Padded, rhs: Padded) -> tuple[Node, Sizes]:
 @_propagates("convolution")
 def _convolution(node: Node, lhs: Padded, rhs: Padded) -> tuple[Node, Sizes]:
     labels = node["dim_labels"]
-    if any(d in rhs.sizes for d in labels.rhs[2:]):
-        raise _unsupported(node, "a window")
-    has_dynamic_features = labels.lhs[1] in lhs.sizes or bool(rhs.sizes)
-    if node["batch_group_count"] > 1 or (node["feature_group_count"] > 1 and has_dynamic_features):
-        raise _unsupported(node, "groups")
-    windows, sizes = dict(zip(labels.result[2:], node["window"])), _passed(node, [lhs, rhs])
-    sizes |= {d: _window_count(n, windows[d]) for d, n in _passed(node, [lhs, rhs], Role.OPAQUE).items()}
+    grouped: list[list[int]] = [[], []]
+    if node["feature_group_count"] * node["batch_group_count"] > 1:
+        grouped = [[labels.lhs[node["feature_group_count"] > 1]], [labels.rhs[0]]]
+    stuck = [
+        Padded(x.array, {d: x.sizes[d] for d in ds if d in x.sizes}) for x, ds in zip((lhs, rhs), grouped)
+    ]
+    if any(x.sizes for x in stuck):
+        raise refusal(node, "groups", *stuck)
+    sizes = _passed(node, [lhs, rhs])
+    sizes |= {labels.result[0]: lhs.sizes[labels.lhs[0]]} if labels.lhs[0] in lhs.sizes else {}
+    for d, tap, output, w in zip(labels.lhs[2:], labels.rhs[2:], labels.result[2:], node["window"]):
+        if tap in rhs.sizes and (w.rhs_reversal or tap not in rhs.open):
+            raise refusal(node, "a window", rhs)
+        if d in lhs.sizes:
+            sizes[output] = window_count(lhs.size(d), w, length=rhs.size(tap))
     lhs = Padded(lhs.masked(labels.lhs[2:], 0), lhs.sizes)
     return node.with_operands(_masked(node, [lhs, rhs], [0, 0])), sizes
+
+
+@_propagates("custom-call")
+def _custom_call(node: Node, *operands: Padded) -> tuple[Node, Sizes]:
+    target, [x, *_] = node["custom_call_target"], operands
+    if target in composite.ELEMENTWISE_TARGETS:
+        return _unmasked(node, operands), _shared(operands)
+    if target == "TopK":
+        return _top(node, x, node.shape.elements[0].dims[-1], "maximum")
+    batch_rank = max(y.array.rank for y in operands) - 2 if linalg.handles(target) else 0
+    stuck = [Padded(y.array, {d: n for d, n in y.sizes.items() if d >= batch_rank}) for y in operands]
+    if any(y.sizes for y in stuck):
+        raise refusal(node, "an operand", *stuck)
+    return _unmasked(node, operands), _shared(operands)
 
 
 @_propagates("sort")
@@ -315,7 +452,10 @@ def _sort(node: Node, *operands: Padded) -> tuple[Node, Sizes]:
 
 @_propagates("topk")
 def _topk(node: Node, x: Padded) -> tuple[Node, Sizes]:
-    last = x.array.rank - 1
-    worst = build.identity("maximum" if node["largest"] else "minimum", x.array.type)
-    sizes = {d: build.minimum(size, node["k"]) if d == last else size for d, size in x.sizes.items()}
+    return _top(node, x, node["k"], "maximum" if node["largest"] else "minimum")
+
+
+def _top(node: Node, x: Padded, k: int, best: str) -> tuple[Node, Sizes]:
+    last, worst = x.array.rank - 1, build.identity(best, x.array.type)
+    sizes = {d: build.minimum(size, k) if d == last else size for d, size in x.sizes.items()}
     return node.with_operands([x.masked([last], build.constant(worst, x.array.type))]), sizes

@@ -6,9 +6,9 @@ import json
 from collections.abc import Iterable, Iterator, Mapping, Sequence
 
 from aotxla.errors import Error
-from aotxla.hlo import build, internal
+from aotxla.hlo import build, internal, sizes
 from aotxla.hlo.graph import Node
-from aotxla.hlo.ops import is_identity_target, is_inert_target
+from aotxla.hlo.ops import SIZE_TARGET_PREFIX, is_identity_target, is_inert_target
 from aotxla.hlo.origin import describe
 from aotxla.hlo.shapes import Shape, tuple_shape
 
@@ -24,6 +24,27 @@ def is_identity(node: Node) -> bool:
 
 def is_inert(node: Node) -> bool:
     return is_inert_target(node["custom_call_target"])
+
+
+def size_call(node: Node) -> str:
+    """The short name of a call that keeps JAX's symbolic sizes, or else nothing."""
+    target: str = node["custom_call_target"] if node.opcode == "custom-call" else ""
+    return target.removeprefix(SIZE_TARGET_PREFIX) if target.startswith(SIZE_TARGET_PREFIX) else ""
+
+
+def declared_sizes(node: Node) -> list[sizes.Extent]:
+    """Those of an "argument", or the one of a "value"."""
+    try:
+        config = json.loads(node["backend_config"])
+        known = {name: sizes.Symbol(name, *map(int, ends)).size for name, ends in config["bounds"].items()}
+        return sizes.parse(config["shape"], known)
+    except (ValueError, KeyError, TypeError, AttributeError) as error:
+        problem = f"cannot work out the size {error} at run time"
+        raise Error(describe(node.origin, problem, "pin any size that divides another")) from None
+
+
+def failure(check: Node) -> internal.Fail:
+    return internal.Fail(_texts(check, "messages"))
 
 
 def action(node: Node, bindings: Bindings) -> internal.Action | None:

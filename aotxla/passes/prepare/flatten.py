@@ -15,7 +15,7 @@ from dataclasses import replace
 from typing import Any
 
 from aotxla.errors import Error
-from aotxla.hlo import build, internal
+from aotxla.hlo import build, internal, sizes
 from aotxla.hlo.graph import Computation, Node
 from aotxla.hlo.messages import Rank
 from aotxla.hlo.origin import describe
@@ -23,6 +23,7 @@ from aotxla.hlo.shapes import Shape, tuple_shape
 from aotxla.hlo.types import S32, TOKEN, U32, U64
 from aotxla.passes.expand import random
 from aotxla.passes.prepare import custom_calls
+from aotxla.passes.prepare.padded import pinning
 
 Nested = Node | tuple["Nested", ...] | None  # None is a token
 _Branch = tuple[Computation, Nested]  # with its operand
@@ -96,6 +97,10 @@ class _Flattener:
             case opcode if opcode in _IDENTITIES or custom_calls.is_identity(node):
                 same: Nested = operands[0]
                 return same
+            case "custom-call" if custom_calls.size_call(node) == "argument":
+                return _open(operands[0], node)
+            case "custom-call" if custom_calls.size_call(node) == "check":
+                return self.check(operands[0], node)
             case "custom-call" if action := custom_calls.action(node, self.bindings):
                 arrays, shapes = custom_calls.as_stored(node, _leaves(tuple(operands)))
                 return _nest(
@@ -116,6 +121,15 @@ class _Flattener:
         effect = internal.effect(action, self.token, operands, shapes)
         self.token, *results = self.results(effect, node)
         return results
+
+    def check(self, holds: Node, node: Node) -> Nested:
+        def fail(token: Node) -> Node:
+            effect = internal.effect(custom_calls.failure(node), token, [build.constant(0, S32)], [])
+            return build.tuple_of(self.results(effect, node))
+
+        passes = build.function("passes", [Shape(TOKEN)], lambda token: build.tuple_of([token]))
+        switch = internal.switch(holds, [self.token], [passes, build.function("fails", [Shape(TOKEN)], fail)])
+        return self.control_results(switch, node, ordered=True)
 
     def results(self, flat: Node, original: Node) -> list[Node]:
         flat.name, flat.origin = original.name, original.origin
@@ -224,6 +238,19 @@ class _Flattener:
         if ordered:
             self.token = next(results)
         return _nest(original.shape, results)
+
+
+def _open(parameter: Node, declaration: Node) -> Nested:
+    """Says that an argument is dense at the sizes of each call. Nothing else has seen the parameter yet."""
+    real = custom_calls.declared_sizes(declaration)
+    names = [symbol.name for symbol in sizes.symbols(*real)]
+    if parameter.opcode != "parameter" and names:
+        raise Error(describe(declaration.origin, "a constant cannot have an open size", pinning(names)))
+    if len(real) != parameter.rank or not all(map(sizes.is_at_most, real, parameter.dims)):
+        problem = f"the sizes {', '.join(map(str, real))} of an argument are not greatest at the upper bounds"
+        raise Error(describe(declaration.origin, problem, pinning(names)))
+    parameter.shape = parameter.shape.within(real)
+    return _nest(declaration.shape, iter(()))
 
 
 def _arrays(shapes: Iterable[Shape]) -> Iterator[Shape]:

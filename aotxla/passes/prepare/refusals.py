@@ -71,7 +71,7 @@ def _refusal(node: Node, bindings: custom_calls.Bindings, ranks: Ranks) -> str |
     target = node["custom_call_target"]
     if custom_calls.is_identity(node) or custom_calls.is_inert(node) or custom_calls.action(node, bindings):
         return None
-    if target in _EXPANDED or linalg.handles(target):
+    if target in _EXPANDED or custom_calls.size_call(node) or linalg.handles(target):
         return None
     if target == "shape_assertion" or target.startswith("stablehlo.dynamic_"):
         return f"%{node.name} needs a size that is not known\npin each symbolic size, as in --dim batch=8"

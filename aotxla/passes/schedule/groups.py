@@ -104,7 +104,7 @@ def _outline(group: Group, grouper: Grouper, new: dict[Node, Node], finish: Pass
         source = taken[-1].operands[0] if taken else node
         if source not in whole:
             whole[source] = source
-            if source.opcode not in ("constant", "iota"):
+            if source.operands or source.opcode == "parameter":
                 whole[source] = parameters[source] = build.parameter(
                     1 + len(parameters), source.shape, source.name
                 )

@@ -9,7 +9,8 @@ from dataclasses import dataclass, replace
 from aotxla.hlo import index
 from aotxla.hlo.graph import Node
 from aotxla.hlo.index import Variable
-from aotxla.hlo.shapes import row_major_strides
+from aotxla.hlo.shapes import Shape, row_major_strides
+from aotxla.hlo.sizes import Extent, ceil_divide
 from aotxla.plan.schedule.records import Axis, Point
 from aotxla.plan.schedule.trace import Trace
 from aotxla.targets import cost
@@ -23,6 +24,7 @@ class Loops:
     variables: dict[Axis, Variable]  # what stands for an axis in the trace
     trace: Trace
     axes: list[Axis]  # outermost first
+    is_exact: bool  # nothing may be stored past the end of an axis
     vector: Axis | None = None
     lanes: int = 1
     unrolled: Sequence[Axis] = ()
@@ -42,32 +44,40 @@ class Loops:
 
 def choose_loops(
     target: Target,
-    dims: Sequence[int],
+    shape: Shape,
     reduced: Collection[int],
     stored: Container[Node],
     body: Body,
     may_reorder: bool,
+    is_exact: bool = False,
 ) -> Loops:
     """`may_reorder` says whether the elements along reduced dimensions may be visited in any order."""
+    dims, ends = shape.dims, shape.extents or [None] * len(shape.dims)
     kept_strides = iter(row_major_strides([size for d, size in enumerate(dims) if d not in reduced]))
     axes = [
-        Axis(size, stride, 0 if d in reduced else next(kept_strides))
+        Axis(size, stride, 0 if d in reduced else next(kept_strides), end=ends[d])
         for d, (size, stride) in enumerate(zip(dims, row_major_strides(dims)))
     ]
-    axes = [axis for axis in axes if axis.extent > 1]
+    axes = [axis for axis in axes if axis.extent > 1 or axis.end]
 
     def look() -> Trace:
         trace = Trace([axis.extent for axis in axes], stored)
         body(trace, Point.at({axis: variable.index for axis, variable in zip(axes, trace.axes)}))
         return trace
 
-    while split := next(_splits(trace := look()), None):
+    def is_even(split: tuple[int, int]) -> bool:
+        return axes[split[0]].real // split[1] * split[1] == axes[split[0]].real
+
+    while split := next(filter(is_even, _splits(trace := look())), None):
         position, inner = split
         axis = axes[position]
         outer = Axis(axis.extent // inner, axis.stride * inner, axis.result_stride * inner)
-        axes[position : position + 1] = outer, replace(axis, extent=inner)
+        axes[position : position + 1] = (
+            _ending(outer, axis.real // inner),
+            replace(axis, extent=inner, end=None),
+        )
     variables = _merge(dict(zip(axes, trace.axes)), trace)
-    loops, lanes = Loops(variables, trace, list(variables)), choose_lanes(target, trace)
+    loops, lanes = Loops(variables, trace, list(variables), is_exact), choose_lanes(target, trace)
 
     candidates = [axis for axis in reversed(variables) if lanes > 1 and (may_reorder or not axis.is_reduced)]
     costs = {axis: _vector_cost(loops, axis, lanes) for axis in candidates}
@@ -80,7 +90,10 @@ def choose_loops(
         (_jam_sharing_axis if reduced else _block_transposed_axis)(loops, vector)
         if not any(axis.block for axis in loops.axes):
             copies = math.prod(axis.extent for axis in loops.unrolled)
-            loops.lanes = interleave(trace, lanes, vector.extent, copies)
+            # A short call would leave most of a wider vector idle.
+            loops.lanes = interleave(
+                trace, lanes, min(vector.extent, 2 * lanes) if vector.end else vector.extent, copies
+            )
     return loops
 
 
@@ -90,6 +103,10 @@ def interleave(trace: Trace, lanes: int, extent: int, copies: int = 1) -> int:
     while count > 1 and 8 * (-extent % (count * lanes) - -extent % lanes) > extent:
         count //= 2
     return count * lanes
+
+
+def _ending(axis: Axis, end: Extent) -> Axis:
+    return axis if isinstance(end, int) else replace(axis, end=end)
 
 
 def choose_lanes(target: Target, trace: Trace) -> int:
@@ -122,11 +139,11 @@ def _merge(variables: dict[Axis, Variable], trace: Trace) -> dict[Axis, Variable
         if merged:
             last, outer = next(reversed(merged.items()))
             strides = ((index.stride(i, outer), index.stride(i, inner)) for i in trace.indices)
-            is_alike = last.is_reduced == axis.is_reduced
+            is_alike = last.is_reduced == axis.is_reduced and axis.end is None
             is_alike &= all((outer in a.through_data) == (inner in a.through_data) for a in trace.accesses)
             if is_alike and all(step is not None and whole == step * axis.extent for whole, step in strides):
                 del merged[last]
-                axis = replace(axis, extent=axis.extent * last.extent)
+                axis = _ending(replace(axis, extent=axis.extent * last.extent), last.real * axis.extent)
         merged[axis] = inner
     return merged
 
@@ -135,6 +152,7 @@ def _short_axes_inside(loops: Loops, vector: Axis) -> list[Axis]:
     inside = loops.axes[loops.axes.index(vector) + 1 :]
     copies = math.prod(axis.extent for axis in inside)
     is_short = copies <= cost.UNROLLED_INNER_EXTENT and copies * loops.trace.cost <= cost.UNROLLED_CODE
+    is_short &= not any(axis.end for axis in inside)
     return inside if is_short and not any(axis.is_reduced for axis in loops.axes) else []
 
 
@@ -152,7 +170,7 @@ def _fold_short_rows(loops: Loops) -> bool:
     trace, lanes = loops.trace, loops.lanes
     if not others or loops.vector not in (row, others[-1]) or loops.unrolled or trace.cost <= cost.CHEAP_BODY:
         return False
-    if any(abs(access.stride(loops.variables[row]) or 0) > 1 for access in trace.accesses):
+    if row.end or any(abs(access.stride(loops.variables[row]) or 0) > 1 for access in trace.accesses):
         return False
     wanted = cost.interleaved_vectors(trace.cost, trace.chain) * lanes
     rows = lanes // math.gcd(lanes, row.extent)
@@ -171,8 +189,14 @@ def _block_transposed_axis(loops: Loops, vector: Axis) -> None:
     across = [a for a in loops.trace.accesses if abs(a.stride(loops.variables[vector]) or 0) >= loops.lanes]
     for position, axis in enumerate(loops.axes[: loops.axes.index(vector)]):
         fills_lines = any(access.stride(loops.variables[axis]) == 1 for access in across)
-        if fills_lines and axis.extent >= loops.lanes and not loops.cuts(axis):
-            loops.axes[position] = Axis(math.ceil(axis.extent / loops.lanes), 0, 0)
+        if (
+            fills_lines
+            and axis.extent >= loops.lanes
+            and not loops.cuts(axis)
+            and not (axis.end and loops.is_exact)
+        ):
+            blocks = Axis(math.ceil(axis.extent / loops.lanes), 0, 0)
+            loops.axes[position] = _ending(blocks, ceil_divide(axis.real, loops.lanes))
             loops.axes.append(replace(axis, block=loops.axes[position]))
             return
 
@@ -191,7 +215,7 @@ def _jam_sharing_axis(loops: Loops, vector: Axis) -> None:
         gaps = [abs(load.stride(loops.variables[axis]) or 0) * load.bytes for load in loads]
         # Several streams within one page would defeat the processor's prefetcher.
         stays_in_order = copies == axis.extent or not any(0 < gap < cost.PAGE_BYTES for gap in gaps)
-        if copies > 1 and is_small and stays_in_order and 0 in gaps:
+        if copies > 1 and not axis.end and is_small and stays_in_order and 0 in gaps:
             loops.unrolled = [Axis(copies, axis.stride, axis.result_stride)]
             outer = Axis(axis.extent // copies, axis.stride * copies, axis.result_stride * copies)
             loops.axes[loops.axes.index(axis)] = outer

@@ -7,6 +7,9 @@ import math
 from collections.abc import Iterator, Mapping
 from typing import NamedTuple
 
+from aotxla.hlo import sizes
+from aotxla.hlo.shapes import Shape
+from aotxla.hlo.sizes import Extent, Size
 from aotxla.plan.schedule.axes import Loops
 from aotxla.plan.schedule.records import Axis, Box, Nest, Share, Stretch, Tail
 from aotxla.targets import cost
@@ -19,18 +22,41 @@ class Pace(NamedTuple):
     may_repeat: bool  # computing an element twice does no harm
     body_cost: int
     group: int = 1
+    end: Size | None = None
+    is_exact: bool = False  # nothing may be stored past the end
+    is_reduced: bool = False
 
 
 def stretch(start: int, limit: int, pace: Pace, is_shared: bool = False) -> Stretch:
     width = min(pace.lanes, limit - start)
+    if pace.end:
+        return Stretch(
+            start, limit, width, pace.group, _open_tail(pace, (limit - start) % width == 0), pace.end
+        )
     tail: Tail = "overlaps" if pace.may_repeat else "remainder"
     if pace.may_repeat and pace.body_cost > cost.CHEAP_BODY and pace.group == 1 and not is_shared:
         tail = "slides"
     return Stretch(start, limit, width, pace.group, tail if (limit - start) % width else "none")
 
 
-def share(work: int, items: int, may_fork: bool) -> Share:
-    return Share(work, items, may_fork and items > 1 and work >= cost.FORK_WORK)
+def _open_tail(pace: Pace, is_even: bool) -> Tail:
+    if pace.is_reduced:
+        return "masks"
+    if not pace.is_exact and (pace.may_repeat or is_even):
+        return "pads"
+    return "overlaps" if pace.may_repeat else "scalars"
+
+
+def share(work: int, items: int, may_fork: bool, real: tuple[Extent, Extent] | None = None) -> Share:
+    is_forked = may_fork and items > 1 and work >= cost.FORK_WORK
+    return Share(work, items, is_forked, real=None if real == (work, items) else real)
+
+
+def real_work(work: int, shape: Shape) -> Extent:
+    """The part of some work on an array that falls within its extents."""
+    return (
+        sizes.product(x.clamped for x in shape.segments()) * -(-work // shape.size) if shape.extents else work
+    )
 
 
 def share_routine(work: int, batch: int, may_fork: bool, can_fork: bool) -> Share:
@@ -41,6 +67,10 @@ def share_routine(work: int, batch: int, may_fork: bool, can_fork: bool) -> Shar
 
 def partition(loops: Loops, may_repeat: bool, may_fork: bool, group: int = 1) -> Nest:
     pace = Pace(loops.lanes, may_repeat, loops.trace.cost, group)
+    if loops.vector:
+        pace = pace._replace(
+            end=loops.vector.end, is_exact=loops.is_exact, is_reduced=loops.vector.is_reduced
+        )
     boxes = tuple(_box(loops, ranges, pace, may_fork) for ranges in _between_seams(loops))
     return Nest(tuple(loops.axes), loops.vector, loops.lanes, tuple(loops.unrolled), loops.folded, boxes)
 
@@ -63,11 +93,28 @@ def _box(loops: Loops, ranges: Mapping[Axis, range], pace: Pace, may_fork: bool)
     counts = {axis: len(span) for axis, span in ranges.items() if not axis.is_reduced and not axis.block}
     if loops.vector in counts:
         counts[loops.vector] = stretch(*segments[0], pace).trips
-    shared = _shared_axes(counts, loops.vector)
-    items = share(size * loops.trace.cost * slowdown, math.prod(counts[axis] for axis in shared), may_fork)
+    lengths = {axis: _real_length(axis, span.start, span.stop) for axis, span in ranges.items()}
+    real_counts = {axis: lengths[axis] if axis.end else count for axis, count in counts.items()}
+    if loops.vector in counts and pace.end:
+        first = stretch(*segments[0], pace)
+        trips = _real_length(loops.vector, *segments[0]) // (first.width * first.group)
+        real_counts[loops.vector] = sizes.maximum(trips, 1)
+    shared, work = _shared_axes(counts, real_counts, loops.vector), size * loops.trace.cost * slowdown
+    ending = [axis for axis in ranges if axis.end and axis.stride]
+    less = (
+        work
+        // math.prod(len(ranges[axis]) for axis in ending)
+        * sizes.product(map(lengths.__getitem__, ending))
+    )
+    real = less, sizes.product(real_counts[axis] for axis in shared)
+    items = share(work, math.prod(counts[axis] for axis in shared), may_fork, real)
     shared = shared if items.is_forked else ()
     stretches = (stretch(*ends, pace, n == 0 and loops.vector in shared) for n, ends in enumerate(segments))
     return Box(ranges, tuple(stretches), shared, items)
+
+
+def _real_length(axis: Axis, start: int, limit: int) -> Extent:
+    return sizes.clamp(axis.real, start, limit) - start
 
 
 def _segments(loops: Loops) -> list[tuple[int, int]]:
@@ -80,11 +127,13 @@ def _segments(loops: Loops) -> list[tuple[int, int]]:
     return segments if loops.vector.is_reduced else sorted(segments, key=lambda ends: ends[0] - ends[1])
 
 
-def _shared_axes(counts: Mapping[Axis, int], vector: Axis | None) -> tuple[Axis, ...]:
+def _shared_axes(
+    counts: Mapping[Axis, int], real: Mapping[Axis, Extent], vector: Axis | None
+) -> tuple[Axis, ...]:
     """The outer loops together, or else any one that makes more items."""
     leading: list[Axis] = []
     for axis in itertools.takewhile(lambda axis: axis is not vector, counts):
-        if math.prod(counts[outer] for outer in leading) < cost.PARTITIONS:
+        if math.prod(sizes.bounds(real[outer])[0] for outer in leading) < cost.PARTITIONS:
             leading.append(axis)
     choices = [tuple(leading), *((axis,) for axis in counts)]
     return max(choices, key=lambda axes: min(math.prod(counts[axis] for axis in axes), cost.FEW_PARTITIONS))

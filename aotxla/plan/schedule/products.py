@@ -2,13 +2,15 @@
 
 from __future__ import annotations
 
+import itertools
 import math
 from collections.abc import Iterator, Sequence
 
-from aotxla.hlo import index, views
+from aotxla.hlo import index, sizes, views
 from aotxla.hlo.graph import Node
+from aotxla.hlo.sizes import Extent, Size, Symbol
 from aotxla.hlo.types import F32
-from aotxla.plan.schedule.partitions import Pace, share, stretch
+from aotxla.plan.schedule.partitions import Pace, real_work, share, stretch
 from aotxla.plan.schedule.records import Columns, DepthLoop, Panel, Pass, Product
 from aotxla.plan.steps import Step
 from aotxla.targets import cost
@@ -25,26 +27,42 @@ def schedule_product(step: Step, node: Node, target: Target, epilogue: Pace, may
     tile_rows = cost.register_tile(target, node.type, rows, columns, math.ceil(width / lanes)).rows
     tiles, panels = math.ceil(rows / tile_rows), math.ceil(columns / width)
 
-    def panel(rhs: Node, width: int) -> Panel:
+    real_batch, real_rows, real_columns = (
+        sizes.product(x.clamped for x in node.shape.segments(*ends))
+        for ends in itertools.pairwise([0, node["batch_rank"], node.rank - 1, node.rank])
+    )
+    if epilogue.is_exact and isinstance(real_columns, Size):
+        epilogue = epilogue._replace(end=real_columns)
+
+    def panel(rhs: Node, width: int, height: int = tile_rows) -> Panel:
         vectors, loops = _vectors(width, lanes), _depth_loops(step, node, rhs)
+        heights = cost.LOWER_TILES if isinstance(real_rows, Size) and height == tile_rows else ()
+        lower = tuple((n, panel(rhs, width, n)) for n in heights if n < height)
         # A small tile alternates between several sets of sums, or each step would wait for the last.
-        chains = cost.FMA_CHAINS // (tile_rows * len(vectors))
+        chains = cost.FMA_CHAINS // (height * len(vectors))
         if node.type is not F32 or depth <= 2 * cost.DEPTH_CHUNK:
-            return Panel(width, vectors, (_pass(loops, chains),), stretch(0, width, epilogue), None)
-        summing = stretch(0, tile_rows * width, Pace(lanes, False, 1))
-        return Panel(width, vectors, tuple(_chunks(loops, chains)), stretch(0, width, epilogue), summing)
+            return Panel(width, vectors, (_pass(loops, chains),), stretch(0, width, epilogue), None, lower)
+        summing = stretch(0, height * width, Pace(lanes, False, 1))
+        return Panel(
+            width, vectors, tuple(_chunks(loops, chains)), stretch(0, width, epilogue), summing, lower
+        )
 
     # The operand that the inner loop runs over is read again and again, so it should stay in cache.
     has_panels_inside = depth * columns * node.type.bytes <= target.l2_bytes * cost.PANELS_SHARE_OF_L2
     has_cold_panels = not has_panels_inside and batch == 1 and node["fixed"] and node["packed"]
+    real_counts = [sizes.ceil_divide(real_rows, tile_rows), sizes.ceil_divide(real_columns, width)]
+    sharing = min(tiles, cost.OPEN_PREFETCH_TILES) if isinstance(real_rows, Size) else tiles
+    work = cost.work(node) + node.size * epilogue.body_cost
+    real = real_work(work, node.shape), real_batch * sizes.product(real_counts)
     return Product(
         tile_rows=tile_rows,
         counts=(batch, tiles, panels) if has_panels_inside else (batch, panels, tiles),
+        real_counts=(real_batch, *real_counts[:: 1 if has_panels_inside else -1]),
         has_panels_inside=has_panels_inside,
-        prefetched=math.ceil(width / tiles) if has_cold_panels and panels > 2 and tiles > 1 else 0,
+        prefetched=math.ceil(width / sharing) if has_cold_panels and panels > 2 and tiles > 1 else 0,
         whole=panel(node.operands[1], width),
         last=panel(node.operands[-1], columns % width) if columns % width else None,
-        share=share(cost.work(node) + node.size * epilogue.body_cost, batch * tiles * panels, may_fork),
+        share=share(work, batch * tiles * panels, may_fork, real),
     )
 
 
@@ -56,8 +74,19 @@ def _chunks(loops: Sequence[DepthLoop], most_chains: int) -> Iterator[Pass]:
     """A sum's error grows with its length, so a long one is made of the sums of chunks."""
     inside = [math.prod(loop.steps for loop in loops[n + 1 :]) for n in range(len(loops))]
     cut = next(n for n, steps in enumerate(inside) if steps <= cost.DEPTH_CHUNK)
-    outer, (steps, a_stride, b_stride), inner = tuple(loops[:cut]), loops[cut], loops[cut + 1 :]
+    outer, (steps, a_stride, b_stride, end), inner = tuple(loops[:cut]), loops[cut], loops[cut + 1 :]
     length = cost.even_tile(steps, cost.DEPTH_CHUNK // inside[cut])
+    if end:
+        trips, real = math.ceil(steps / length), sizes.minimum(end, steps)
+        counter = Symbol(".chunk", 0, trips - 1)
+        chunk = _pass(
+            [DepthLoop(length, a_stride, b_stride, _open(real - counter.size * length)), *inner], most_chains
+        )
+        across = DepthLoop(
+            trips, length * a_stride, length * b_stride, _open(sizes.ceil_divide(real, length))
+        )
+        yield chunk._replace(outer=(*outer, across), counter=counter)
+        return
     whole, rest = divmod(steps, length)
     chunk = _pass([DepthLoop(length, a_stride, b_stride), *inner], most_chains)
     yield chunk._replace(outer=(*outer, DepthLoop(whole, length * a_stride, length * b_stride)))
@@ -66,6 +95,10 @@ def _chunks(loops: Sequence[DepthLoop], most_chains: int) -> Iterator[Pass]:
         yield last._replace(
             outer=outer, a_offset=(steps - rest) * a_stride, b_offset=(steps - rest) * b_stride
         )
+
+
+def _open(extent: Extent) -> Size | None:
+    return None if isinstance(extent, int) else extent
 
 
 def _vectors(width: int, lanes: int) -> tuple[Columns, ...]:
@@ -88,9 +121,18 @@ def _depth_loops(step: Step, node: Node, rhs: Node) -> tuple[DepthLoop, ...]:
 
     loops: list[DepthLoop] = []
     first = lhs.rank - rank
-    for loop in map(DepthLoop, lhs.dims[first:], strides(lhs, first), strides(rhs, rhs.rank - rank - 1)):
-        if loops and loops[-1][1:] == (loop.a_stride * loop.steps, loop.b_stride * loop.steps):
-            loop = loop._replace(steps=loop.steps * loops.pop().steps)
+    extents = zip(lhs.shape.real_dims[first:], rhs.shape.real_dims[-1 - rank : -1])
+    ends = (_open(sizes.shortest(pair)) for pair in extents)
+    for loop in map(
+        DepthLoop, lhs.dims[first:], strides(lhs, first), strides(rhs, rhs.rank - rank - 1), ends
+    ):
+        if (
+            loops
+            and not loop.end
+            and loops[-1][1:3] == (loop.a_stride * loop.steps, loop.b_stride * loop.steps)
+        ):
+            outer = loops.pop()
+            loop = loop._replace(steps=loop.steps * outer.steps, end=_open((outer.end or 0) * loop.steps))
         if loop.steps > 1:
             loops.append(loop)
     return tuple(loops) or (DepthLoop(1, 0, 0),)

@@ -7,6 +7,7 @@ from dataclasses import dataclass
 from typing import Literal, NamedTuple
 
 from aotxla.hlo.index import Index
+from aotxla.hlo.sizes import Extent, Size, Symbol
 
 # How a stretch ends, if whole vectors do not fill it.
 Tail = Literal[
@@ -14,6 +15,10 @@ Tail = Literal[
     "slides",  # the loop's last trip moves back to end at the limit, so the body is written once
     "overlaps",  # one more vector, after the loop, ends at the limit
     "remainder",  # one more vector has only the elements that are left, so none is computed twice
+    # Where the stretch has an `end` that only a call knows, "overlaps" is "scalars" below one vector.
+    "pads",  # one more vector runs past the end, into elements that nothing reads
+    "masks",  # the same, but its lanes past the end add nothing to a reduction
+    "scalars",  # the elements that are left go one by one
 ]
 
 
@@ -25,6 +30,7 @@ class Stretch(NamedTuple):
     width: int
     group: int
     tail: Tail
+    end: Size | None = None
 
     @property
     def trips(self) -> int:
@@ -38,6 +44,7 @@ class Share(NamedTuple):
     items: int = 1
     is_forked: bool = False
     forks_within: bool = False  # a routine shares out its one item itself
+    real: tuple[Extent, Extent] | None = None  # the work and the items of one call, if it may have less
 
 
 @dataclass(frozen=True, eq=False)
@@ -46,6 +53,11 @@ class Axis:
     stride: int
     result_stride: int  # 0 if it is reduced
     block: Axis | None = None  # it runs within a block as long as a vector, which this other axis counts
+    end: Size | None = None  # a call needs only so much of it
+
+    @property
+    def real(self) -> Extent:
+        return self.end or self.extent
 
     @property
     def is_reduced(self) -> bool:
@@ -88,6 +100,7 @@ class DepthLoop(NamedTuple):
     steps: int
     a_stride: int
     b_stride: int
+    end: Size | None = None  # a call makes only so many of the steps
 
 
 class Columns(NamedTuple):
@@ -105,6 +118,7 @@ class Pass(NamedTuple):
     outer: tuple[DepthLoop, ...] = ()
     a_offset: int = 0
     b_offset: int = 0
+    counter: Symbol | None = None  # stands for the trip of the last outer loop, in the end of an inner one
 
 
 class Panel(NamedTuple):
@@ -115,6 +129,7 @@ class Panel(NamedTuple):
     passes: tuple[Pass, ...]
     epilogue: Stretch
     summing: Stretch | None  # adds up the tiles of a long depth
+    lower: tuple[tuple[int, Panel], ...] = ()  # for tiles of fewer rows, with how many
 
 
 @dataclass(frozen=True)
@@ -123,6 +138,7 @@ class Product:
 
     tile_rows: int
     counts: tuple[int, int, int]  # of batches, and of the outer and the inner loop over tiles
+    real_counts: tuple[Extent, ...]
     has_panels_inside: bool  # the inner loop runs over panels, not over tiles of rows
     prefetched: int  # elements of the next panel, for each step along the depth
     whole: Panel

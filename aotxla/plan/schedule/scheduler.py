@@ -6,14 +6,15 @@ import math
 from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass, replace
 
-from aotxla.hlo import build, positions, views
+from aotxla.hlo import build, positions, sizes, views
 from aotxla.hlo.graph import Node
 from aotxla.hlo.index import Index, Variable
-from aotxla.hlo.internal import Listing
+from aotxla.hlo.internal import Listing, routine_batch
 from aotxla.hlo.patterns import is_arg_extreme, monoids
-from aotxla.hlo.types import PRED
+from aotxla.hlo.shapes import Shape
+from aotxla.hlo.types import PRED, S64
 from aotxla.plan.schedule.axes import Body, choose_lanes, choose_loops, interleave
-from aotxla.plan.schedule.partitions import Pace, partition, share, share_routine
+from aotxla.plan.schedule.partitions import Pace, partition, real_work, share, share_routine
 from aotxla.plan.schedule.products import schedule_product
 from aotxla.plan.schedule.records import Nest, Point, Schedule
 from aotxla.plan.schedule.trace import Trace
@@ -46,7 +47,9 @@ def _margins(step: Step) -> Iterator[tuple[Node, list[Index]]]:
     for d, (low, high, _) in enumerate(pad["padding"]):
         for start, size in ((0, low), (low + x.dims[d], high)):
             margin = build.broadcast(filler, (*x.dims[:d], size, *pad.dims[d + 1 :]), ())
-            yield margin, [*lows[:d], start, *[0] * (pad.rank - d - 1)]
+            corner = [*lows[:d], start, *[0] * (pad.rank - d - 1)]
+            shape = margin.shape.within(real - first for real, first in zip(pad.shape.real_dims, corner))
+            yield margin.with_operands(margin.operands, shape), [*corner]
 
 
 @dataclass
@@ -59,6 +62,14 @@ class _Scheduler:
 
     def __post_init__(self) -> None:
         self.stored = set(self.step.needs)
+        # A window may be in the caller's array, which ends at its extents.
+        self.is_exact = any(self.window_of(x) is not None for x in self.step.outputs)
+
+    def window_of(self, node: Node) -> int | None:
+        """The number of the result that it is written straight into, if that is a window."""
+        home = self.plan.homes.get(node)
+        is_window = home and home.result is not None and self.plan.interface.results[home.result] == "window"
+        return home.result if home and is_window else None
 
     def main(self) -> Schedule | None:
         step, node = self.step, self.step.hero or self.step.node
@@ -68,14 +79,15 @@ class _Scheduler:
             case "reduce" if step.hero:
                 return self.reduce(node)
             case _ if step.kind == "fusion":
-                return self.nest(node.dims, lambda trace, at: self.store(trace, step.outputs, at.offset))
+                return self.nest(node.shape, lambda trace, at: self.store(trace, step.outputs, at.offset))
             case "cumulative":
                 return self.cumulative(node)
             case "scatter":
                 return self.scatter(node)
             case "routine":
-                batch = math.prod(node.shape.elements[0].dims[: node["batch_rank"]])
-                return share_routine(cost.work(node), batch, self.may_fork, node["routine"].forks)
+                batch, work = routine_batch(node), cost.work(node)
+                whole = share_routine(work, batch.size, self.may_fork, node["routine"].forks)
+                return whole._replace(real=(real_work(work, batch), real_work(batch.size, batch)))
             case "straight":
                 return self.straight(node["listing"])
             case "tiled":
@@ -111,7 +123,7 @@ class _Scheduler:
             trace.access(part.type, self.address(whole, offset), is_store=True)
 
         return partition(
-            choose_loops(self.target, part.dims, (), self.stored, body, True), True, self.may_fork
+            choose_loops(self.target, part.shape, (), self.stored, body, True), True, self.may_fork
         )
 
     def address(self, node: Node, offset: Index) -> Index:
@@ -119,10 +131,9 @@ class _Scheduler:
         if whole := self.plan.wholes.get(node):
             part = next(x for x in whole.operands if views.unreshaped(x) is node)
             return self.address(whole, positions.within(offset, part.dims, whole.dims))
-        home = self.plan.homes.get(node)
-        if home and home.result is not None and self.plan.interface.results[home.result] == "window":
-            dims = self.plan.computation.results[home.result].dims
-            return positions.within(offset, dims, self.wholes[home.result].dims)
+        if self.wholes and (number := self.window_of(node)) is not None:
+            dims = self.plan.computation.results[number].dims
+            return positions.within(offset, dims, self.wholes[number].dims)
         return offset
 
     def store(self, trace: Trace, outputs: Sequence[Node], offset: Index) -> None:
@@ -130,8 +141,8 @@ class _Scheduler:
             trace.read(output, offset)
             trace.access(output.type, self.address(output, offset), is_store=True)
 
-    def nest(self, dims: Dims, body: Body) -> Nest:
-        loops = choose_loops(self.target, dims, (), self.stored, body, may_reorder=True)
+    def nest(self, shape: Shape, body: Body) -> Nest:
+        loops = choose_loops(self.target, shape, (), self.stored, body, True, self.is_exact)
         return partition(loops, not self.step.in_place, self.may_fork)
 
     def product(self, node: Node) -> Schedule:
@@ -139,7 +150,7 @@ class _Scheduler:
         trace.given(node, trace.axes[0].index)
         self.store(trace, self.step.outputs, trace.axes[0].index)
         lanes = interleave(trace, choose_lanes(self.target, trace), node["panel"])
-        pace = Pace(lanes, not self.step.in_place, trace.cost)
+        pace = Pace(lanes, not self.step.in_place, trace.cost, is_exact=self.is_exact)
         return schedule_product(self.step, node, self.target, pace, self.may_fork)
 
     def reduce(self, node: Node) -> Nest:
@@ -157,11 +168,13 @@ class _Scheduler:
             trace.call(node["to_apply"])
 
         if node.shape.is_tuple and cost.is_expression(node) and not step.side_outputs:
-            return self.nest(step.outputs[0].dims, whole_result)
+            return self.nest(step.outputs[0].shape, whole_result)
         opcodes = monoids(node["to_apply"])
         may_reorder = bool(opcodes) or is_arg_extreme(node["to_apply"])
         is_idempotent = {"add", "multiply", "xor"}.isdisjoint(opcodes)
-        return self.reduction(xs[0].dims, node["dimensions"], term, may_reorder, is_idempotent)
+        return self.reduction(
+            positions.terms_shape(node), node["dimensions"], term, may_reorder, is_idempotent
+        )
 
     def cumulative(self, node: Node) -> Nest:
         def term(trace: Trace, at: Point) -> None:
@@ -170,12 +183,12 @@ class _Scheduler:
                 trace.access(x.type, self.address(output, at.offset), is_store=True)
             trace.call(node["to_apply"])
 
-        return self.reduction(node.operands[0].dims, [node["dimension"]], term, False, False)
+        return self.reduction(node.shape.elements[0], [node["dimension"]], term, False, False)
 
     def reduction(
-        self, dims: Dims, reduced: Dims, term: Body, may_reorder: bool, is_idempotent: bool
+        self, shape: Shape, reduced: Dims, term: Body, may_reorder: bool, is_idempotent: bool
     ) -> Nest:
-        loops = choose_loops(self.target, dims, reduced, self.stored, term, may_reorder)
+        loops = choose_loops(self.target, shape, reduced, self.stored, term, may_reorder, self.is_exact)
         along_rows = loops.vector is not None and loops.vector.is_reduced
         copies = math.prod(axis.extent for axis in loops.unrolled)
         chains = cost.accumulators(loops.trace.cost, copies) if loops.vector else 1
@@ -196,7 +209,7 @@ class _Scheduler:
                     trace.access(x.type, windows.destination((), at.offset), is_store)
             trace.call(node["to_apply"])
 
-        loops = choose_loops(self.target, windows.window_sizes, (), self.stored, update, may_reorder=True)
+        loops = choose_loops(self.target, windows.window, (), self.stored, update, may_reorder=True)
         return partition(loops, False, self.may_fork and math.prod(windows.batch_sizes) == 1)
 
     def straight(self, listing: Listing) -> Nest:
@@ -207,12 +220,15 @@ class _Scheduler:
                 if term.type is not PRED and term.opcode != "constant":
                     trace.costs[term.type.compute.bytes] += cost.operation(term.opcode, term.type)
 
-        loops = choose_loops(self.target, [listing.lanes], (), self.stored, lane, may_reorder=True)
+        loops = choose_loops(
+            self.target, Shape(S64, (listing.lanes,)), (), self.stored, lane, may_reorder=True
+        )
         may_fork = self.may_fork and all(x.opcode != "store" for x in listing.terms[: listing.shared])
         return partition(loops, True, may_fork)
 
     def tiles(self, node: Node) -> Schedule:
         grid, [body] = node["grid"], self.step.callees
+        rows = node.shape.elements[0].real_dims[grid.result_dims[0]]
 
         def row(trace: Trace, at: Point) -> None:
             for x in body.computation.nodes:
@@ -222,5 +238,12 @@ class _Scheduler:
                     trace.spend(x, x.size)
 
         if grid.is_vectorised and all(inner.kind == "unrolled" for inner in body.steps):
-            return self.nest([grid.extent], row)
-        return share(node["work"], grid.extent // grid.rows, self.may_fork)
+            return self.nest(Shape(S64, (grid.extent,)).within([rows]), row)
+        whole = grid.extent // grid.rows
+        work = real_work(node["work"], node.shape.elements[0])
+        return share(
+            node["work"],
+            whole,
+            self.may_fork,
+            (work, sizes.clamp(sizes.ceil_divide(rows, grid.rows), 0, whole)),
+        )
