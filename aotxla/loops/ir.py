@@ -29,7 +29,7 @@ Storage = Literal[
 @dataclass(eq=False, slots=True)
 class Block:
     level: int = 0  # how many blocks enclose it
-    statements: list[Statement] = field(default_factory=list)
+    statements: list[Statement] = field(default_factory=list, repr=False)  # each would show this block again
     is_open: bool = True  # the builder is still inside it
     floor: int = 0  # nothing in it moves out to a lower level: that of the innermost kernel or branch
     load_floor: int = 0  # nor a load below this, where its memory may hold something else

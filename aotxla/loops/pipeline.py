@@ -9,6 +9,7 @@ from aotxla.loops.fast_min_max import relax_min_max
 from aotxla.loops.ir import Block
 from aotxla.loops.prune import prune
 from aotxla.loops.rounding import pin_products
+from aotxla.loops.small_arrays import localise
 from aotxla.loops.split import split
 from aotxla.loops.transposes import transpose_blocks
 from aotxla.loops.vectorise import vectorise
@@ -35,3 +36,4 @@ def _passes(options: Options) -> Iterator[tuple[str, Callable[[Block], None]]]:
         yield "vectorised", partial(vectorise, target=options.target)
         yield "pruned", prune
     yield "split", split
+    yield "localised", localise

@@ -23,6 +23,7 @@ from aotxla.passes.schedule.extents import limit_to_extents
 from aotxla.passes.schedule.layout import lay_out
 from aotxla.passes.schedule.overlap import overlap
 from aotxla.passes.schedule.siblings import merge_siblings
+from aotxla.passes.schedule.sweeps import sweep
 from aotxla.passes.schedule.tiling import tile
 from aotxla.passes.simplify import algebra, carries, comparisons, control, fast_math, folding, movement
 from aotxla.targets.processors import Target
@@ -69,6 +70,7 @@ def _passes(options: Options) -> Iterator[tuple[str, Pass]]:
     yield "batched", partial(tile_batches, target=target)
     liberties = Liberties(is_inexact=options.fast_math, is_finite=options.finite_math)
     yield "dissolved", partial(_dissolve, target=target, liberties=liberties)
+    yield "swept", partial(sweep, target=target)
     yield "packed", partial(_pack, target=target)
     yield "contracted", contract
     yield "tiled", partial(tile, target=target)

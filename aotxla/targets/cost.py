@@ -27,6 +27,7 @@ UNROLLED_INNER_EXTENT = 4  # an inner loop this short is unrolled, and the next 
 VECTOR_ELEMENTS = 4  # a small array with this many may be a vector instead
 GATHER_COST = 6  # of an element that goes from a C local into a vector, which stalls the load
 SELECTED_CANDIDATES = 4  # a computed index into C locals selects among this many, or else they are stored
+LOCAL_ARRAY_BYTES = 512  # of stack, for all the small temporaries of a function
 TABLE_BYTES = 64 << 10  # a constant this large that is looked up is not packed as well
 FOLDED_ELEMENTS = 1024  # folding may make a constant this large from smaller ones
 FOLDED_GROWTH = 256  # and beyond that, this many times the largest that it came from
@@ -94,6 +95,9 @@ VECTORISED_ROWS = 16  # this many small rows make a vector loop
 TILED_MATMUL_ROWS = 48
 TILE_SHARE_OF_L1 = 1 / 4  # for the largest array of a tile
 BATCH_SHARE_OF_L1 = 1 / 16  # the same for a tile of a loop, which has several such arrays
+SWEEP_SHARE_OF_L2 = 1 / 8  # and for a tile that ends in partial sums
+TERMS_PER_PARTIAL_SUM = 4  # at least, in each tile
+SCATTERED_TERMS = 16_000  # a scatter of so many pays for a fork
 WEIGHTS_SHARE_OF_L2 = 1 / 2  # for what every tile reads whole
 
 # Matrix multiply
@@ -297,6 +301,12 @@ def even_tile(extent: int, wanted: int) -> int:
     """About `wanted` rows: a divisor if one is near, or else so many that the last tile overlaps little."""
     divisors = (rows for rows in range(wanted, wanted * 2 // 3, -1) if extent % rows == 0)
     return next(divisors, math.ceil(extent / math.ceil(extent / wanted)))
+
+
+def dividing_tile(extent: int, wanted: int) -> int:
+    """About `wanted` rows, and if one is near a divisor, which leaves no rows over."""
+    near = sorted(range(wanted // 2 + 1, 2 * wanted), key=lambda rows: abs(rows - wanted))
+    return next((rows for rows in near if extent % rows == 0), wanted)
 
 
 def batched_product_rows(target: Target, weights: Node) -> int:

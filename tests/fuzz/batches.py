@@ -89,4 +89,17 @@ def waits(s):
     return [*s.some(others, 0.3), y]
 
 
-PATTERNS = [scans, waits]
+def sums_both_ways(s):
+    """Pairs are summed along rows and along columns, as forces are."""
+    a, b = (s.like([s.random.choice([23, 64, 101])], S32) for _ in range(2))
+    dims = a.size, b.size
+    pairs = _changed(s, build.subtract(build.broadcast(a, dims, [0]), build.broadcast(b, dims, [1])), 0, 1)
+    pairs = build.multiply(pairs, pairs)
+    opcodes = s.random.choices(["add", "add", "maximum", "xor"], k=3)
+    terms = [build.add(pairs, n) for n in range(3)]
+    sums = list(map(build.fold, opcodes, terms, ([0], [1], [0, 1])))
+    centred = build.subtract(pairs, build.broadcast(sums[0], dims, [1]))
+    return [*s.some([build.fold("add", centred, [1]), pairs], 0.2), *s.shuffled(sums)]
+
+
+PATTERNS = [scans, waits, sums_both_ways]

@@ -27,7 +27,7 @@ from aotxla.targets.processors import TARGETS, host_target
 from . import native, programs
 from .values import random_array
 
-_COMPILE_SECONDS = 5
+_COMPILE_SECONDS = 15
 # With these, small arrays take the routes of large ones, and short chains those of long ones.
 _SHRUNKEN = {
     "REGISTER_ELEMENTS": [1, 4],
@@ -48,6 +48,8 @@ _SHRUNKEN = {
     "OVERLAPPED_CHAIN": [2],
     "CHEAP_BODY": [4],
     "PATCH_SHARE": [1],
+    "SCATTERED_TERMS": [8],
+    "TERMS_PER_PARTIAL_SUM": [1],
     "FUNCTION_STATEMENTS": [30],
     "UNIT_STATEMENTS": [400],
     "DISSOLVING_MARGIN": [20],

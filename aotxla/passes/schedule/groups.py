@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import heapq
-from collections.abc import Callable, Iterable, Sequence
+from collections.abc import Callable, Iterable, Mapping, Sequence
 from dataclasses import dataclass
 
 from aotxla.hlo import build, internal, views
@@ -91,56 +91,68 @@ def drop_lone_elements(group: Group) -> None:
             del group.cuts[node]
 
 
+class Tile:
+    """A group's members on so many rows from `start`. `whole` gives what stands for an array from outside."""
+
+    def __init__(
+        self, group: Group, grouper: Grouper, start: Node, rows: int, whole: Callable[[Node], Node]
+    ) -> None:
+        self.start, self.rows, self.whole = start, rows, whole
+        self.parts: dict[tuple[Node, int | None], Node] = {}
+        for node, d in reversed(group.cuts.items()):
+            operands = list(map(self.part, node.operands, grouper.operand_cuts(node, d) or ()))
+            self.parts[node, d] = grouper.on_rows(node, operands, d, rows)
+
+    def part(self, node: Node, d: int | None) -> Node:
+        if (node, d) not in self.parts:
+            x = self.whole(node)
+            if d is not None:
+                starts = (self.start if e == d else build.constant(0, S64) for e in range(node.rank))
+                x = build.dynamic_slice(x, starts, resized(node.dims, d, self.rows))
+            self.parts[node, d] = x
+        return self.parts[node, d]
+
+
+class Body:
+    """That of a `tiled` op, while it is built."""
+
+    def __init__(self) -> None:
+        self.start = build.parameter(0, Shape(S64), "start")
+        self._parameters: dict[Node, Node] = {}
+        self._inside: dict[Node, Node] = {}
+
+    def imported(self, node: Node) -> Node:
+        """Views are taken along, so that the body reads what they are views of."""
+        inside, taken = self._inside, list(views.chain(node))
+        source = taken[-1].operands[0] if taken else node
+        if source not in inside:
+            inside[source] = source
+            if source.operands or source.opcode == "parameter":
+                number = 1 + len(self._parameters)
+                inside[source] = self._parameters[source] = build.parameter(number, source.shape, source.name)
+        for view in reversed(taken):
+            if view not in inside:
+                starts = map(self.imported, view.operands[1:])
+                inside[view] = view.with_operands([inside[view.operands[0]], *starts])
+        return inside[node]
+
+    def run(
+        self, results: Sequence[Node], grid: internal.Grid, work: int, new: Mapping[Node, Node], finish: Pass
+    ) -> list[Node]:
+        """The results of all the tiles. `new` has what replaces the arrays that were imported."""
+        body = Computation("tile", (self.start, *self._parameters.values()), build.tuple_of(results))
+        shapes = (Shape(x.type, resized(x.dims, d, grid.extent)) for x, d in zip(results, grid.result_dims))
+        attributes = {"body": finish(body), "grid": grid, "work": work}
+        operands, first = tuple(new[x] for x in self._parameters), views.unreshaped(results[0])
+        tiled = Node("tiled", operands, tuple_shape(shapes), attributes, first.name, first.origin)
+        return build.elements(tiled)
+
+
 def _outline(group: Group, grouper: Grouper, new: dict[Node, Node], finish: Pass) -> dict[Node, Node]:
     """The results of a `tiled` op that stands for the group, by the members that they replace."""
-    start = build.parameter(0, Shape(S64), "start")
-    parameters: dict[Node, Node] = {}
-    whole: dict[Node, Node] = {}
-    parts: dict[tuple[Node, int | None], Node] = {}
-
-    def import_whole(node: Node) -> Node:
-        """Views are taken along, so that the body reads what they are views of."""
-        taken = list(views.chain(node))
-        source = taken[-1].operands[0] if taken else node
-        if source not in whole:
-            whole[source] = source
-            if source.operands or source.opcode == "parameter":
-                whole[source] = parameters[source] = build.parameter(
-                    1 + len(parameters), source.shape, source.name
-                )
-        for view in reversed(taken):
-            if view not in whole:
-                whole[view] = view.with_operands(
-                    [whole[view.operands[0]], *map(import_whole, view.operands[1:])]
-                )
-        return whole[node]
-
-    def part(node: Node, d: int | None) -> Node:
-        if (node, d) not in parts:
-            parts[node, d] = import_whole(node)
-            if d is not None:
-                starts = (start if e == d else build.constant(0, S64) for e in range(node.rank))
-                parts[node, d] = build.dynamic_slice(whole[node], starts, resized(node.dims, d, group.rows))
-        return parts[node, d]
-
-    for node, d in reversed(group.cuts.items()):
-        operands = list(map(part, node.operands, grouper.operand_cuts(node, d) or ()))
-        parts[node, d] = grouper.on_rows(node, operands, d, group.rows)
-
-    users = grouper.users
-    outputs = [x for x in group.cuts if not users[x] or any(user not in group.cuts for user in users[x])]
-    body = Computation(
-        "tile", (start, *parameters.values()), build.tuple_of(parts[x, group.cuts[x]] for x in outputs)
-    )
-    attributes = {
-        "body": finish(body),
-        "grid": internal.Grid(
-            group.extent, group.rows, tuple(group.cuts[x] for x in outputs), group.is_vectorised
-        ),
-        "work": sum(map(grouper.work, group.cuts)),
-    }
-    shape = tuple_shape(x.shape for x in outputs)
-    tiled = Node(
-        "tiled", tuple(new[x] for x in parameters), shape, attributes, outputs[0].name, outputs[0].origin
-    )
-    return dict(zip(outputs, build.elements(tiled)))
+    body, users = Body(), grouper.users
+    tile = Tile(group, grouper, body.start, group.rows, body.imported)
+    outputs = {x: d for x, d in group.cuts.items() if not users[x] or not group.cuts.keys() >= {*users[x]}}
+    grid = internal.Grid(group.extent, group.rows, tuple(outputs.values()), group.is_vectorised)
+    results, work = [tile.parts[output] for output in outputs.items()], sum(map(grouper.work, group.cuts))
+    return dict(zip(outputs, body.run(results, grid, work, new, finish)))

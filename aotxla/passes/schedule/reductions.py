@@ -6,12 +6,12 @@ import math
 from functools import partial
 
 from aotxla.hlo import build
-from aotxla.hlo.graph import Node
+from aotxla.hlo.graph import Computation, Node
 from aotxla.hlo.patterns import is_arg_extreme, monoid, splat
 from aotxla.hlo.shapes import Shape, other_dims
 from aotxla.hlo.types import F32, F64, S32, S64, signed
 from aotxla.hlo.views import stored_stride
-from aotxla.passes.rewrite import Rules, substitute
+from aotxla.passes.rewrite import Rules
 from aotxla.targets import cost
 from aotxla.targets.processors import Target
 
@@ -29,36 +29,48 @@ def accumulate_in_f32(node: Node) -> Node | None:
     return build.convert(wide, node.type)
 
 
-@RULES("reduce")
-def count_as_wide_as_the_values(node: Node) -> Node | None:
-    """In an argmax, one mask then selects both the value and the index."""
-    combiner = node["to_apply"]
-    if not is_arg_extreme(combiner):
+@RULES("get-tuple-element")
+def find_with_one_mask(node: Node) -> Node | None:
+    """An argmax whose value is not wanted selects it as it does its index, which is as wide as the value."""
+    reduce = node.operands[0]
+    if reduce.opcode != "reduce" or node["index"] != 1 or not (better := _preference(reduce["to_apply"])):
         return None
-    x, counter, initial, first = node.operands
-    type, start = signed(max(32, x.type.bits)), splat(first)
-    iota = counter.operands[0] if counter.opcode == "broadcast" else counter
-    if iota.opcode != "iota" or iota.type is type or iota.type not in (S32, S64):
+    x, counter, initial, first = reduce.operands
+    iota, start = counter.operands[0] if counter.opcode == "broadcast" else counter, splat(first)
+    if iota.opcode != "iota" or iota.type not in (S32, S64) or start is None:
         return None
-    if start is None or max(abs(int(start)), *iota.dims) > S32.limits.max:
-        return None
-    indices = set(combiner.parameters[1::2])
-    readers = (y for y in combiner.nodes if y.opcode != "select" and not indices.isdisjoint(y.operands))
-    if any(y.opcode != "compare" or not indices.issuperset(y.operands) for y in readers):
-        return None
+    type = signed(max(32, x.type.bits)) if max(abs(int(start)), *iota.dims) <= S32.limits.max else iota.type
 
-    def combine(*scalars: Node) -> Node:
-        new = dict(zip(combiner.parameters, scalars))
-        value, picked = combiner.results
-        substitute((y for y in combiner.nodes if y is not picked and y is not combiner.root), new)
-        return build.tuple_of([new[value], build.select(*(new[y] for y in picked.operands))])
+    def combine(a: Node, i: Node, b: Node, j: Node) -> Node:
+        wins, wins_or_ties = (build.compare(direction, a, b) for direction in (better, better[0] + "E"))
+        is_better = build.select(build.compare("LT", i, j), wins_or_ties, wins)
+        keeps = build.or_(is_better, build.compare("NE", a, a))
+        return build.tuple_of([build.select(keeps, a, b), build.select(keeps, i, j)])
 
     d = iota["iota_dimension"]
     counted = build.iota(x.dims, d if iota is counter else counter["dimensions"][d], type)
-    retyped = build.function(combiner.name, [Shape(x.type), Shape(type)] * 2, combine)
+    combiner = build.function(reduce["to_apply"].name, [Shape(x.type), Shape(type)] * 2, combine)
     initials = [initial, build.constant(int(start), type)]
-    both = build.reduce([x, counted], initials, node["dimensions"], retyped)
-    return build.tuple_of([build.element(both, 0), build.convert(build.element(both, 1), counter.type)])
+    both = build.reduce([x, counted], initials, reduce["dimensions"], combiner)
+    return build.convert(build.element(both, 1), node.type)
+
+
+def _preference(combiner: Computation) -> str | None:
+    """GT or LT, for JAX's combiner of floats: `a > b || a != a` keeps a, and a tie the lower index."""
+    if not is_arg_extreme(combiner):
+        return None
+    (a, i, b, j), (value, position) = combiner.parameters, combiner.results
+
+    def direction(test: Node, *operands: Node) -> str | None:
+        is_usual = test.opcode == "compare" and test["type"] != "TOTALORDER"
+        return test["direction"] if is_usual and test.operands == operands else None
+
+    match (*value.operands, *position.operands):
+        case [Node("or", [wins, is_nan]) as keeps, x, y, Node("or", [same, Node("and", [ties, lt])]), m, n]:
+            found = direction(is_nan, a, a), direction(ties, a, b), direction(lt, i, j)
+            if (same, x, y, m, n) == (keeps, a, b, i, j) and found == ("NE", "EQ", "LT"):
+                return better if (better := direction(wins, a, b)) in ("GT", "LT") else None
+    return None
 
 
 def maximum_by_minimum(node: Node) -> Node | None:

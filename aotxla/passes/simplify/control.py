@@ -44,7 +44,8 @@ def unroll(node: Node) -> Node | None:
 
 def _has_own_loops(node: Node) -> bool:
     """Then trips would not fuse with one another, and unrolling would only add code."""
-    is_pass = node.opcode in ("cumulative", "dot", "routine", "scatter")
+    is_pass = node.opcode in ("cumulative", "routine")
+    is_pass |= node.opcode == "dot" and not node["lhs_batch_dims"]
     is_pass |= node.opcode == "reduce" and not cost.is_expression(node)
     is_large = any(x.size > cost.FOLDED_ELEMENTS for x in node.operands)
     return node.opcode in ("loop", "switch") or (is_pass and is_large)
