@@ -14,6 +14,7 @@ import jax
 import numpy as np
 from jax.extend import source_info_util
 from jax.extend.core import jaxpr_as_fun
+from jax.extend.core.primitives import jit_p
 
 from aotxla.calls.signature import Kind, Signature, Tree, container, static
 from aotxla.errors import Error
@@ -100,8 +101,12 @@ def _lower(flat: Callable[..., Any], leaves: list[Any], donated: list[int]) -> t
     """The `Lowered`, the closed-over arrays that it takes as leading arguments, and the jaxpr."""
     traced = jax.jit(flat, keep_unused=True, donate_argnums=donated).trace(*leaves)
     closed, constants = traced.jaxpr, []
-    if closed.consts and not jax.config.values.get("jax_use_simplified_jaxpr_constants", True):
-        # This JAX would print the arrays into the module's text.
+    # An older JAX would print the arrays into the module's text.
+    prints_arrays = not jax.config.values.get("jax_use_simplified_jaxpr_constants", True)
+    if prints_arrays and (inlined := _inline_holders(closed)) is not closed:
+        closed = jax.make_jaxpr(jaxpr_as_fun(inlined))(*leaves)
+    if prints_arrays and closed.consts:
+
         def hoisted(consts: Sequence[Any], *args: Any) -> tuple[Any, ...]:
             return tuple(jax.core.eval_jaxpr(closed.jaxpr, consts, *args))
 
@@ -109,6 +114,17 @@ def _lower(flat: Callable[..., Any], leaves: list[Any], donated: list[int]) -> t
         jitted = jax.jit(hoisted, keep_unused=True, donate_argnums=[number + 1 for number in donated])
         traced = jitted.trace(constants, *leaves)
     return lower(traced), constants, closed
+
+
+def _inline_holders(closed: Any) -> Any:
+    """Marks each `jit` that closes over arrays to be inlined, so that a new trace has them as its own."""
+    equations = list(closed.eqns)
+    for place, equation in enumerate(equations):
+        if equation.primitive is jit_p:
+            inner = _inline_holders(equation.params["jaxpr"])
+            if inner.consts or inner is not equation.params["jaxpr"]:
+                equations[place] = equation.replace(params=equation.params | {"jaxpr": inner, "inline": True})
+    return closed if equations == closed.eqns else closed.replace(jaxpr=closed.jaxpr.replace(eqns=equations))
 
 
 def _unwrap(source: Any) -> _Function:

@@ -10,7 +10,7 @@ from __future__ import annotations
 from collections.abc import Callable, Sequence
 from typing import Any
 
-from jax.extend.core import Literal, jaxpr_as_fun
+from jax.extend.core import jaxpr_as_fun
 
 # Appends a function of these tracers to the frame as one equation, and gives its results.
 Stage = Callable[[Callable[..., Any], list[Any]], Sequence[Any]]
@@ -31,16 +31,15 @@ def join(frame: Any, stage: Stage) -> Sequence[Any] | None:
 
     residuals = _written_by([forward])
     operands = [*forward.invars, *(x for x in backward.invars if id(x.val) not in residuals)]
-    inputs = list({id(x.val): x for x in operands if not isinstance(x.val, Literal)}.values())
-    variables = [x.val for x in inputs]
-    passes = [(e.params["jaxpr"], [x.val for x in e.invars], e.outvars) for e in (forward, backward)]
+    inputs = list({id(x.val): x for x in operands}.values())
+    variables = [id(x.val) for x in inputs]
+    passes = [(e.params["jaxpr"], [id(x.val) for x in e.invars], e.outvars) for e in (forward, backward)]
 
     def both(*arguments: Any) -> list[Any]:
         values = dict(zip(variables, arguments))
         for jaxpr, read, written in passes:
-            results = jaxpr_as_fun(jaxpr)(*(x.val if isinstance(x, Literal) else values[x] for x in read))
-            values.update(zip(written, results))
-        return [values[x] for _, _, written in passes for x in written]
+            values.update(zip(map(id, written), jaxpr_as_fun(jaxpr)(*(values[x] for x in read))))
+        return [values[id(x)] for _, _, written in passes for x in written]
 
     results = stage(both, inputs)
     joined, count = equations[-1], len(forward.outvars)

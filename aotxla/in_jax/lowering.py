@@ -7,7 +7,7 @@ from typing import Any
 
 import jax
 import numpy as np
-from jax._src.core import abstract_token
+from jax._src.core import NamedAxisEffect, abstract_token
 from jax.extend.core import jaxpr_as_fun
 from jax.extend.mlir.dialects import stablehlo
 from jax.interpreters import mlir
@@ -31,16 +31,7 @@ def custom_call(
 
     With the workspace among XLA's buffers, concurrent and nested calls each have their own.
     """
-    platforms = context.platforms or context.module_context.platforms
-    if set(platforms) != {"cpu"}:
-        raise Error(
-            f"error: {name} is an aotxla.jit function, and cannot run on {', '.join(platforms)}\n"
-            '  put its arguments on jax.devices("cpu")[0], or set JAX_PLATFORMS=cpu'
-        )
-    if abstract_token in (*context.avals_in, *context.avals_out):
-        raise Error(
-            f"error: {name} takes or returns a token\n  order its callbacks with ordered=True instead"
-        )
+    _check_place(context, jaxpr, name)
     callbacks = Callbacks(settings.custom_calls)
     model = pair_donations(_model(jaxpr, name, callbacks), np.flatnonzero(donated).tolist())
     program = builds.program(model, callbacks, settings)
@@ -67,6 +58,30 @@ def custom_call(
         tokens_out = mlir.TokenSet(dict(zip(effects, results[len(passed_out) :])))
         context.set_tokens_out(context.tokens_in.update_tokens(tokens_out))
     return list(map(_converted, results, passed_out, context.avals_out))
+
+
+def _check_place(context: Any, jaxpr: Any, name: str) -> None:
+    platforms = context.platforms or context.module_context.platforms
+    if set(platforms) != {"cpu"}:
+        raise Error(
+            f"error: {name} is an aotxla.jit function, and cannot run on {', '.join(platforms)}\n"
+            '  put its arguments on jax.devices("cpu")[0], or set JAX_PLATFORMS=cpu'
+        )
+    if axes := sorted(str(effect.name) for effect in jaxpr.effects if isinstance(effect, NamedAxisEffect)):
+        raise Error(
+            f"error: {name} uses the axis {axes[0]} of a pmap or shard_map, but runs on each device apart\n"
+            "  move the collective out of the aotxla.jit function"
+        )
+    devices = context.module_context.axis_context
+    if jaxpr.effects and isinstance(devices, mlir.ShardingContext) and devices.num_devices > 1:
+        raise Error(
+            f"error: {name} prints or has other side effects, and XLA cannot place those on several devices\n"
+            "  call it inside jax.shard_map, or move the effects out of it"
+        )
+    if abstract_token in (*context.avals_in, *context.avals_out):
+        raise Error(
+            f"error: {name} takes or returns a token\n  order its callbacks with ordered=True instead"
+        )
 
 
 def _model(jaxpr: Any, name: str, callbacks: Callbacks) -> Model:

@@ -48,10 +48,19 @@ def marked_jit(function: Callable[..., Any], settings: Settings, **jit_options: 
     name = function_name(function)
     jit_options.pop("inline", None)  # a kernel without its shell could become the outermost
     on_arguments = {key: value for key, value in jit_options.items() if key.startswith(("static", "donate"))}
-    kernel = jax.jit(_renamed(function, _Kernel(name).having(settings)), **on_arguments)
-    # Joining makes a new shell, which would lose them.
+
+    @functools.wraps(function, updated=())
+    def shell(*args: Any, **kwargs: Any) -> Any:
+        # A new one for each trace, so that the shell's caches are the only ones to clear.
+        kernel = jax.jit(_renamed(function, _Kernel(name).having(settings)), **on_arguments)
+        return kernel(*args, **kwargs)
+
+    # Joining makes a new shell, which would lose the placement.
     is_placed = any(key in jit_options for key in _PLACEMENTS)
-    return jax.jit(_renamed(kernel, name if is_placed else _Shell(name).having(settings)), **jit_options)
+    shell.__name__ = name if is_placed else _Shell(name).having(settings)
+    jitted: Any = jax.jit(shell, **jit_options)
+    jitted.__wrapped__ = function
+    return jitted
 
 
 def _renamed(function: Callable[..., Any], name: str) -> Callable[..., Any]:
@@ -73,7 +82,7 @@ def _stage(trace: Any, source_info: Any, *operands: Any, **params: Any) -> Any:
 
         def stage_function(function: Callable[..., Any], inputs: list[Any]) -> Any:
             shell = marked_jit(_renamed(function, f"{name}_gradient"), name.settings)
-            [equation] = jax.make_jaxpr(shell)(*(x.aval for x in inputs)).eqns
+            [equation] = jax.make_jaxpr(shell)(*inputs).eqns
             return _jax_stage(trace, source_info, *inputs, **equation.params)
 
         return gradients.join(trace.frame, stage_function) or results

@@ -13,7 +13,7 @@ from jax.flatten_util import ravel_pytree
 
 from aotxla.calls.sparse import Indices, Pattern, SparseMatrix
 from aotxla.errors import Error
-from aotxla.frontends.lowered import from_lowered
+from aotxla.frontends.lowered import from_lowered, lower
 from aotxla.frontends.model import function_name
 from aotxla.frontends.pytrees import placeholder
 from aotxla.hlo.graph import Module
@@ -166,7 +166,7 @@ def _lowered(product: Callable[[Vector, Vector], Vector], x: Vector, seed: Vecto
         return jax.core.eval_jaxpr(closed.jaxpr, constants, *vectors)
 
     unknown = {n: placeholder(value.shape, value.dtype) for n, value in traced.items()}
-    lowered = jax.jit(whole, keep_unused=True).trace(unknown, *shapes).lower(lowering_platforms=("cpu",))
+    lowered = lower(jax.jit(whole, keep_unused=True).trace(unknown, *shapes))
     return from_lowered(lowered).module
 
 

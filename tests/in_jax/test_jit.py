@@ -1,6 +1,7 @@
 """`aotxla.jit` takes what `jax.jit` takes."""
 
 import os
+import shutil
 import subprocess
 import sys
 from concurrent.futures import ThreadPoolExecutor
@@ -9,10 +10,12 @@ import jax
 import jax.numpy as jnp
 import numpy as np
 import pytest
+from c_programs import REPOSITORY, run
 from jitted import agrees, assert_close, calls
 
 import aotxla
 from aotxla import pipeline
+from aotxla.hlo import parser
 
 slow = pytest.mark.slow
 
@@ -30,7 +33,7 @@ def generated(monkeypatch):
 def python(script, *arguments, **environment):
     command = [sys.executable, "-c", script, *map(str, arguments)]
     done = subprocess.run(command, env=os.environ | environment, capture_output=True, text=True)
-    assert (done.returncode, done.stderr) == (0, "")
+    assert (done.returncode, done.stderr) == (0, ""), done.stderr
     return done.stdout
 
 
@@ -116,6 +119,24 @@ def test_each_shape_compiles_once(generated):
     assert len(generated) == 2
 
 
+def test_clearing_its_cache_traces_again():
+    factors = [17]
+    fast = aotxla.jit(lambda x: factors[0] * x)
+    fast(X)
+    factors[0] = 19
+    fast.clear_cache()
+    assert_close(fast(X), jnp.asarray(19 * X))
+
+
+def test_closed_over_arrays_are_never_printed(monkeypatch):
+    """That would take a second for each few megabytes."""
+    texts, parse = [], parser.parse
+    monkeypatch.setattr(parser, "parse", lambda text, *rest: texts.append(text) or parse(text, *rest))
+    w = np.random.default_rng(0).standard_normal((10_000, 3), np.float32) / 100
+    agrees(lambda jit: jax.grad(jit(lambda x: jnp.tanh(w @ x).sum())), X, tolerance=1e-4)
+    assert 0 < max(map(len, texts)) < w.size
+
+
 def test_functions_that_differ_only_in_a_large_constant():
     table = np.zeros(50_000, np.float32)
     for value in (1, 2):
@@ -137,6 +158,20 @@ def test_the_disk_serves_the_next_process(tmp_path):
     """
     assert python(script, "one", AOTXLA_CACHE_DIR=str(tmp_path)) == "8.0 12.0\n"
     assert python(script, "again", AOTXLA_CACHE_DIR=str(tmp_path)) == "12.0 12.0\n"
+
+
+@slow
+def test_from_a_wheel(tmp_path, monkeypatch):
+    run(sys.executable, "-m", "hatchling", "build", "-t", "wheel", "-d", tmp_path, cwd=REPOSITORY)
+    shutil.unpack_archive(next(tmp_path.glob("*.whl")), tmp_path / "site", "zip")
+    monkeypatch.chdir(tmp_path)
+    script = """if True:
+        import sys, jax, aotxla
+        assert aotxla.__file__.startswith(sys.argv[1])
+        jax.jit(jax.grad(aotxla.jit(lambda x: jax.debug.print("{}", x) or x * x)))(3.0)
+    """
+    places = {"PYTHONPATH": str(tmp_path / "site"), "AOTXLA_CACHE_DIR": str(tmp_path / "cache")}
+    assert python(script, tmp_path, **places) == "3.0\n"
 
 
 def test_concurrent_calls():
@@ -169,9 +204,15 @@ def test_compile_and_export_see_the_function_itself(generated):
 
 
 @slow
+def test_a_sparse_jacobian_sees_the_function_itself():
+    matrix = aotxla.sparse_jacobian(aotxla.jit(jnp.sin))(X)
+    assert_close(matrix.values, jnp.cos(X))
+
+
+@slow
 def test_several_devices():
     script = """if True:
-        import jax, numpy as np, aotxla
+        import jax, numpy as np, pytest, aotxla
         from jax.sharding import AxisType, NamedSharding, PartitionSpec as P
         jax.config.update("jax_num_cpu_devices", 2)
         x = np.arange(4, dtype="f4")
@@ -183,6 +224,15 @@ def test_several_devices():
             fast = aotxla.jit(lambda x: x * x.sum())
             each = jax.shard_map(fast, mesh=mesh, in_specs=P("i"), out_specs=P("i"))
             print(y, jax.jit(each)(jax.device_put(x, split)))
+        printer = aotxla.jit(lambda x: jax.debug.callback(lambda x: sums.append(int(x)), x.sum()))
+        sums = []
+        jax.jit(jax.shard_map(printer, mesh=mesh, in_specs=P("i"), out_specs=None))(y)
+        jax.effects_barrier()
+        assert sorted(sums) == [6, 30]
+        with pytest.raises(aotxla.Error, match="side effects"):
+            printer(y)
+        with pytest.raises(aotxla.Error, match="move the collective"):
+            jax.pmap(aotxla.jit(lambda x: jax.lax.psum(x, "i")), "i")(x[:2])
     """
     assert python(script) == "[ 0.  6. 12. 18.] [ 0.  1. 10. 15.]\n" * 2
 
