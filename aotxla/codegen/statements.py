@@ -203,6 +203,8 @@ class Printer:
         variable, source = bind.variable, bind.source
         if isinstance(source, Value):
             spelled = self.value(source)
+            if bind.is_exact:
+                return str(self.loops.bind_known(self.define(variable, self.locals.fresh("trip")), spelled))
             name = self.define(variable, self.locals.numbered("start"))
             return str(self.loops.bind_value(name, source.type, spelled, variable.high))
         low = None if bind.is_exact or source.low >= variable.low else variable.low

@@ -12,6 +12,7 @@ from aotxla.emitters.nest import for_each_element
 from aotxla.emitters.places import Argument, Memory, Place, Registers, Tile, Window
 from aotxla.emitters.tuple import Slot
 from aotxla.hlo import internal
+from aotxla.hlo.counting import counters
 from aotxla.hlo.graph import Node
 from aotxla.hlo.index import Index
 from aotxla.hlo.types import PRED, S64, U32
@@ -74,6 +75,10 @@ def loop(e: Elemental, step: Step, outputs: Sequence[Memory | None], run: Run) -
         test = keep_going.read(b, 0)
     with b.nested() as block:
         carries, loans = current(), {}
+        for number, values in counters(step.node).items():
+            count = carries[number].read(b, 0)
+            if values.start >= 0 and values.stop < 1 << 31:  # it is an index then, and needs no clamps
+                carries[number] = Registers([b.integer(b.name(count, values[0], values[-1]), count.type)])
         for pool in step.pools:
             taken = [carries[number].stored(b) for number in pool.carries]
             for home in pool.spares:

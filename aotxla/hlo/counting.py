@@ -19,6 +19,17 @@ def trip_count(loop: Node) -> int | None:
     return None
 
 
+def counters(loop: Node) -> dict[int, range]:
+    """The carries that count a loop's trips, each with the values that it has in the body."""
+    trips = trip_count(loop) or 0
+    firsts = ((n, x, _first_count(loop, n)) for n, x in enumerate(loop.operands) if trips and x.rank == 0)
+    return {
+        n: range(first, first + trips)
+        for n, x, first in firsts
+        if first is not None and first + trips - 1 <= x.type.limits.max
+    }
+
+
 def _first_count(loop: Node, number: int) -> int | None:
     """Of a carry that starts as a constant, and grows by one on each trip."""
     before, first = loop["body"].parameters[number], splat(loop.operands[number])
@@ -30,8 +41,8 @@ def _first_count(loop: Node, number: int) -> int | None:
 
 def stacks(loop: Node) -> dict[int, int]:
     """The carries that the loop never reads and writes whole, each with the dimension of its rows."""
-    trips, body = trip_count(loop), loop["body"]
-    if not trips:
+    counts, body = counters(loop), loop["body"]
+    if not counts:
         return {}
     readers = Counter(x for node in body.nodes for x in node.operands)
     tested = {x["number"] for x in postorder([loop["condition"].root]) if x.opcode == "parameter"}
@@ -42,21 +53,21 @@ def stacks(loop: Node) -> dict[int, int]:
             continue
         _, row, *starts = after.operands
         match [d for d in range(after.rank) if row.dims[d] != after.dims[d]]:
-            case [d] if row.dims[d] == 1 and (rows := _values(starts[d], loop, trips)):
+            case [d] if row.dims[d] == 1 and (rows := _values(starts[d], counts)):
                 if {rows[0], rows[-1]} == {0, after.dims[d] - 1}:
                     found[number] = d
     return found
 
 
-def _values(x: Node, loop: Node, trips: int) -> range | None:
+def _values(x: Node, counts: dict[int, range]) -> range | None:
     """Of a counter, trip by trip, after constants have been added to it or it has been taken from them."""
     match x:
-        case Node("parameter") if (first := _first_count(loop, x["number"])) is not None:
-            moved = range(first, first + trips)
-        case Node("add" | "subtract", [a, b]) if splat(b) is not None and (values := _values(a, loop, trips)):
+        case Node("parameter"):
+            return counts.get(x["number"])
+        case Node("add" | "subtract", [a, b]) if splat(b) is not None and (values := _values(a, counts)):
             by = int(splat(b)) * (1 if x.opcode == "add" else -1)
             moved = range(values.start + by, values.stop + by, values.step)
-        case Node("subtract", [a, b]) if splat(a) is not None and (values := _values(b, loop, trips)):
+        case Node("subtract", [a, b]) if splat(a) is not None and (values := _values(b, counts)):
             moved = range(int(splat(a)) - values.start, int(splat(a)) - values.stop, -values.step)
         case _:
             return None

@@ -127,9 +127,9 @@ class Builder:
             low, high = (min(max(end, low), high) for end in (least, most))
         return low if low == high or isinstance(source, int) else self._bind(source, low, high, False)
 
-    def name(self, index: Index, low: int, high: int) -> Index:
-        """A variable for an index whose range is known better than its terms tell."""
-        if isinstance(index, int) or (low <= index.low and index.high <= high):
+    def name(self, index: Value | Index, low: int, high: int) -> Index:
+        """A variable for an integer or an index whose range is known better than its terms tell."""
+        if isinstance(index, int) or (isinstance(index, Sum) and low <= index.low and index.high <= high):
             return index
         return low if low == high else self._bind(index, low, high, True)
 

@@ -10,6 +10,7 @@ import numpy as np
 
 from aotxla.hlo import build, types
 from aotxla.hlo.evaluator import evaluate_elementwise
+from aotxla.hlo.index import bounds
 from aotxla.hlo.types import PRED, S8, U8, ElementType
 from aotxla.loops.builder import Builder
 from aotxla.loops.ir import Block, Value
@@ -48,6 +49,8 @@ class Scalars(Builder):
             operands = operands[::-1]
         if opcode == "compare" and (decided := self._decide(attributes["direction"], *operands)):
             return decided
+        if known and opcode in ("add", "subtract") and (moved := self._move_index(opcode, *operands)):
+            return moved
         if (known or opcode in _ON_BITS) and (simpler := self._simplify(opcode, operands, type)):
             return simpler
         if opcode not in _TAKE_NARROW_TYPES and operands[0].type.compute is not operands[0].type:
@@ -61,6 +64,15 @@ class Scalars(Builder):
         ):
             self._ranges[value] = min(first[0], second[0]), max(first[1], second[1])
         return value
+
+    def _move_index(self, opcode: str, *operands: Value) -> Value | None:
+        """An index and a constant make an index, if it cannot wrap."""
+        if not any(map(self.index_range, operands)):
+            return None
+        a, b = (int(x.detail) if x.op == "constant" else x.operands[0] for x in operands)
+        result, type = a + b if opcode == "add" else a - b, operands[0].type
+        low, high = bounds(result)
+        return self.integer(result, type) if low >= 0 and high < 1 << min(31, type.bits - 1) else None
 
     def _range(self, value: Value) -> tuple[int, int] | None:
         """For an integer that is a constant, an index, or selected from such."""
