@@ -123,7 +123,7 @@ def test_each_stage_with_internal_ops_computes_the_same(tmp_path):
         macro for macro in routines.ROUTINES if "lu." not in macro
     }
     products = [node for node in seen if node.opcode == "matmul"]
-    assert any(node["paired"] for node in products) and any(len(node.operands) == 3 for node in products)
+    assert any(node["factors"] for node in products) and any(len(node.operands) == 3 for node in products)
 
 
 def test_the_stages_of_lu_compute_what_the_c_does(tmp_path):
@@ -169,10 +169,10 @@ def _with_product(change):
     ("change", "message"),
     [
         (lambda x: x.with_operands(x.operands, hint=True), "wrong attributes"),
-        (lambda x: x.with_operands(x.operands, packed=1), "cannot have packed=1"),
+        (lambda x: x.with_operands(x.operands, fixed=1), "cannot have fixed=1"),
         (lambda x: x.with_operands(x.operands, panel=[8]), "can change"),
-        (lambda x: x.with_operands(x.operands, panel=x["panel"] + 1), "wrong shape"),
-        (lambda x: x.with_operands(x.operands[:2]), "has 2 operands"),
+        (lambda x: x.with_operands(x.operands, strip=x["strip"] + 1), "wrong shape"),
+        (lambda x: x.with_operands(x.operands * 2), "has 6 operands"),
         (lambda x: build.parameter(0, x.shape), "not its parameter 0"),
         (lambda x: build.elementwise("copy", x), "not flat"),
     ],

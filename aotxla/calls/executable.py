@@ -115,8 +115,9 @@ class Executable:
             )
         library = open_copy(state["library"])
         if state["weights"] is not None:
-            library.weights = aligned_array(state["weights"].shape)
-            library.weights[:] = state["weights"]
+            weights = aligned_array(state["weights"].shape)
+            weights[:] = state["weights"]
+            library.keep_weights(weights)
         Executable.__init__(
             self, library, state["signature"], state["threads"], state["seed"], state["entry"]
         )

@@ -7,22 +7,26 @@ import re
 import shutil
 import tempfile
 from collections.abc import Iterable
+from contextlib import suppress
 from functools import cache
 from pathlib import Path
 from typing import Any
 
 import cffi
+import numpy as np
 
 from aotxla.calls import loader
 from aotxla.calls.leaves import Array, aligned_array
 from aotxla.errors import Error
 from aotxla.library.weights import is_intact
 from aotxla.toolchain import elf, folders
+from aotxla.toolchain.cache import shared_copy
 from aotxla.toolchain.description import read_description
 from aotxla.toolchain.extension import Extension
 
 _MODULE = "_aotxla_model"
 _COMMON_FUNCTIONS = ("workspace_bytes", "status_message", "pool_create", "pool_destroy", "pool_parallel_for")
+_SHARED_BYTES = 1 << 20  # processes share one copy of a library or weights this large
 _PROTOTYPE = "{} {};\n"
 _OPAQUE_OPTIONS = "typedef void aotxla_run_options;\n"  # they come from `shared_ffi`
 
@@ -102,7 +106,14 @@ class Library:
             raise Error(
                 f"{path}: error: the file is damaged\n  its checksum is wrong; copy or write it again"
             )
+        self.keep_weights(weights)
+
+    def keep_weights(self, weights: Array) -> None:
+        """`weights` is aligned, and nobody else's."""
         self.weights = weights
+        if weights.size >= _SHARED_BYTES:
+            with suppress(OSError):  # loading needs no cache
+                self.weights = np.frombuffer(loader.mapped(shared_copy(weights.data)), np.uint8)
 
 
 def open_cached(path: Path, module: Path | None) -> Library:
@@ -114,7 +125,7 @@ def open_cached(path: Path, module: Path | None) -> Library:
 
 
 def open_copy(source: Path | bytes) -> Library:
-    """A private copy, so that a rebuild neither disturbs this model nor is mistaken for it."""
+    """A copy, so that a rebuild neither disturbs this model nor is mistaken for it."""
     origin = source if isinstance(source, Path) else "the pickled library"
     with tempfile.TemporaryDirectory(prefix="aotxla-") as folder:
         copy = Path(folder, f"{os.urandom(8).hex()}.so")
@@ -125,6 +136,9 @@ def open_copy(source: Path | bytes) -> Library:
             else:
                 copy.write_bytes(source)
             elf.check_whole(copy)
+            if copy.stat().st_size >= _SHARED_BYTES:
+                with suppress(OSError):  # loading needs no cache
+                    return Library(shared_copy(memoryview(loader.mapped(copy))))
             return Library(copy)
         except OSError as error:
             raise _unloadable(origin, error, copy) from None

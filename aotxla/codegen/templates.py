@@ -14,7 +14,9 @@ import jinja2
 
 from aotxla.codegen import floats, literals, names
 from aotxla.hlo import types
+from aotxla.hlo.encoding import ARITHMETIC
 from aotxla.loops.types import Vector, lane_of, with_lanes
+from aotxla.targets.dots import DOT_INSTRUCTIONS
 from aotxla.toolchain import folders
 
 
@@ -37,6 +39,9 @@ def environment(**context: Any) -> jinja2.Environment:
         tuple=tuple,
         zip=zip,
         complex_of=types.complex_of,
+        ARITHMETIC=ARITHMETIC,
+        DOT_INSTRUCTIONS=DOT_INSTRUCTIONS,
+        TYPES=types.TYPES,
         Vector=Vector,
         lane_of=lane_of,
         with_lanes=with_lanes,

@@ -1,24 +1,26 @@
 """The dot emitter's matrix multiply: loops round a register tile, with an epilogue on each finished tile.
 
-`passes.dots` has chosen this route and packed the columns. The rows are read where they lie, each from an
+The passes have chosen this route and packed the columns. The rows are read where they lie, each from an
 address of its own, which is all that a convolution needs besides.
 """
 
 from __future__ import annotations
 
-from collections.abc import Callable, Iterator
+import math
+from collections.abc import Callable, Hashable, Iterator
 from typing import NamedTuple
 
 from aotxla.emitters.elemental import Elemental
 from aotxla.emitters.nest import Items, strips
 from aotxla.emitters.places import Memory
 from aotxla.hlo import index, types, views
+from aotxla.hlo.encoding import Encoding
 from aotxla.hlo.graph import Node
 from aotxla.hlo.index import Index
 from aotxla.loops.builder import Builder
 from aotxla.loops.ir import Pointer, Value
 from aotxla.loops.label import Label
-from aotxla.plan.schedule.records import Panel, Pass, Product, Stretch
+from aotxla.plan.schedule.records import Panel, Pass, Product, Stretch, Strips
 from aotxla.plan.steps import Step
 
 Epilogue = Callable[[Index, Value], None]
@@ -29,7 +31,8 @@ class Operands(NamedTuple):
 
     rows: list[Pointer]
     columns: Pointer
-    ahead: Pointer | None  # what it prefetches
+    parameters: list[Pointer]  # that decode the columns
+    ahead: Pointer | None  # a panel before what it prefetches
 
 
 class MatrixMultiply:
@@ -37,9 +40,11 @@ class MatrixMultiply:
         assert step.hero is not None
         self.elemental, self.b, self.step, self.epilogue = elemental, elemental.b, step, epilogue
         self.node, self.lhs, self.schedule = step.hero, step.hero.operands[0], schedule
-        self.batch, self.columns, self.panel = schedule.counts[0], self.node.dims[-1], schedule.whole.width
+        self.batch, self.columns, self.panel = schedule.counts[0], self.node.dims[-1], self.node["panel"]
         self.rows, self.tile_rows = self.node.size // self.batch // self.columns, schedule.tile_rows
         self.depth = self.lhs.size // self.batch // self.rows
+        self.encoding = Encoding.of(self.node)
+        self.b_depth = self.depth // self.encoding.parts
 
     def emit(self, label: Label, destination: Memory | None) -> None:
         """With a `destination`, the product has no epilogue and is stored there as it is."""
@@ -48,20 +53,31 @@ class MatrixMultiply:
         if self.rows % self.tile_rows:
             destination = None  # the last two tiles overlap, and threads would both store what they share
         with self.b.kernel("matmul", label, self.schedule.share) as items:
-            for batch, outer, inner in self._positions(items):
+            scratch = self._scratch()
+            for done, (batch, outer, inner) in self._positions(items):
                 tile, number = (outer, inner) if self.schedule.has_panels_inside else (inner, outer)
                 for panel, form in self._forms(number):
-                    self._tile(batch, tile, panel, form, destination)
+                    operands = self._columns_of(batch, tile, panel, form)
+                    if scratch:
+                        # A call may begin in the middle of a panel.
+                        for _ in self._at_either_start(tile, done):
+                            self._unpack(scratch.pointer(is_written=True), operands, form)
+                        operands = Operands([], scratch.pointer(), [], None)
+                    self._tile(batch, tile, panel, form, operands, destination)
 
-    def _positions(self, items: Items) -> Iterator[list[Index]]:
+    def _positions(self, items: Items) -> Iterator[tuple[Index, list[Index]]]:
+        """Each with a number that is 0 for the first of a call, and for no other in the middle of a panel."""
         b, counts = self.b, self.schedule.counts
         if not self.schedule.share.is_forked:
             for batch in b.loop(0, counts[0]):
                 for outer in b.loop(0, counts[1]):
-                    yield from ([batch, outer, inner] for inner in b.loop(0, counts[2]))
+                    yield from ((inner, [batch, outer, inner]) for inner in b.loop(0, counts[2]))
         else:
             for item in b.loop(*items):
-                yield [b.name(i, 0, count - 1) for i, count in zip(index.unflatten(item, counts), counts)]
+                yield (
+                    item - items[0],
+                    [b.name(i, 0, count - 1) for i, count in zip(index.unflatten(item, counts), counts)],
+                )
 
     def _forms(self, panel: Index) -> Iterator[tuple[Index, Panel]]:
         """The last panel may be narrower, and then has code of its own."""
@@ -74,18 +90,66 @@ class MatrixMultiply:
         for _ in self.b.only_if(self.b.is_nonnegative(panel - whole)):
             yield whole, self.schedule.last
 
-    def _tile(self, batch: Index, tile: Index, panel: Index, form: Panel, destination: Memory | None) -> None:
+    def _scratch(self) -> Memory | None:
+        whole = self.schedule.whole
+        type = types.U32 if self.node.type.is_integer else self.node.type
+        return whole.unpacking and Memory(self.b.temporary(type, self.depth * whole.width, "panel"))
+
+    def _at_either_start(self, tile: Index, items_done: Index) -> Iterator[None]:
+        b = self.b
+        yield from b.only_if(b.op("or", b.is_nonnegative(0 - tile), b.is_nonnegative(0 - items_done)))
+
+    def _columns_of(self, batch: Index, tile: Index, panel: Index, form: Panel) -> Operands:
+        rhs, parameters = self.node.operands[form.operand], self.node.operands[2:][: self.encoding.parameters]
+        column, is_prefetched = panel * self.panel, self.schedule.prefetched and form is self.schedule.whole
+        return Operands(
+            [],
+            self._columns(rhs, batch, column if form.operand == 1 else 0),
+            [self._columns(parameter, batch, column) for parameter in parameters],
+            self._ahead(rhs, column, tile) if is_prefetched else None,
+        )
+
+    def _unpack(self, scratch: Pointer, packed: Operands, form: Panel) -> None:
+        assert form.unpacking is not None
+        depth, strips, prefetched = form.unpacking
+        layout = self._layout(packed, form, self.encoding, strips, prefetched)
+        self.b.call("matmul.unpack", scratch, packed.columns, *packed.parameters, depth=depth, **layout)
+
+    def _layout(
+        self, operands: Operands, form: Panel, encoding: Encoding, strips: Strips, prefetched: int
+    ) -> dict[str, Hashable]:
+        """What a template must know to read the columns."""
+        b_type = operands.columns.buffer.type
+        ahead = self.panel * self.b_depth * b_type.bytes, prefetched * b_type.bytes
+        return {
+            "type": types.U32 if self.node.type.is_integer else self.node.type,
+            "width": form.width,
+            "b_type": b_type,
+            "encoding": encoding,
+            "parameter_types": tuple(parameter.buffer.type for parameter in operands.parameters),
+            "vectors": form.vectors,
+            "strips": strips,
+            "block_stride": self.node["strip"] if operands.parameters else 0,
+            "prefetch": ahead if prefetched else None,
+        }
+
+    def _tile(
+        self,
+        batch: Index,
+        tile: Index,
+        panel: Index,
+        form: Panel,
+        operands: Operands,
+        destination: Memory | None,
+    ) -> None:
         """The last tile of rows overlaps the one before, and its epilogue skips what they share."""
         b, width = self.b, form.width
         first_row = b.clamp(tile * self.tile_rows, 0, self.rows - self.tile_rows)
         row, column = batch * self.rows + first_row, panel * self.panel
-        rhs = self.node.operands[1 if width == self.panel else -1]
-        operands = Operands(
-            [self._pointer(self.lhs, (row + r) * self.depth) for r in range(self.tile_rows)],
-            self._columns(rhs, batch, panel, width),
-            self._ahead(rhs, panel, tile) if self.schedule.prefetched and width == self.panel else None,
+        operands = operands._replace(
+            rows=[self._pointer(self.lhs, (row + r) * self.depth) for r in range(self.tile_rows)]
         )
-        if destination and not form.summing:
+        if destination and not form.summing and form.epilogue.limit == width:
             corner = destination.pointer(row * self.columns + column, is_written=True)
             self._multiply(corner, self.columns, operands, form, form.passes[0])
             return
@@ -119,52 +183,51 @@ class MatrixMultiply:
                 moved = Operands(
                     [_moved(row, along) for row in operands.rows],
                     _moved(operands.columns, down),
-                    operands.ahead and _moved(operands.ahead, down // self.panel * self.schedule.prefetched),
+                    operands.parameters,
+                    operands.ahead
+                    and _moved(operands.ahead, down // self.node["strip"] * self.schedule.prefetched),
                 )
                 self._multiply(chunk.pointer(is_written=True), form.width, moved, form, part)
                 for offset in _offsets(b, summing):
                     totals.write(b, offset, b.op("add", totals.current(b, offset), chunk.current(b, offset)))
 
     def _multiply(self, result: Pointer, stride: int, operands: Operands, form: Panel, part: Pass) -> None:
-        rows, columns, ahead = operands
-        type, row_offsets = self.node.type, tuple(row.offset - rows[0].offset for row in rows)
+        rows, columns, parameters, ahead = operands
+        row_offsets = tuple(row.offset - rows[0].offset for row in rows)
         is_strided = all(isinstance(offset, int) for offset in row_offsets)
+        encoding = self.encoding.unpacked if form.unpacking else self.encoding
         self.b.call(
             "matmul.tile",
             result,
             columns,
+            *parameters,
             *([ahead] if ahead else []),
             *(rows[:1] if is_strided else rows),
             *(self.b.size(loop.end, 0, loop.steps) for loop in part.inner if loop.end),
-            type=types.U32 if type.is_integer else type,
             rows=len(rows),
-            width=form.width,
-            stored_type=type,
-            b_type=columns.buffer.type,
-            is_paired=self.node["paired"],
-            vectors=form.vectors,
+            **self._layout(operands, form, encoding, form.strips, self.schedule.prefetched if ahead else 0),
+            stored_type=self.node.type,
+            a_type=self.lhs.type,
             row_offsets=row_offsets if is_strided else None,
             result_stride=stride,
-            loops=part.inner,
-            chains=part.chains,
-            prefetch_bytes=self.schedule.prefetched * columns.buffer.type.bytes if ahead else 0,
+            depth=part._replace(outer=(), a_offset=0, b_offset=0, counter=None),
         )
 
     def _finish_row(self, products: Memory, source: Index, offset: Index, stretch: Stretch) -> None:
         for column in _offsets(self.b, stretch):
             self.epilogue(offset + column, products.current(self.b, source + column))
 
-    def _columns(self, rhs: Node, batch: Index, panel: Index, width: int) -> Pointer:
-        matrix = batch * (rhs.size // self.batch)
-        if not self.node["packed"]:
-            return self._pointer(rhs, matrix + panel * self.panel)
-        return self._pointer(rhs, matrix + (panel * self.depth * width if width == self.panel else 0))
+    def _columns(self, packed: Node, batch: Index, column: Index) -> Pointer:
+        matrix, strip = batch * (packed.size // self.batch), self.node["strip"]
+        if not strip:
+            return self._pointer(packed, matrix + column)
+        one_strip = math.prod(packed.dims[self.node["batch_rank"] + 1 :])
+        return self._pointer(packed, matrix + column // strip * one_strip + column % strip)
 
-    def _ahead(self, weights: Node, panel: Index, tile: Index) -> Pointer:
+    def _ahead(self, weights: Node, column: Index, tile: Index) -> Pointer:
         """Each tile fetches its share of the next panel, or that panel's first tile would wait for memory."""
-        following = self.b.clamp(panel + 1, 0, self.columns // self.panel - 1)
         share = self.b.clamp(tile * self.schedule.prefetched, 0, self.panel - self.schedule.prefetched)
-        return self._pointer(weights, (following * self.panel + share) * self.depth)
+        return self._pointer(weights, (column + share) * self.b_depth)
 
     def _pointer(self, operand: Node, offset: Index) -> Pointer:
         """In the array that the plan has chosen to read the operand from."""

@@ -18,7 +18,7 @@ from aotxla.plan.schedule.records import Panel
 
 
 class OpenMatrixMultiply(MatrixMultiply):
-    def _positions(self, items: Items) -> Iterator[list[Index]]:
+    def _positions(self, items: Items) -> Iterator[tuple[Index, list[Index]]]:
         b, bounds = self.b, self.schedule.counts
         counts = [b.size(real, 0, bound) for real, bound in zip(self.schedule.real_counts, bounds)]
         batches = self.node.shape.segments(0, self.node["batch_rank"])
@@ -26,41 +26,46 @@ class OpenMatrixMultiply(MatrixMultiply):
             for number in b.loop(0, counts[0]):
                 batch = spread(b, number, batches)
                 for outer in b.loop(0, counts[1]):
-                    yield from ([batch, outer, inner] for inner in b.loop(0, counts[2]))
+                    yield from ((inner, [batch, outer, inner]) for inner in b.loop(0, counts[2]))
         else:
             for item in b.loop(*items):
                 number, *others = (b.name(i, 0, n - 1) for i, n in zip(b.unflatten(item, counts), bounds))
-                yield [spread(b, number, batches), *others]
+                yield item - items[0], [spread(b, number, batches), *others]
 
-    def _tile(self, batch: Index, tile: Index, panel: Index, form: Panel, destination: Memory | None) -> None:
+    def _tile(
+        self,
+        batch: Index,
+        tile: Index,
+        panel: Index,
+        form: Panel,
+        operands: Operands,
+        destination: Memory | None,
+    ) -> None:
         b, width, segments = self.b, form.width, self.node.shape.segments(self.node["batch_rank"], -1)
         count = b.size(sizes.product(x.clamped for x in segments), 0, self.rows)
         first, column = tile * self.tile_rows, panel * self.panel
-        rhs = self.node.operands[1 if width == self.panel else -1]
-        ahead = self._ahead(rhs, panel, tile) if self.schedule.prefetched and width == self.panel else None
-        columns = self._columns(rhs, batch, panel, width)
         # Rows that follow one another are read from one address, so the last tile moves back to fit.
         top = b.clamp(first, 0, self.rows - self.tile_rows) if len(segments) == 1 else first
         left = b.clamp(count - top, 1, self.tile_rows)
 
-        def operands(height: int) -> Operands:
+        def with_rows(height: int) -> Operands:
             rows = (self._row(top + r, count, segments) for r in range(height))
-            return Operands(
-                [self._pointer(self.lhs, (batch * self.rows + x) * self.depth) for x in rows], columns, ahead
+            return operands._replace(
+                rows=[self._pointer(self.lhs, (batch * self.rows + x) * self.depth) for x in rows]
             )
 
-        if destination and len(segments) == 1 and not form.summing:
+        if destination and len(segments) == 1 and not form.summing and form.epilogue.limit == width:
             corner = destination.pointer((batch * self.rows + top) * self.columns + column, is_written=True)
             for height, lower in self._heights(left, form):
-                self._multiply(corner, self.columns, operands(height), lower, lower.passes[0])
+                self._multiply(corner, self.columns, with_rows(height), lower, lower.passes[0])
             return
         products = self._local("tile", width)
         for height, lower in self._heights(left, form):
             if lower.summing:
-                self._sum_chunks(products, operands(height), lower, lower.summing)
+                self._sum_chunks(products, with_rows(height), lower, lower.summing)
             else:
                 self._multiply(
-                    products.pointer(is_written=True), width, operands(height), lower, lower.passes[0]
+                    products.pointer(is_written=True), width, with_rows(height), lower, lower.passes[0]
                 )
         end = None if form.epilogue.end is None else b.clamp(b.size(form.epilogue.end) - column, 0, width)
         for number in b.loop(first, b.name(top + left, 1, self.rows)):

@@ -12,6 +12,7 @@ from collections.abc import Callable, Container, Hashable, Iterable, Iterator, M
 from enum import Enum, auto
 from typing import Generic, NamedTuple, TypeVar
 
+from aotxla.hlo.encoding import Encoding
 from aotxla.hlo.graph import Node
 from aotxla.hlo.internal import ELEMENTWISE
 from aotxla.hlo.shapes import other_dims
@@ -227,7 +228,9 @@ def _matmul(node: Node) -> Iterator[Axis]:
         yield _axis(node, d, d, *(d if d < node["batch_rank"] else None for _ in bs))
     yield _axis(node, node.rank - 1, is_parallel=False)
     for back in range(node["depth_rank"], 0, -1):
-        yield _axis(node, None, a.rank - back, *(b.rank - 1 - back for b in bs))
+        depths = (None if n and node["steps"] else b.rank - 1 - back for n, b in enumerate(bs))
+        is_in_words = back == 1 and Encoding.of(node).parts > 1
+        yield _axis(node, None, a.rank - back, *(None if is_in_words else d for d in depths))
 
 
 @_axes("convolution")

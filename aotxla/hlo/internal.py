@@ -13,8 +13,9 @@ effect(token, x..)        An `action` that must happen, in order. Returns a tupl
 windows(x)                A view of every window: result[i.., j..] = x[i * strides + j * dilations].
 cumulative(x.., init..)   Like `reduce` along one `dimension`, but keeps each partial result. Returns a tuple.
 matmul(a, b..)            a[batch.., rows.., depth..] times b[batch.., depth.., columns], a `panel` of columns
-                          at a time. If `packed`, b is [batch.., panels, depth.., panel], and a second b has
-                          any columns left over. b may be narrower. If `paired`, an element is two s16.
+                          at a time. With a `strip`, b is [batch.., strips, depth.., strip], and the last is
+                          padded, or else a second b has the columns left over. b may be narrower, and
+                          `code`, `factors` and `steps` are an `Encoding`.
                           If `fixed`, b is a constant or a loop's invariant, and so not fresh in the cache.
 tiled(x..)                Runs `body` for each tile of a `grid`, in any order, and returns a tuple of the
                           tiles put together. `body` takes the tile's first row, then every x.
@@ -245,7 +246,16 @@ OPS: Mapping[str, Op] = {
     "effect": _op(ops.at_least(1), _LEAVES, action=Action),
     "loop": _op(ops.at_least(0), _LEAVES, condition=Computation, body=Computation),
     "matmul": _op(
-        range(2, 4), ops.REAL, batch_rank=int, depth_rank=int, panel=int, packed=bool, paired=bool, fixed=bool
+        ops.at_least(2),
+        ops.REAL,
+        batch_rank=int,
+        depth_rank=int,
+        panel=int,
+        strip=int,
+        fixed=bool,
+        code=str,
+        factors=str,
+        steps=str,
     ),
     "prefix": _op(0, ops.ARRAYS, size=Size),
     "routine": _op(

@@ -30,9 +30,17 @@ class Literal:
     is_weight: bool = False
     is_table: bool = False  # it is read where it lies, and never copied by folding
     growth: int = field(default=1, kw_only=True)  # how many times larger than its sources folding has made it
+    span: tuple[int, int] | None = field(default=None, kw_only=True)  # of integers, from how they were folded
 
     def as_weight(self) -> Literal:
         return replace(self, is_weight=True)
+
+    @cached_property
+    def known_span(self) -> tuple[int, int] | None:
+        """The least and the greatest of its integers, as far as code may depend on them."""
+        if self.is_weight or not self.array.size or self.array.dtype.kind not in "iu":
+            return self.span
+        return int(self.array.min()), int(self.array.max())
 
     def __hash__(self) -> int:
         return hash(self._summary)

@@ -67,7 +67,7 @@ def is_fixed(node: Node, invariants: Collection[Node]) -> bool:
     """Whether rearranging the node is free, because it is done at compile time or ahead of a loop."""
     while node.opcode == "convert" or (node.opcode in VIEWS and node.opcode != "dynamic-slice"):
         node = node.operands[0]
-    return node in invariants or (node.opcode == "constant" and not node.literal.is_table)
+    return node in invariants or node.opcode == "constant"
 
 
 def monoids(combiner: Computation) -> list[str]:

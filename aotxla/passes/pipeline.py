@@ -22,6 +22,7 @@ from aotxla.passes.schedule.contraction import contract
 from aotxla.passes.schedule.extents import limit_to_extents
 from aotxla.passes.schedule.layout import lay_out
 from aotxla.passes.schedule.overlap import overlap
+from aotxla.passes.schedule.shelf import Shelf
 from aotxla.passes.schedule.siblings import merge_siblings
 from aotxla.passes.schedule.sweeps import sweep
 from aotxla.passes.schedule.tiling import tile
@@ -81,7 +82,7 @@ def _passes(options: Options) -> Iterator[tuple[str, Pass]]:
 def _choose_routes(entry: Computation, target: Target) -> Computation:
     if not any(x.opcode == "dot" for c in Module(entry.name, entry).computations() for x in c.nodes):
         return entry
-    return rewrite(entry, Rules(tables.rules(entry), dots.routes(target, invariants(entry))))
+    return rewrite(entry, dots.routes(target, invariants(entry)))
 
 
 def _dissolve(entry: Computation, target: Target, liberties: Liberties) -> Computation:
@@ -97,5 +98,7 @@ def _lay_out(entry: Computation, target: Target) -> Computation:
 def _pack(entry: Computation, target: Target) -> Computation:
     """Gives products and reductions the form that suits their operands' layouts."""
     # Comparisons change only now that sorts have read their comparators.
-    forms = comparisons.RULES, dots.matmuls(target, invariants(entry)), reductions.rules(target)
-    return rewrite(entry, Rules(_SIMPLIFY, *forms))
+    shelf = Shelf()
+    forms = comparisons.RULES, dots.matmuls(target, shelf, invariants(entry)), reductions.rules(target)
+    entry = rewrite(entry, Rules(_SIMPLIFY, *forms))
+    return rewrite(entry, tables.rules(shelf)) if any(shelf.matrices()) else entry

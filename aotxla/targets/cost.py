@@ -28,7 +28,6 @@ VECTOR_ELEMENTS = 4  # a small array with this many may be a vector instead
 GATHER_COST = 6  # of an element that goes from a C local into a vector, which stalls the load
 SELECTED_CANDIDATES = 4  # a computed index into C locals selects among this many, or else they are stored
 LOCAL_ARRAY_BYTES = 512  # of stack, for all the small temporaries of a function
-TABLE_BYTES = 64 << 10  # a constant this large that is looked up is not packed as well
 FOLDED_ELEMENTS = 1024  # folding may make a constant this large from smaller ones
 FOLDED_GROWTH = 256  # and beyond that, this many times the largest that it came from
 
@@ -112,6 +111,13 @@ MATMUL_COLUMNS = 4  # with fewer, a loop nest is quicker
 VECTOR_DEPTH = 16  # the shortest contiguous stretch of depth that vectors run along
 DEPTH_CHUNK = 1024  # a far longer f32 product is summed chunk by chunk, which bounds its error
 LONG_DEPTH = 128  # enough to pay for adding up the lanes of each result
+SHELVED_BYTES = 16 << 10  # a larger constant has one packing for all its products, and not the best for each
+UNCOPIED_BYTES = 256 << 10  # and one this large has it on whichever side of a product it stands
+STRIP_BYTES = 64  # of the sums of the columns that lie together in that packing
+STRIP_PADDING = 1 / 8  # the most that filling the last strip may add
+SHORTEST_BLOCK = 8  # of weights that share a scale
+UNPACKING_TILES = 5  # so many tiles share a panel that is decoded once, rather than each decoding it
+DECODED_VECTORS = 4  # in a tile that needs registers for its words and scales too
 
 # Factorisations and triangular solves
 UNROLLED_SOLVE_WORK = 256  # LU up to 6 x 6 and Cholesky up to 8 x 8
@@ -247,7 +253,7 @@ def work(node: Node) -> int:
     match node.opcode:
         case "matmul":
             products = node.size * math.prod(node.operands[0].dims[-node["depth_rank"] :])
-            streamed = sum(x.size for x in node.operands[1:]) * STREAMING_COST
+            streamed = products // math.prod(node.dims[node["batch_rank"] : -1]) * STREAMING_COST
             return max(products // MATMUL_SPEEDUP, streamed) * node.type.bytes // 4
         case "routine":
             batch = math.prod(node.shape.elements[0].dims[: node["batch_rank"]])
@@ -339,10 +345,20 @@ class Tile(NamedTuple):
 
 
 def register_tile(
-    target: Target, type: ElementType, rows: int, columns: int, vectors: int | None = None
+    target: Target,
+    type: ElementType,
+    rows: int,
+    columns: int,
+    vectors: int | None = None,
+    strip: int = 0,
+    is_decoded: bool = False,
 ) -> Tile:
-    """The tile that covers a product in the fewest cycles. `vectors` is given once panels are packed."""
+    """The tile that covers a product in the fewest cycles. `vectors` is given once panels are packed.
+
+    If the columns lie in strips, the tile has whole ones, or else an even share of one.
+    """
     across = math.ceil(columns / target.lanes(type))
+    in_strip = strip // target.lanes(type) if 0 < strip < columns else 1
 
     def step_cycles(tile_rows: int, width: int) -> float:
         # Loads overlap with arithmetic, but between equal tiles the one that loads less is better.
@@ -354,7 +370,10 @@ def register_tile(
         row_of_tiles = panels * step_cycles(*tile) + step_cycles(tile.rows, rest)
         return math.ceil(rows / tile.rows) * row_of_tiles
 
-    widths = [vectors] if vectors else range(1, min(across, FMA_CHAINS) + 1)
+    widest = min(math.ceil(across / in_strip) * in_strip, DECODED_VECTORS if is_decoded else FMA_CHAINS)
+    widths = (
+        [vectors] if vectors else [v for v in range(1, widest + 1) if v % in_strip == 0 or in_strip % v == 0]
+    )
     tiles = (Tile(r, v) for v in widths for r in range(1, min(rows, TILE_ROWS) + 1))
     # Sums, a row of columns and a broadcast.
     fitting = (t for t in tiles if t.rows == 1 or (t.rows + 1) * t.vectors + 1 <= target.vector_registers)

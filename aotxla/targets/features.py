@@ -24,6 +24,7 @@ FEATURES = {
     **_features("avx512ifma avx512vbmi avx512vbmi2 avx512vnni avx512bitalg avx512vpopcntdq"),
     **_features("f16c lzcnt movbe avxvnni avxvnniint8 avx512bf16 avx512fp16", needs_gcc_11=True),
 }
+DOTPROD = Feature("dotprod", "__ARM_FEATURE_DOTPROD", False)  # Arm's, which only a product asks for
 
 
 def named(names: str) -> tuple[Feature, ...]:

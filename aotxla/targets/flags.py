@@ -5,6 +5,7 @@ from __future__ import annotations
 import platform
 from collections.abc import Sequence
 
+from aotxla.targets.features import DOTPROD
 from aotxla.targets.processors import WASM, Target
 
 # None of these changes a result, but for fusing a product with a sum, as XLA does too.
@@ -29,6 +30,8 @@ def c_flags(target: Target, variants: Sequence[Target] = ()) -> list[str]:
         flags += _NATIVE_FLAGS.get(platform.machine().lower(), [])
     elif target is WASM:
         flags.append(WASM_VECTORS)
+    elif DOTPROD in target.features:
+        flags.append("-march=armv8.2-a+dotprod")
     else:  # one by one, as -march=x86-64-v3 and its kin came only with gcc 11
         flags += [f"-m{feature.name}" for feature in target.features]
     if (widest := max(x.vector_bytes for x in (target, *variants))) > _USUAL_VECTOR_BYTES:

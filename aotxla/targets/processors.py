@@ -6,10 +6,11 @@ from dataclasses import dataclass, replace
 from functools import cache
 
 import numpy as np
+from numpy._core._multiarray_umath import __cpu_features__  # type: ignore[import-not-found, unused-ignore]
 
 from aotxla.errors import Error
 from aotxla.hlo.types import ElementType
-from aotxla.targets.features import X86_64_V3, X86_64_V4, Feature
+from aotxla.targets.features import DOTPROD, FEATURES, X86_64_V3, X86_64_V4, Feature, named
 
 
 @dataclass(frozen=True)
@@ -23,11 +24,6 @@ class Target:
     features: tuple[Feature, ...] = ()  # beyond those that every processor of the architecture has
     native: bool = False  # this machine: the C compiler may use all that it has
 
-    @property
-    def multiplies_pairs(self) -> bool:
-        """Whether one instruction multiplies pairs of 16-bit integers, and adds each pair's products."""
-        return self.architecture == "x86_64"
-
     def lanes(self, type: ElementType) -> int:
         return max(1, self.vector_bytes // type.bytes)
 
@@ -40,7 +36,16 @@ PLAIN = Target("plain", 0, 16, 16 << 10, 64 << 10)
 TARGETS = {target.name: target for target in (AVX512, AVX2, SSE2, NEON, PLAIN)}  # best first
 # On x86-64 an engine keeps two of the 16 registers, and with no fused multiply-add a product needs another.
 WASM = Target("wasm", 16, 13, 32 << 10, 512 << 10, "wasm32")
-_BY_NAME = {**TARGETS, WASM.name: WASM}
+
+# With dot instructions. They pack integer weights in their own ways, so none is a variant.
+_AVX512_VNNI = replace(AVX512, name="avx512-vnni", features=X86_64_V4 + named("avx512vnni"))
+_WITH_DOTS = (
+    replace(AVX512, name="avx512-bf16", features=_AVX512_VNNI.features + named("avx512bf16")),
+    _AVX512_VNNI,
+    replace(AVX2, name="avx2-vnni", features=X86_64_V3 + named("avxvnni")),
+    replace(NEON, name="neon-dot", features=(DOTPROD,)),
+)
+_BY_NAME = TARGETS | {target.name: target for target in (*_WITH_DOTS, WASM)}
 
 _VARIANTS = tuple(target for target in TARGETS.values() if target.architecture == "x86_64")
 _ALL_VARIANTS = "x86-64"
@@ -53,6 +58,11 @@ _IN_NUMPY = {
     SSE2: {"SSE2", "X86_V2"},
     NEON: {"ASIMD"},
 }
+_DOTS_IN_NUMPY = {
+    "AVX512VNNI": FEATURES["avx512vnni"],
+    "AVX512BF16": FEATURES["avx512bf16"],
+    "ASIMDDP": DOTPROD,
+}
 
 
 @cache
@@ -61,7 +71,8 @@ def host_target() -> Target:
     extensions = np.show_config(mode="dicts")["SIMD Extensions"]
     present = {*extensions.get("baseline", ()), *extensions.get("found", ())}
     best = next((target for target, names in _IN_NUMPY.items() if names & present), PLAIN)
-    return replace(best, native=True)
+    dots = tuple(feature for name, feature in _DOTS_IN_NUMPY.items() if __cpu_features__.get(name))
+    return replace(best, features=best.features + dots, native=True)
 
 
 def find_target(name: str) -> Target:

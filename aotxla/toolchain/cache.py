@@ -21,6 +21,7 @@ from aotxla.toolchain import folders
 MAX_BYTES = 2 << 30
 MAX_FILES = 2000
 _FOLDER = "builds-v1"
+_LOADED_FOLDER = "loaded-v1"  # apart, so that a large model evicts no builds
 _IN_USE_SECONDS = 60  # another process may be about to load a file that it found or stored this recently
 
 
@@ -58,6 +59,23 @@ def store(key: str, file: Path) -> Path:
         problem = f"cannot use the build cache {folders.cache_root()}: {error.strerror}"
         warnings.warn(f"{problem}; set AOTXLA_CACHE_DIR to move it", RuntimeWarning, stacklevel=1)
         return _copy(file, Path(_process_folder(os.getpid()).name) / name)
+
+
+def shared_copy(content: bytes | memoryview) -> Path:
+    """A file of these bytes that never changes. Processes that ask for it share its pages."""
+    folder = folders.private_cache(_LOADED_FOLDER)
+    path = folder / hashlib.sha256(content).hexdigest()[:32]
+    if path.exists() and checksum(path) != path.name:
+        path.unlink(missing_ok=True)
+    if not path.exists():
+        _evict(folder, room=len(content))
+        with tempfile.TemporaryDirectory(prefix="partial-", dir=folder) as partial:
+            (whole := Path(partial, "whole")).write_bytes(content)
+            with contextlib.suppress(FileExistsError):  # workers start together, and the first wins
+                path.hardlink_to(whole)
+    with contextlib.suppress(OSError):  # a read-only cache still serves
+        os.utime(path)
+    return path
 
 
 @cache

@@ -8,6 +8,7 @@ from dataclasses import dataclass
 
 from aotxla.hlo import ops
 from aotxla.hlo.counting import trip_count
+from aotxla.hlo.encoding import Encoding
 from aotxla.hlo.graph import Node
 from aotxla.hlo.types import ElementType
 
@@ -41,7 +42,8 @@ class Counter:
             case "scatter":
                 return sum(inner) * node.operands[-1].size
             case "matmul" if node.type.is_inexact:
-                return 2 * node.size * math.prod(node.operands[0].dims[-node["depth_rank"] :])
+                steps = math.prod(node.operands[0].dims[-node["depth_rank"] :])
+                return 2 * node.size * steps * Encoding.of(node).group
             case "routine" if any(x.type.is_inexact for x in node.operands):
                 return int(node["routine"].work) * math.prod(
                     node.shape.elements[0].dims[: node["batch_rank"]]

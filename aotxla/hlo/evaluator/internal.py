@@ -8,6 +8,7 @@ import numpy as np
 
 from aotxla.errors import Error
 from aotxla.hlo import internal
+from aotxla.hlo.encoding import ARITHMETIC, Encoding
 from aotxla.hlo.evaluator.contraction import for_sums
 from aotxla.hlo.evaluator.conversion import convert
 from aotxla.hlo.evaluator.elementwise import compute
@@ -16,6 +17,7 @@ from aotxla.hlo.evaluator.ranks import received
 from aotxla.hlo.evaluator.values import Array, Value, give_up
 from aotxla.hlo.graph import Node
 from aotxla.hlo.messages import Message
+from aotxla.hlo.types import TYPES, unsigned
 
 
 @rule("barrier")
@@ -50,20 +52,37 @@ def cumulative(node: Node, *operands: Array) -> Value:
 
 
 @rule("matmul")
-def matmul(node: Node, a: Array, b: Array, *left_over: Array) -> Array:
-    if node["packed"]:
-        panels = np.moveaxis(b, node["batch_rank"], 0)
-        b = np.concatenate([*panels, *left_over], -1)
-    batch, depth = math.prod(a.shape[: node["batch_rank"]]), math.prod(a.shape[a.ndim - node["depth_rank"] :])
-    a, b = a.reshape(batch, -1, depth), b.reshape(batch, depth, -1)
-    if node["paired"]:
-        a, b = _halves(a, 2), _halves(b, 1)
+def matmul(node: Node, a: Array, b: Array, *rest: Array) -> Array:
+    encoding, batch_rank = Encoding.of(node), node["batch_rank"]
+    batch, depth = math.prod(a.shape[:batch_rank]), math.prod(a.shape[a.ndim - node["depth_rank"] :])
+
+    def as_matrices(packed: Array, *left_over: Array) -> Array:
+        if node["strip"]:
+            packed = np.concatenate([*np.moveaxis(packed, batch_rank, 0), *left_over], -1)
+        return packed[..., : node.dims[-1]].reshape(batch, -1, node.dims[-1])
+
+    a, b = a.reshape(batch, -1, depth), as_matrices(b, *(() if encoding.steps else rest))
+    if encoding.factors:
+        a = _codes(a, 2, encoding._replace(code=encoding.factors[0]))
+    if encoding.code:
+        b = _codes(b, 1, encoding)
+    parameters = map(as_matrices, rest)
+    for step in encoding.steps:
+        if step in ARITHMETIC:
+            by_block = convert(next(parameters), node.type)
+            b = getattr(np, step)(convert(b, node.type), by_block.repeat(depth // by_block.shape[1], 1))
+        else:
+            b = convert(convert(b, node.type), TYPES[step])
     a, b = for_sums(node, a, b)
     return convert(a @ b, node.type).reshape(node.dims)
 
 
-def _halves(pairs: Array, axis: int) -> Array:
-    return np.concatenate([pairs.astype(np.int16), (pairs >> 16).astype(np.int16)], axis)
+def _codes(words: Array, axis: int, encoding: Encoding) -> Array:
+    code = encoding.code
+    assert code is not None
+    fields = np.stack([words >> shift & (1 << code.bits) - 1 for shift in encoding.shifts], axis + 1)
+    dims = (*words.shape[:axis], -1, *words.shape[axis + 1 :])
+    return fields.astype(unsigned(8 * code.bytes).dtype).view(code.dtype).reshape(dims)
 
 
 @rule("tiled")

@@ -7,12 +7,13 @@ from collections.abc import Callable
 import numpy as np
 
 from aotxla.hlo import internal, messages
+from aotxla.hlo.encoding import ARITHMETIC, Encoding
 from aotxla.hlo.graph import Node
 from aotxla.hlo.inference.checks import calls, has_length, has_shape, in_range, refuse, show
 from aotxla.hlo.inference.contraction import reduced_types
 from aotxla.hlo.shapes import Shape, tuple_shape
 from aotxla.hlo.table import OpcodeTable
-from aotxla.hlo.types import PRED, S32, S64, TOKEN, U32
+from aotxla.hlo.types import F32, PRED, S32, S64, TOKEN, TYPES, U32
 
 rule = OpcodeTable[Callable[[Node], Shape]]()
 
@@ -55,19 +56,40 @@ def matmul(node: Node) -> Shape:
     outer = a.rank - in_range(node, "depth_rank", 1, a.rank - batch_rank)
     batch, depth = a.dims[:batch_rank], a.dims[outer:]
     columns = node.dims[-1] if node.dims else 0
-    panel = in_range(node, "panel", 1, columns)
+    in_range(node, "panel", 1, columns)
+    encoding, strip = _encoding(node), in_range(node, "strip", 0, columns)
+    words, odd = divmod(depth[-1], encoding.parts)
+    depth = (*depth[:-1], words)
     wanted = [(*batch, *depth, columns)]
-    if node["packed"]:
-        panels, left_over = divmod(columns, panel)
-        wanted = [(*batch, panels, *depth, panel)] + [(*batch, *depth, left_over)] * bool(left_over)
+    if strip and rest and not encoding.steps:
+        wanted = [(*batch, columns // strip, *depth, strip), (*batch, *depth, columns % strip)]
+    elif strip:
+        strips = (*batch, -(-columns // strip))
+        wanted = [(*strips, *depth, strip)] + [(*strips, depth[0], strip)] * encoding.parameters
     if len(wanted) != 1 + len(rest):
         refuse(node, f"matmul has {len(node.operands)} operands", f"Packed so, it takes {1 + len(wanted)}.")
     for part, dims in zip((b, *rest), wanted):
-        has_shape(node, part, Shape(b.type, dims), "right operand")
-    if (b.type is not a.type and b.type.bits >= a.type.bits) or (node["paired"] and b.type is not S32):
-        detail = "The right one has the left one's type or a narrower, and pairs are held in s32."
+        has_shape(node, part, Shape(part.type if encoding.steps else b.type, dims), "right operand")
+    is_widened = b.type is U32 if encoding.code else b.type is a.type or b.type.bits < a.type.bits
+    if odd or not is_widened or (encoding.factors and a.type is not U32):
+        detail = "The right one has the left one's type or a narrower, and whole words are held in u32."
         refuse(node, f"matmul cannot multiply {show(a)} by {show(b)}", detail)
-    return Shape(a.type, (*a.dims[:outer], columns))
+    type = a.type if not encoding.factors else S32 if encoding.factors[0].is_integer else F32
+    return Shape(type, (*a.dims[:outer], columns))
+
+
+def _encoding(node: Node) -> Encoding:
+    names = [
+        *node["code"].split(),
+        *node["factors"].split(),
+        *(x for x in node["steps"].split() if x not in ARITHMETIC),
+    ]
+    if (
+        any(name not in TYPES or not 4 <= TYPES[name].bits <= 16 for name in names)
+        or not Encoding.of(node).parts
+    ):
+        refuse(node, f"matmul cannot decode {' '.join(names)}", "Its codes and factors have 4 to 16 bits.")
+    return Encoding.of(node)
 
 
 @rule("tiled")

@@ -1,8 +1,7 @@
 """Chooses each dot's route, as XLA's dot emitter does: scalar product, loop nest or matrix multiply.
 
 The first two are a reduce of products, which fuses and vectorises like any other. The third becomes `matmul`
-once layouts are chosen. Its operands are views, so transposes fold in. Packing is ordinary HLO, so weights
-are packed by constant folding and a loop's invariant operand is packed ahead of the loop.
+once layouts are chosen. Its operands are views, so transposes fold in.
 """
 
 from __future__ import annotations
@@ -10,15 +9,19 @@ from __future__ import annotations
 import math
 from collections.abc import Collection
 from dataclasses import dataclass, replace
+from functools import cached_property
 
 from aotxla.hlo import build, internal
 from aotxla.hlo.graph import Node
 from aotxla.hlo.patterns import is_fixed
-from aotxla.hlo.shapes import Shape, other_dims
+from aotxla.hlo.shapes import other_dims
 from aotxla.hlo.types import F32, F64, S32, U32
 from aotxla.hlo.views import stored_stride
 from aotxla.passes.rewrite import Rules
 from aotxla.passes.schedule import products
+from aotxla.passes.schedule.matmuls import Factors, of_constant, of_variable, shelved
+from aotxla.passes.schedule.shelf import Shelf
+from aotxla.passes.schedule.weights import Weights
 from aotxla.targets import cost
 from aotxla.targets.processors import Target
 
@@ -32,7 +35,22 @@ class _Side:
     array: Node
     batch: tuple[int, ...]
     depth: tuple[int, ...]
-    is_fixed: bool = False
+    is_invariant: bool = False
+
+    @cached_property
+    def weights(self) -> tuple[Weights, int] | None:
+        return shelved(self.as_columns(), len(self.batch))
+
+    @property
+    def is_fixed(self) -> bool:
+        return self.is_invariant or self.weights is not None
+
+    @property
+    def must_be_columns(self) -> bool:
+        """Only columns are widened in registers, and only they have one packing for all products."""
+        if self.weights is None or self.width < cost.MATMUL_COLUMNS:
+            return False
+        return self.weights[0].code is not self.array.type or self.array.shape.bytes >= cost.UNCOPIED_BYTES
 
     @property
     def free(self) -> tuple[int, ...]:
@@ -100,7 +118,10 @@ def routes(target: Target, invariants: Collection[Node]) -> Rules:
         few, many = sorted((lhs, rhs), key=lambda side: side.width)
         if depth >= cost.LONG_DEPTH and _suits_inner_products(few, many, lanes):
             return _loop_nest(node, *(side.with_depth_last() if side is few else side for side in (lhs, rhs)))
-        if lhs.loads_as_vectors and (rhs.width < min(lhs.width, lanes // 2 + 1) or _spares_packing(lhs, rhs)):
+        if rhs.must_be_columns:
+            return None
+        suits_swap = rhs.width < min(lhs.width, lanes // 2 + 1) or _spares_packing(lhs, rhs)
+        if lhs.must_be_columns or (lhs.loads_as_vectors and suits_swap):
             swapped = build.dot(rhs.array, lhs.array, (rhs.depth, lhs.depth), (rhs.batch, lhs.batch))
             batch, middle = len(lhs.batch), len(lhs.batch) + len(rhs.free)
             return build.transpose(swapped, [*range(batch), *range(middle, node.rank), *range(batch, middle)])
@@ -111,12 +132,12 @@ def routes(target: Target, invariants: Collection[Node]) -> Rules:
     return table
 
 
-def matmuls(target: Target, invariants: Collection[Node]) -> Rules:
+def matmuls(target: Target, shelf: Shelf, invariants: Collection[Node]) -> Rules:
     table = Rules()
 
     @table("dot")
     def multiply_matrices(node: Node) -> Node:
-        return build.reshape(_matmul(target, *_in_stored_order(*_sides(node, invariants))), node.dims)
+        return build.reshape(_matmul(target, shelf, *_in_stored_order(*_sides(node, invariants))), node.dims)
 
     return table
 
@@ -136,7 +157,7 @@ def _in_stored_order(rows: _Side, columns: _Side) -> tuple[_Side, _Side]:
 
 def _suits_inner_products(few: _Side, many: _Side, lanes: int) -> bool:
     """Whether vectors had better run along the depth, as those across the columns would be part empty."""
-    if few.width > cost.JAMMED_RESULTS or many.is_fixed or not many.runs_along_depth:
+    if few.width > cost.JAMMED_RESULTS or many.is_fixed or few.must_be_columns or not many.runs_along_depth:
         return False
     return few.width < min(many.width, lanes) or not few.loads_as_vectors
 
@@ -161,38 +182,8 @@ def _loop_nest(node: Node, lhs: _Side, rhs: _Side) -> Node:
     return build.reduce([terms], [start], summed, build.combiner("add", node.type))
 
 
-def _matmul(target: Target, rows: _Side, columns: _Side) -> Node:
-    type, width = rows.array.type, columns.width
-    a, b = rows.as_rows(), columns.as_columns()
-    panel = min(width, cost.register_tile(target, type, rows.width, width).vectors * target.lanes(type))
-    has_few_rows = rows.width <= cost.UNPACKED_ROWS
-    is_paired = target.multiplies_pairs and len(rows.depth) == 1 and not has_few_rows
-    if is_paired := is_paired and products.is_short_integer(a) and products.is_short_integer(b):
-        a, b = products.paired(a, -1), products.paired(b, -2)
-    elif has_few_rows or columns.is_fixed:
-        b = products.narrow(b)
-    one_matrix = b.shape.bytes // math.prod(columns.sizes(columns.batch))
-    stays_near = has_few_rows or one_matrix <= target.l1_bytes or panel == width
-    packed = columns.is_fixed or not (columns.is_contiguous and stays_near)
-    operands = _pack(b, len(columns.batch), panel) if packed else [b]
-    attributes = {
-        "batch_rank": len(rows.batch),
-        "depth_rank": len(rows.depth),
-        "panel": panel,
-        "packed": packed,
-        "paired": is_paired,
-        "fixed": columns.is_fixed,
-    }
-    return Node(
-        "matmul", (a, *operands), Shape(type, (*rows.sizes(rows.batch + rows.free), width)), attributes
-    )
-
-
-def _pack(b: Node, batch_rank: int, panel: int) -> list[Node]:
-    """The whole panels, each contiguous, and the columns that are left over if there are any."""
-    panels, rest = divmod(b.dims[-1], panel)
-    whole = build.reshape(build.slice_along(b, -1, 0, panels * panel), (*b.dims[:-1], panels, panel))
-    parts = [build.transpose(whole, [*range(batch_rank), b.rank - 1, *range(batch_rank, b.rank - 1), b.rank])]
-    if rest:
-        parts.append(build.slice_along(b, -1, panels * panel, b.dims[-1]))
-    return [internal.store(part) for part in parts]
+def _matmul(target: Target, shelf: Shelf, rows: _Side, columns: _Side) -> Node:
+    factors = Factors(rows.as_rows(), columns.as_columns(), len(rows.batch))
+    if columns.weights:
+        return of_constant(target, shelf, factors, *columns.weights)
+    return of_variable(target, factors, columns.is_fixed, columns.is_contiguous)

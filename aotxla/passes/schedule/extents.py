@@ -14,6 +14,7 @@ from functools import reduce
 
 from aotxla.hlo import build, internal, sizes
 from aotxla.hlo.dimensions import Axis, Role, axes
+from aotxla.hlo.encoding import Encoding
 from aotxla.hlo.graph import Computation, Node
 from aotxla.hlo.patterns import is_invariant
 from aotxla.hlo.shapes import Shape, tuple_shape
@@ -148,6 +149,8 @@ class _Needs:
             return tail.size if tail and tail.value is not None and tail.value < 0 else None
         if node.opcode not in ("cumulative", "matmul", "reduce"):
             return None
+        if node.opcode == "matmul" and (node["steps"] or Encoding.of(node).parts > 1):
+            return None  # whole words and blocks of weights are read
         if not all(self.tails.is_neutral(node, n, d) for n, d in read):
             return None
         return _greatest(self.tails.of(node.operands[n])[d].size for n, d in read)
@@ -182,10 +185,11 @@ class _Needs:
                     need[d], extent = extent, extent - part.dims[d]
 
     def columns(self, node: Node, needs: list[Need]) -> None:
-        if (extent := self.of(node).get(node.rank - 1)) is not None:
+        is_by_panels = node["strip"] in (0, node["panel"]) and not node["steps"]  # the others are constants
+        if is_by_panels and (extent := self.of(node).get(node.rank - 1)) is not None:
             b, panel = node.operands[1], node["panel"]
             needs[1][b.rank - 1] = extent
-            if node["packed"]:
+            if node["strip"]:
                 needs[1][node["batch_rank"]] = sizes.ceil_divide(extent, panel)
             for need in needs[2:]:
                 need[b.rank - 2] = extent - node.dims[-1] // panel * panel

@@ -193,7 +193,7 @@ class Forecast:
         else:
             array = self._array(node, runs, is_read=bool(places))
             kept = other_dims(len(array.dims), array.reduced)
-            is_folded = node.opcode == "constant" and not node.literal.is_table
+            is_folded = node.opcode == "constant"
             for kernel, path, is_repeated in places:
                 onward = tuple(at and (kept[at[0]], at[1]) for at in path)
                 kernel.accesses.append(Access(array, onward, False, is_folded, is_repeated and not is_folded))

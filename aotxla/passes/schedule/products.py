@@ -3,11 +3,13 @@
 from __future__ import annotations
 
 import math
+from functools import reduce
 
 from aotxla.hlo import build
+from aotxla.hlo.encoding import WORD_BITS
 from aotxla.hlo.graph import Node
 from aotxla.hlo.shapes import Shape
-from aotxla.hlo.types import BF16, F16, F32, F64, S8, S16, S32, U8, U32
+from aotxla.hlo.types import BF16, F16, F32, F64, S8, S16, S32, U8, U32, ElementType
 from aotxla.passes.rewrite import Rules, Turn
 from aotxla.targets import cost
 
@@ -62,18 +64,15 @@ def narrow(x: Node) -> Node:
     return x
 
 
-def is_short_integer(x: Node) -> bool:
-    return x.type is S32 and narrow(x).type is not S32
-
-
-def paired(x: Node, dimension: int) -> Node:
-    """Short integers two to a word along a dimension, for processors that multiply and add such pairs."""
-    size, dimension = x.dims[dimension], dimension % x.rank
-    even = build.bitcast_convert(build.pad_along(x, 0, dimension, 0, size % 2), U32)
-    low, high = (build.slice_along(even, dimension, first, size + size % 2, 2) for first in (0, 1))
-    return build.bitcast_convert(
-        build.or_(build.and_(low, 0xFFFF), build.elementwise("shift-left", high, 16)), S32
-    )
+def in_words(x: Node, dimension: int, type: ElementType) -> Node:
+    """Numbers that a narrow type holds, several to a word along a dimension, for a dot instruction."""
+    group, dimension = WORD_BITS // type.bits, dimension % x.rank
+    whole = build.bitcast_convert(build.pad_along(x, 0, dimension, 0, -x.dims[dimension] % group), U32)
+    if not type.is_integer:  # a bf16 is the upper half of its f32
+        whole = build.elementwise("shift-right-logical", whole, WORD_BITS - type.bits)
+    lanes = (build.slice_along(whole, dimension, n, whole.dims[dimension], group) for n in range(group))
+    bits = (build.and_(lane, (1 << type.bits) - 1) for lane in lanes)
+    return reduce(build.or_, (build.elementwise("shift-left", x, n * type.bits) for n, x in enumerate(bits)))
 
 
 def _views(x: Node) -> tuple[list[Node], Node]:

@@ -12,7 +12,9 @@ from aotxla.hlo.evaluator import Unevaluable, evaluate_node
 from aotxla.hlo.graph import Node
 from aotxla.hlo.internal import ELEMENTWISE
 from aotxla.hlo.literal import Literal
-from aotxla.hlo.patterns import is_literal, is_weight
+from aotxla.hlo.patterns import is_literal, is_weight, splat
+from aotxla.hlo.spans import span
+from aotxla.hlo.types import S8, U4, U8
 from aotxla.hlo.views import VIEWS
 from aotxla.passes.rewrite import ANY, Rules
 from aotxla.targets import cost
@@ -44,7 +46,7 @@ def fold(node: Node) -> Node | None:
     if any(x.is_table for x in stored) and node.size > cost.FOLDED_ELEMENTS:
         return None
     limit = max(cost.FOLDED_ELEMENTS, sum(x.array.size for x in stored))
-    if node.opcode == "convert" and node.type.bytes > node.operands[0].type.bytes:
+    if _widens(node):
         limit = cost.FOLDED_ELEMENTS  # narrow weights stay narrow
     elif node.opcode in ("dot", "reduce"):
         limit = cost.FOLDED_ELEMENTS * cost.REGISTER_ELEMENTS
@@ -56,11 +58,22 @@ def fold(node: Node) -> Node | None:
     except Unevaluable:
         return None
     array = np.asarray(value, node.type.dtype)
-    result = build.constant_of(Literal(array, any(map(is_weight, node.operands)), growth=growth), node.type)
+    is_replaceable = any(map(is_weight, node.operands))
+    known = span(node) if is_replaceable and node.type.is_integer else None
+    literal = Literal(array, is_replaceable, growth=growth, span=known)
+    result = build.constant_of(literal, node.type)
     if sources := [x for x in node.operands if x.opcode == "constant" and x.size > 1]:
         result.name = max(sources, key=lambda x: x.size).name  # a packed weight is still that weight
         result.origin = node.origin
     return result
+
+
+def _widens(node: Node) -> bool:
+    """Whether it takes more bits than its operand, as nibbles do once their zero points are subtracted."""
+    x = node.operands[0]
+    if node.opcode == "subtract" and x.type in (S8, U8) and node.size > cost.FOLDED_ELEMENTS:
+        return node.operands[1].opcode == "broadcast" and splat(node.operands[1]) is None and span(x).fits(U4)
+    return node.opcode == "convert" and node.type.bytes > x.type.bytes
 
 
 def _growth(node: Node) -> int:

@@ -7,11 +7,13 @@ import math
 from collections.abc import Iterator, Sequence
 
 from aotxla.hlo import index, sizes, views
+from aotxla.hlo.encoding import Encoding
 from aotxla.hlo.graph import Node
+from aotxla.hlo.shapes import row_major_strides
 from aotxla.hlo.sizes import Extent, Size, Symbol
 from aotxla.hlo.types import F32
 from aotxla.plan.schedule.partitions import Pace, real_work, share, stretch
-from aotxla.plan.schedule.records import Columns, DepthLoop, Panel, Pass, Product
+from aotxla.plan.schedule.records import Columns, DepthLoop, Panel, Pass, Product, Strips, Unpacking
 from aotxla.plan.steps import Step
 from aotxla.targets import cost
 from aotxla.targets.processors import Target
@@ -34,22 +36,48 @@ def schedule_product(step: Step, node: Node, target: Target, epilogue: Pace, may
     if epilogue.is_exact and isinstance(real_columns, Size):
         epilogue = epilogue._replace(end=real_columns)
 
-    def panel(rhs: Node, width: int, height: int = tile_rows) -> Panel:
-        vectors, loops = _vectors(width, lanes), _depth_loops(step, node, rhs)
+    encoding, strip = Encoding.of(node), node["strip"]
+    has_left_over = len(node.operands) > 2 and not encoding.steps
+
+    b_type = node.operands[1].type
+    is_encoded = encoding.parts > 1 or b_type.bytes < node.type.bytes
+    unpacks = bool(is_encoded and strip and tiles >= cost.UNPACKING_TILES)
+    # The operand that the inner loop runs over is read again and again, so it should stay in cache.
+    is_near = depth * columns * node.type.bytes <= target.l2_bytes * cost.PANELS_SHARE_OF_L2
+    has_panels_inside = is_near and not unpacks
+    is_cold = not is_near and batch == 1 and node["fixed"] and strip and width % strip == 0 and panels > 2
+    depth_dims = lhs.dims[lhs.rank - node["depth_rank"] :]
+    a_strides = _strides(step, lhs, depth_dims, 0)
+
+    def panel(operand: int, width: int, height: int = tile_rows) -> Panel:
         heights = cost.LOWER_TILES if isinstance(real_rows, Size) and height == tile_rows else ()
-        lower = tuple((n, panel(rhs, width, n)) for n in heights if n < height)
+        lower = tuple((n, panel(operand, width, n)) for n in heights if n < height)
+        rhs = node.operands[operand]
+        extents = zip(lhs.shape.real_dims[-len(depth_dims) :], rhs.shape.real_dims[-1 - len(depth_dims) : -1])
+        ends = [_open(sizes.shortest(pair)) for pair in extents]
+        finish, strips, unpacking = stretch(0, width, epilogue), Strips(width), None
+        if 0 < strip < columns and not has_left_over:
+            width = math.ceil(width / lanes) * lanes  # the last strip is padded
+            strips = Strips(strip, depth // encoding.parts * strip, depth_dims[0] * strip)
+        b_strides, read = _strides(step, rhs, depth_dims, 1), encoding
+        if unpacks:
+            dense = [stride * width for stride in row_major_strides(depth_dims)]
+            ahead = width if is_cold and operand == 1 else 0
+            unpacking = Unpacking(
+                _whole_depth(depth_dims, dense, b_strides, encoding, [None] * len(ends)), strips, ahead
+            )
+            b_strides, read, strips = dense, encoding.unpacked, Strips(width)
+        vectors, whole = _vectors(width, lanes), _whole_depth(depth_dims, a_strides, b_strides, read, ends)
         # A small tile alternates between several sets of sums, or each step would wait for the last.
         chains = cost.FMA_CHAINS // (height * len(vectors))
-        if node.type is not F32 or depth <= 2 * cost.DEPTH_CHUNK:
-            return Panel(width, vectors, (_pass(loops, chains),), stretch(0, width, epilogue), None, lower)
-        summing = stretch(0, height * width, Pace(lanes, False, 1))
-        return Panel(
-            width, vectors, tuple(_chunks(loops, chains)), stretch(0, width, epilogue), summing, lower
-        )
+        if node.type is not F32 or depth <= 2 * cost.DEPTH_CHUNK or whole.blocks:
+            passes, summing = [whole], None
+        else:
+            passes = list(_chunks(whole, cost.DEPTH_CHUNK // read.parts))
+            summing = stretch(0, height * width, Pace(lanes, False, 1))
+        chained = (_chained(part, chains, read.parts) for part in passes)
+        return Panel(width, operand, strips, vectors, tuple(chained), finish, summing, unpacking, lower)
 
-    # The operand that the inner loop runs over is read again and again, so it should stay in cache.
-    has_panels_inside = depth * columns * node.type.bytes <= target.l2_bytes * cost.PANELS_SHARE_OF_L2
-    has_cold_panels = not has_panels_inside and batch == 1 and node["fixed"] and node["packed"]
     real_counts = [sizes.ceil_divide(real_rows, tile_rows), sizes.ceil_divide(real_columns, width)]
     sharing = min(tiles, cost.OPEN_PREFETCH_TILES) if isinstance(real_rows, Size) else tiles
     work = cost.work(node) + node.size * epilogue.body_cost
@@ -59,41 +87,45 @@ def schedule_product(step: Step, node: Node, target: Target, epilogue: Pace, may
         counts=(batch, tiles, panels) if has_panels_inside else (batch, panels, tiles),
         real_counts=(real_batch, *real_counts[:: 1 if has_panels_inside else -1]),
         has_panels_inside=has_panels_inside,
-        prefetched=math.ceil(width / sharing) if has_cold_panels and panels > 2 and tiles > 1 else 0,
-        whole=panel(node.operands[1], width),
-        last=panel(node.operands[-1], columns % width) if columns % width else None,
+        prefetched=math.ceil(width / sharing) if is_cold and not unpacks else 0,
+        whole=panel(1, width),
+        last=panel(2 if has_left_over else 1, columns % width) if columns % width else None,
         share=share(work, batch * tiles * panels, may_fork, real),
     )
 
 
-def _pass(inner: Sequence[DepthLoop], most_chains: int) -> Pass:
-    return Pass(tuple(inner), max(1, min(most_chains, inner[-1].steps // 4)))
+def _chained(part: Pass, most_chains: int, parts: int) -> Pass:
+    """The parts of a word take turns if there are several, and otherwise the steps do."""
+    return part._replace(chains=max(1, min(most_chains, parts if parts > 1 else part.inner[-1].steps // 4)))
 
 
-def _chunks(loops: Sequence[DepthLoop], most_chains: int) -> Iterator[Pass]:
+def _chunks(whole: Pass, most_steps: int) -> Iterator[Pass]:
     """A sum's error grows with its length, so a long one is made of the sums of chunks."""
+    loops = whole.inner
     inside = [math.prod(loop.steps for loop in loops[n + 1 :]) for n in range(len(loops))]
-    cut = next(n for n, steps in enumerate(inside) if steps <= cost.DEPTH_CHUNK)
-    outer, (steps, a_stride, b_stride, end), inner = tuple(loops[:cut]), loops[cut], loops[cut + 1 :]
-    length = cost.even_tile(steps, cost.DEPTH_CHUNK // inside[cut])
+    cut = next(n for n, steps in enumerate(inside) if steps <= most_steps)
+    outer, (steps, a_stride, b_stride, end), inner = loops[:cut], loops[cut], loops[cut + 1 :]
+    length = cost.even_tile(steps, most_steps // inside[cut])
     if end:
         trips, real = math.ceil(steps / length), sizes.minimum(end, steps)
         counter = Symbol(".chunk", 0, trips - 1)
-        chunk = _pass(
-            [DepthLoop(length, a_stride, b_stride, _open(real - counter.size * length)), *inner], most_chains
-        )
+        chunk = DepthLoop(length, a_stride, b_stride, _open(real - counter.size * length))
         across = DepthLoop(
             trips, length * a_stride, length * b_stride, _open(sizes.ceil_divide(real, length))
         )
-        yield chunk._replace(outer=(*outer, across), counter=counter)
+        yield whole._replace(inner=(chunk, *inner), outer=(*outer, across), counter=counter)
         return
-    whole, rest = divmod(steps, length)
-    chunk = _pass([DepthLoop(length, a_stride, b_stride), *inner], most_chains)
-    yield chunk._replace(outer=(*outer, DepthLoop(whole, length * a_stride, length * b_stride)))
+    count, rest = divmod(steps, length)
+    yield whole._replace(
+        inner=(DepthLoop(length, a_stride, b_stride), *inner),
+        outer=(*outer, DepthLoop(count, length * a_stride, length * b_stride)),
+    )
     if rest:
-        last = _pass([DepthLoop(rest, a_stride, b_stride), *inner], most_chains)
-        yield last._replace(
-            outer=outer, a_offset=(steps - rest) * a_stride, b_offset=(steps - rest) * b_stride
+        yield whole._replace(
+            inner=(DepthLoop(rest, a_stride, b_stride), *inner),
+            outer=outer,
+            a_offset=(steps - rest) * a_stride,
+            b_offset=(steps - rest) * b_stride,
         )
 
 
@@ -111,21 +143,29 @@ def _vectors(width: int, lanes: int) -> tuple[Columns, ...]:
     return tuple(vectors)
 
 
-def _depth_loops(step: Step, node: Node, rhs: Node) -> tuple[DepthLoop, ...]:
-    lhs, rank = node.operands[0], node["depth_rank"]
+def _strides(step: Step, operand: Node, depth_dims: Sequence[int], later_dims: int) -> list[int]:
+    """Along each dimension of the depth, in the array that the operand is read from."""
+    axes, offset = views.any_element(operand.dims)
+    address = views.address_in(step.bases[operand], operand, offset)
+    return [
+        index.stride(address, axis) or 0 for axis in axes[: operand.rank - later_dims][-len(depth_dims) :]
+    ]
 
-    def strides(operand: Node, first: int) -> list[int]:
-        axes, offset = views.any_element(operand.dims)
-        address = views.address_in(step.bases[operand], operand, offset)
-        return [index.stride(address, axis) or 0 for axis in axes[first : first + rank]]
 
+def _whole_depth(
+    dims: Sequence[int],
+    a_strides: Sequence[int],
+    b_strides: Sequence[int],
+    encoding: Encoding,
+    ends: Sequence[Size | None],
+) -> Pass:
+    """Its steps are those of b, where each may be a word of several parts."""
+    nest = list(map(DepthLoop, (*dims[:-1], dims[-1] // encoding.parts), a_strides, b_strides, ends))
+    part_stride = nest[-1].a_stride
+    nest[-1] = nest[-1]._replace(a_stride=part_stride * encoding.parts)
+    blocks = nest.pop(0) if encoding.steps else None
     loops: list[DepthLoop] = []
-    first = lhs.rank - rank
-    extents = zip(lhs.shape.real_dims[first:], rhs.shape.real_dims[-1 - rank : -1])
-    ends = (_open(sizes.shortest(pair)) for pair in extents)
-    for loop in map(
-        DepthLoop, lhs.dims[first:], strides(lhs, first), strides(rhs, rhs.rank - rank - 1), ends
-    ):
+    for loop in nest:
         if (
             loops
             and not loop.end
@@ -135,4 +175,4 @@ def _depth_loops(step: Step, node: Node, rhs: Node) -> tuple[DepthLoop, ...]:
             loop = loop._replace(steps=loop.steps * outer.steps, end=_open((outer.end or 0) * loop.steps))
         if loop.steps > 1:
             loops.append(loop)
-    return tuple(loops) or (DepthLoop(1, 0, 0),)
+    return Pass(tuple(loops) or (DepthLoop(1, 0, 0),), 1, part_stride=part_stride, blocks=blocks)

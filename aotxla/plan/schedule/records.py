@@ -119,16 +119,37 @@ class Pass(NamedTuple):
     a_offset: int = 0
     b_offset: int = 0
     counter: Symbol | None = None  # stands for the trip of the last outer loop, in the end of an inner one
+    part_stride: int = 0  # in a, between the parts of one word of b
+    blocks: DepthLoop | None = None  # round the inner loops, with the parameters that decode b
+
+
+class Strips(NamedTuple):
+    """Where the columns of a tile lie, in b and in the parameters that decode it."""
+
+    width: int
+    b_stride: int = 0
+    parameter_stride: int = 0
+
+
+class Unpacking(NamedTuple):
+    """Decodes a panel into the worker's scratch, which stands for `a` in the `depth`."""
+
+    depth: Pass
+    strips: Strips
+    prefetched: int  # elements of the next panel, for each step
 
 
 class Panel(NamedTuple):
     """How the tiles of a panel of columns are computed."""
 
-    width: int
+    width: int  # with any padding that is computed too
+    operand: int
+    strips: Strips
     vectors: tuple[Columns, ...]
     passes: tuple[Pass, ...]
     epilogue: Stretch
     summing: Stretch | None  # adds up the tiles of a long depth
+    unpacking: Unpacking | None  # if enough tiles read the panel, and then they read what that wrote
     lower: tuple[tuple[int, Panel], ...] = ()  # for tiles of fewer rows, with how many
 
 
@@ -140,7 +161,7 @@ class Product:
     counts: tuple[int, int, int]  # of batches, and of the outer and the inner loop over tiles
     real_counts: tuple[Extent, ...]
     has_panels_inside: bool  # the inner loop runs over panels, not over tiles of rows
-    prefetched: int  # elements of the next panel, for each step along the depth
+    prefetched: int  # elements of the next panel, for each step along the depth of b
     whole: Panel
     last: Panel | None  # if that is narrower
     share: Share

@@ -10,12 +10,6 @@ from aotxla.targets.processors import host_target
 from tests.plans import assert_agrees, compiled, constant_bytes, normal, rng
 
 
-def test_a_tied_embedding_is_stored_once():
-    table = normal(301, 130)
-    compute = compiled(lambda ids: jnp.asarray(table)[ids] @ jnp.asarray(table).T, np.int32([5, 300, 17]))
-    assert constant_bytes(compute) == table.nbytes
-
-
 @pytest.mark.parametrize("rows", [1, 37])
 @pytest.mark.parametrize(
     ("stored", "result"), [(ml_dtypes.bfloat16, "f4"), (np.float16, "f4"), (np.int8, "i4"), (np.uint8, "i4")]

@@ -1,0 +1,118 @@
+"""Each row of the table of dot instructions: that it is chosen, that it assembles, and what it computes."""
+
+import platform
+import shutil
+import subprocess
+
+import jax.numpy as jnp
+import numpy as np
+import pytest
+from c_programs import run
+
+import aotxla
+from aotxla.targets.dots import DOT_INSTRUCTIONS, dot_instructions
+from aotxla.targets.flags import c_flags
+from aotxla.targets.processors import find_target
+
+pytestmark = pytest.mark.skipif(platform.machine() != "x86_64", reason="needs x86-64")
+
+DEPTH, COLUMNS = 70, 90
+rng = np.random.default_rng(0)
+ROWS = rng.integers(-128, 128, (67, DEPTH), "i1")
+BYTES = rng.integers(-128, 128, (DEPTH, COLUMNS), "i1")
+ROWS[0], BYTES[:, 0] = -128, -128  # would saturate an instruction that sums in 16 bits
+MAIN = f"""#include <stdio.h>
+#include "products.h"
+static _Alignas(64) char space[PRODUCTS_WORKSPACE_BYTES(1)];
+static int8_t a[{ROWS.size}], b[{BYTES.size}];
+static int32_t out[PRODUCTS_RESULT_SIZE];
+int main(void) {{
+  if (!fread(a, sizeof a, 1, stdin) || !fread(b, sizeof b, 1, stdin)) return 99;
+  const int status = products_run(0, space, a, b, out);
+  fwrite(out, sizeof out, 1, stdout);
+  return status;
+}}
+"""
+MNEMONICS = {
+    "avx2": {"pmaddwd"},
+    "avx2-vnni": {"vpdpbusd", "vpdpwssd"},
+    "avx512-bf16": {"vpdpbusd", "vpdpwssd", "vdpbf16ps"},
+    "neon-dot": {"sdot", "udot"},
+}
+
+
+def products(a, b):
+    """Constant and variable columns, few and many rows, and each mix of signs. The bf16 sums are exact."""
+    pairs = [
+        (a, BYTES),
+        (a[:2], BYTES),
+        (a[:3], jnp.asarray(BYTES >> 4, jnp.int4)),
+        (a.astype("u1"), b),
+        (a[:20], b),
+        (a[:5].astype("u1"), BYTES.astype("u1")),
+    ]
+    integers = [
+        jnp.matmul(
+            x, jnp.asarray(y).astype(y.dtype if y.dtype != jnp.int4 else "i1"), preferred_element_type="i4"
+        )
+        for x, y in pairs
+    ]
+    halves = ((x.astype("bfloat16"), y.astype("bfloat16")) for x, y in [(a[:4], BYTES), (a[:20], b)])
+    floats = [jnp.matmul(x, y, preferred_element_type="f4").astype("i4") for x, y in halves]
+    return jnp.concatenate(integers + floats)
+
+
+def sources(target, folder):
+    aotxla.generate(products, ROWS, BYTES, output=folder, name="products", target=target)
+    (folder / "main.c").write_text(MAIN)
+    return ["-DAOTXLA_NO_THREADS", "-Wall", "-Wextra", "-Werror", "-I", folder, *folder.glob("*.c"), "-lm"]
+
+
+def outcome(*command):
+    return subprocess.run(command, input=ROWS.tobytes() + BYTES.tobytes(), capture_output=True)
+
+
+def assert_right(*command):
+    done = outcome(*command)
+    assert done.returncode == 0
+    np.testing.assert_array_equal(
+        np.frombuffer(done.stdout, "i4").reshape(-1, COLUMNS), products(ROWS, BYTES)
+    )
+
+
+def test_every_row_belongs_to_a_target_that_is_tested():
+    rows = {
+        row
+        for name in MNEMONICS
+        for x in DOT_INSTRUCTIONS
+        for row in dot_instructions(find_target(name), x.sum)
+    }
+    assert rows == set(DOT_INSTRUCTIONS)
+    assert {row.mnemonic for row in rows} == set().union(*MNEMONICS.values())
+
+
+def test_this_processor(tmp_path):
+    run("cc", *c_flags(find_target("native")), *sources("native", tmp_path), "-o", tmp_path / "main")
+    assert_right(tmp_path / "main")
+
+
+@pytest.mark.slow
+@pytest.mark.parametrize("target", ["avx2-vnni", "avx512-bf16"])
+def test_x86_rows_assemble_and_are_right_in_plain_c(target, tmp_path):
+    """No emulator here has these instructions. Plain C reads the same packed operands."""
+    arguments = sources(target, tmp_path)
+    run("cc", *c_flags(find_target(target)), *arguments, "-o", tmp_path / "tuned")
+    assert MNEMONICS[target] <= set(run("objdump", "-d", tmp_path / "tuned").split())
+    run("cc", "-DAOTXLA_PLAIN_C", *arguments, "-o", tmp_path / "plain")
+    assert_right(tmp_path / "plain")
+
+
+@pytest.mark.slow
+def test_arms_dot_product_runs_where_the_processor_has_it(tmp_path):
+    if not (shutil.which("aarch64-linux-gnu-gcc") and shutil.which("qemu-aarch64")):
+        pytest.skip("aarch64-linux-gnu-gcc and qemu-aarch64 must be installed")
+    flags, main = c_flags(find_target("neon-dot")), tmp_path / "main"
+    run("aarch64-linux-gnu-gcc", "-static", *flags, *sources("neon-dot", tmp_path), "-o", main)
+    assert MNEMONICS["neon-dot"] <= set(run("aarch64-linux-gnu-objdump", "-d", main).split())
+    assert_right("qemu-aarch64", "-cpu", "neoverse-n1", main)
+    assert outcome("qemu-aarch64", "-cpu", "cortex-a53", main).returncode == 2  # unsupported
