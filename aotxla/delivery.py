@@ -114,6 +114,7 @@ def deliver(
 
 def _with_examples(programs: Mapping[str, Program], inputs: Path | None) -> dict[str, Program]:
     """Each then has an array of the right type for every argument."""
+    arrays.refuse_open_sizes(programs)
     stored = arrays.read_arguments(inputs, programs) if inputs else {}
     completed = {}
     for entry, program in programs.items():

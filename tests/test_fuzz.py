@@ -25,6 +25,14 @@ def test_random_programs_are_clean_under_sanitizers():
     assert wrong(range(200, 260), "sanitized") == {}
 
 
+@pytest.mark.slow
+def test_random_programs_with_open_sizes_agree_with_xla_under_sanitizers():
+    pytest.importorskip("jax")
+    from fuzz import sizes
+
+    assert sizes.faults(range(8), compiler_command("sanitized")) == {}
+
+
 def test_a_step_into_a_red_zone_is_reported(tmp_path):
     case = Case("""ENTRY main {
       x = f32[9,9] parameter(0)

@@ -8,6 +8,7 @@ from typing import Any
 
 from aotxla.frontends.traced import Traced
 from aotxla.hlo.graph import Module
+from aotxla.hlo.ops import SIZE_TARGET_PREFIX
 
 
 @dataclass(frozen=True)
@@ -21,3 +22,10 @@ class Program:
     fixed: tuple[Any, ...] = ()  # the arrays of those constants that were arguments
     traced: Traced | None = None  # if it came from a function
     derivatives: Mapping[str, Program] = field(default_factory=dict)  # to be compiled with it, for CasADi
+
+    @property
+    def has_open_sizes(self) -> bool:
+        calls = (
+            x for callee in self.module.computations() for x in callee.effects if x.opcode == "custom-call"
+        )
+        return any(call["custom_call_target"].startswith(SIZE_TARGET_PREFIX) for call in calls)

@@ -27,10 +27,16 @@ def result_shapes(program: Program) -> dict[str, Shape]:
     return dict(zip(program.result_names, array_leaves([program.module.entry.root])))
 
 
+def refuse_open_sizes(programs: Mapping[str, Program]) -> None:
+    if any(program.has_open_sizes for program in programs.values()):
+        raise Error("error: one set of arguments has one set of sizes\n  pin each with --dim, as in batch=8")
+
+
 def chosen_arguments(
     programs: Mapping[str, Program], inputs: Path | None, seed: int | None
 ) -> dict[str, tuple[list[Array], str]]:
     """The arrays to run each entry point on, and where they are from."""
+    refuse_open_sizes(programs)
     if inputs and seed is not None:
         raise Error("error: give --inputs or --random, not both")
     if inputs:

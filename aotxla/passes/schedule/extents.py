@@ -22,17 +22,16 @@ from aotxla.hlo.sizes import Extent
 from aotxla.hlo.types import S32
 from aotxla.hlo.views import VIEWS
 from aotxla.passes.rewrite import map_nodes
-from aotxla.passes.schedule.tails import Tail, Tails, covering, is_limit, is_undefined, reshape_runs
+from aotxla.passes.schedule.tails import Tails, covering, is_limit, is_undefined, of_arguments, reshape_runs
 from aotxla.targets import cost
 
 Need = dict[int, Extent]  # by dimension; one that is left out is needed whole
 
 
 def limit_to_extents(entry: Computation) -> Computation:
-    if not any(x.shape.extents for x in entry.parameters):
+    if (tails := of_arguments(entry)) is None:
         return entry
-    given = [{d: Tail(size) for d, size in _own(x.shape).items()} for x in entry.parameters]
-    needs = _Needs(Tails(entry, given), [_own(shape) for shape in entry.root.shape.elements])
+    needs = _Needs(tails, [_own(shape) for shape in entry.root.shape.elements])
     return needs.rebuilt(entry.root.shape, keeps_parameters=True)
 
 

@@ -7,7 +7,7 @@ not there at all, and from the selects that mark it as undefined. `extents.py` u
 from __future__ import annotations
 
 import math
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterator, Mapping, Sequence
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -32,9 +32,15 @@ Known = dict[int, Tail]  # by dimension
 
 
 class Tails:
-    def __init__(self, computation: Computation, given: Sequence[Known], start: Symbol | None = None) -> None:
-        """`start` stands for the first parameter, if the computation is a tile's."""
-        self.computation, self.start = computation, start
+    def __init__(
+        self,
+        computation: Computation,
+        given: Sequence[Known],
+        start: Symbol | None = None,
+        starts: Mapping[Node, Extent] | None = None,
+    ) -> None:
+        """`start` is a tile's first row. `starts` has the parameters that are that, or an outer tile's."""
+        self.computation, self.start, self._starts = computation, start, starts or {}
         self.callees: dict[Node, list[Tails]] = {}
         self._known: dict[Node, list[Known]] = {x: [own] for x, own in zip(computation.parameters, given)}
         for node in computation.nodes:
@@ -50,8 +56,8 @@ class Tails:
     def start_of(self, view: Node, d: int) -> Extent | None:
         """Of a dynamic-slice, if no data decides it."""
         x, start = view.operands[0], view.operands[1 + d]
-        if self.start and start is self.computation.parameters[0]:
-            return self.start.size
+        if start in self._starts:
+            return self._starts[start]
         known = internal.size_of(start) if start.opcode == "size" else splat(start)
         if known is None:
             return 0 if x.dims[d] == view.dims[d] else None
@@ -166,12 +172,22 @@ class Tails:
         start = Symbol(f"{self.start or ''}.start", 0, grid.extent - grid.rows)
         # The rows of a vector loop are written out, so nothing in them can stop early.
         given = [{} if grid.is_vectorised else self.of(x) for x in node.operands]
-        [body] = self.callees[node] = [Tails(node["body"], [{}, *given], start)]
+        first, *others = node["body"].parameters
+        starts = {p: self._starts[x] for p, x in zip(others, node.operands) if x in self._starts}
+        [body] = self.callees[node] = [
+            Tails(node["body"], [{}, *given], start, {first: start.size, **starts})
+        ]
         results: list[Known] = []
         for x, cut in zip(node["body"].results, grid.result_dims):
             moved = {d: Tail(y.size + start.size * (d == cut), y.value) for d, y in body.of(x).items()}
             results.append({d: y for d, y in moved.items() if start not in sizes.symbols(y.size)})
         return results
+
+
+def of_arguments(entry: Computation) -> Tails | None:
+    """None if it has no open size."""
+    given = [{d: Tail(size) for d, size in enumerate(x.shape.extents) if size} for x in entry.parameters]
+    return Tails(entry, given) if any(given) else None
 
 
 def _padded(pad: Node, axis: Axis, tail: Tail | None) -> Tail | None:

@@ -18,6 +18,7 @@ from aotxla.hlo.internal import ELEMENTWISE
 from aotxla.hlo.views import VIEWS
 from aotxla.passes.rewrite import map_bodies
 from aotxla.passes.schedule.groups import Cuts, Group, Grouper, drop_lone_elements
+from aotxla.passes.schedule.tails import of_arguments
 from aotxla.targets import cost
 from aotxla.targets.processors import Target
 
@@ -32,6 +33,7 @@ class _Finder(Grouper):
     def __init__(self, computation: Computation, target: Target, is_nested: bool) -> None:
         super().__init__(computation, computation.nodes)
         self.target, self.is_nested = target, is_nested
+        self.tails = None if is_nested else of_arguments(computation)
         self.tried: set[tuple[Node, int, bool]] = set()
 
     def groups(self) -> Iterator[tuple[Node, Group]]:
@@ -46,7 +48,12 @@ class _Finder(Grouper):
         """Tries dimensions from the outermost, those with enough rows to share among threads first."""
         least = 2 if self.is_nested else cost.FEWEST_TILES
         long = [d for d, size in enumerate(seed.dims) if size >= least]
-        for d in sorted(long, key=lambda d: not self.is_nested and not cost.shares_evenly(seed.dims[d])):
+        ending = (
+            self.tails.of(seed) if self.tails and not seed.shape.is_tuple else {}
+        )  # a call may have one such row
+        for d in sorted(
+            long, key=lambda d: (d in ending, not self.is_nested and not cost.shares_evenly(seed.dims[d]))
+        ):
             if (group := self.grown(seed, d, in_registers=True)) and _mixes_within_rows(group):
                 yield group
             if (
