@@ -86,6 +86,6 @@ def compile_module(
     shapes = leaf_shapes(entry)
     leaves = [*leaves, *size_names(leaves, shapes)]
     scope = Scope(options, name, prefix, commons or Commons(), leaves)
-    compute = replace(emit(body, lay_out(body), scope), shapes=shapes)
+    compute = replace(emit(body, lay_out(body), scope), shapes=shapes, plan=plan)
     stages.schedule(compute)
     return compute

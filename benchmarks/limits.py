@@ -10,12 +10,12 @@ import time
 from collections.abc import Callable
 from concurrent.futures import ThreadPoolExecutor
 from functools import partial
-from pathlib import Path
 from typing import NamedTuple
 
 import numpy as np
 
 from aotxla.targets.flags import c_flags, find_target
+from aotxla.tools import machine
 
 _STREAMED_BYTES = 8 << 20  # each way, as much as the kernels move; a last-level cache may hold it
 
@@ -30,20 +30,19 @@ class Limits(NamedTuple):
 def build(target_name: str = "native") -> Limits:
     target, cores = find_target(target_name), len(os.sched_getaffinity(0))
     with tempfile.TemporaryDirectory() as folder:
-        flags = [*c_flags(target), "-O3", f"-DVECTOR_BYTES={target.vector_bytes}", "-shared", "-fPIC"]
-        subprocess.run(
-            ["cc", *flags, Path(__file__).with_suffix(".c"), "-o", f"{folder}/limits.so"], check=True
-        )
+        flags = [*c_flags(target), "-shared", "-fPIC"]
+        subprocess.run(["cc", *flags, machine.SOURCE, "-o", f"{folder}/limits.so"], check=True)
         library = ctypes.CDLL(f"{folder}/limits.so")
-    library.multiply_add.restype = library.stream.restype = ctypes.c_double
+    library.aotxla_multiply_add.restype = library.aotxla_stream.restype = ctypes.c_double
     arrays = np.ones((cores, 2, _STREAMED_BYTES // 4 // cores), np.float32)
 
     def multiply_add(core: int) -> float:
-        return library.multiply_add(ctypes.c_long(10_000_000), ctypes.c_float(0.5), arrays[core].ctypes)
+        steps, scale = ctypes.c_long(10_000_000), ctypes.c_float(0.5)
+        return library.aotxla_multiply_add(steps, scale, arrays[core].ctypes)
 
     def stream(core: int) -> float:
         source, destination = arrays[core]
-        return library.stream(
+        return library.aotxla_stream(
             ctypes.c_long(200), ctypes.c_size_t(source.size), source.ctypes, destination.ctypes
         )
 

@@ -11,7 +11,7 @@ import numpy as np
 from aotxla.codegen.stack import CallGraph
 from aotxla.hlo.internal import Action
 from aotxla.hlo.shapes import Shape
-from aotxla.plan.steps import Step
+from aotxla.plan.steps import Plan, Step
 
 Arrays = Mapping[int, np.ndarray[Any, Any]]  # by offset, which is a multiple of 64
 # The first and last moment, on a clock that counts statements in the order of the text.
@@ -70,3 +70,4 @@ class Compute:
     kernels: tuple[KernelCall, ...] = ()  # in the order of the profile counters
     temporaries: tuple[Temporary, ...] = ()
     shapes: tuple[Shape, ...] = ()  # of the arguments and then the results, with their extents
+    plan: Plan | None = None  # that it was made from

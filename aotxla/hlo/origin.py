@@ -20,6 +20,7 @@ class Origin:
     length: int = 1
     op_name: str = ""  # from the metadata
     python_line: str = ""  # "file:line" of the user's code, where the module has it
+    innermost_line: str = ""  # the same of the innermost frame, which may be a library's
 
     def describe(self, problem: str, detail: str = "") -> str:
         """A compiler's message: the place, the line with a caret under it, then the detail."""

@@ -15,6 +15,9 @@ from aotxla.plan.steps import Step
 
 _CONTEXT_LINES = 1
 _COSTLY = ("matmul", "routine", "reduce")
+# The parts of an op_name, such as "jit(f)/transpose(jvp(layer))/while/body/mul".
+_TRANSFORMED = re.compile(r"^(?:(?:jvp|transpose|vmap)\()+(.*?)\)*$")
+_BUILT_IN_SCOPE = re.compile(r"|p?jit\(.*|while|body|cond|branch_\d+_fun|closed_call|checkpoint|.*->.*")
 
 
 class Place(NamedTuple):
@@ -62,11 +65,25 @@ def hlo_text(kernel: Computation) -> str:
 
 def places(kernel: Computation) -> list[Place]:
     """The lines that it computes, the most telling first. The user's own come before a library's."""
-    nodes = [node for computation in Module("", kernel).computations() for node in computation.nodes]
-    nodes.reverse()
-    nodes.sort(key=lambda node: (*_COSTLY, node.opcode).index(node.opcode))
-    found = dict.fromkeys(place for node in nodes if (place := _place(node)))
+    found = dict.fromkeys(place for node in _most_telling_first(kernel) if (place := _place(node)))
     return sorted(found, key=lambda place: "site-packages" in place.file.parts)
+
+
+def within(kernel: Computation) -> str:
+    """The innermost `named_scope` of its most telling op, or else its frame in a library."""
+    origins = (x.origin for x in _most_telling_first(kernel) if x.origin and x.opcode != "constant")
+    origin = next((origin for origin in origins if origin.op_name or origin.innermost_line), None)
+    if origin is None:
+        return ""
+    parts = (_TRANSFORMED.sub(r"\1", part) for part in origin.op_name.split("/")[:-1])
+    if scopes := [part for part in parts if not _BUILT_IN_SCOPE.fullmatch(part)]:
+        return scopes[-1]
+    return "" if origin.innermost_line == origin.python_line else Path(origin.innermost_line).name
+
+
+def _most_telling_first(kernel: Computation) -> list[Node]:
+    nodes = [node for computation in Module("", kernel).computations() for node in computation.nodes]
+    return sorted(reversed(nodes), key=lambda node: (*_COSTLY, node.opcode).index(node.opcode))
 
 
 def listings(computed: Sequence[Place]) -> Iterator[tuple[Path, list[SourceLine]]]:

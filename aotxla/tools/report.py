@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import ctypes
 import time
+from collections import Counter
 from collections.abc import Sequence
 from dataclasses import dataclass, replace
 from functools import cached_property, partial
@@ -11,13 +12,13 @@ from functools import cached_property, partial
 from aotxla.calls.leaves import Array
 from aotxla.codegen.compute import Compute, KernelCall
 from aotxla.hlo.graph import Computation
-from aotxla.passes.pipeline import optimise
 from aotxla.pipeline import compile_module
 from aotxla.toolchain import folders
-from aotxla.tools import arrays, bench, flops, kernels, text
+from aotxla.tools import arrays, bench, flops, kernels, machine, text, usage
 from aotxla.tools.subject import Subject
 
 _CALIBRATION_SECONDS = 0.02
+_FIGURES = ("time", "share", "FLOPs/call", "lanes", "threads", "of limit")
 
 
 @dataclass(frozen=True)
@@ -25,6 +26,10 @@ class Kernel:
     number: int  # from 1, in the program's order
     call: KernelCall
     seconds: float  # in one run, over all of its calls
+    part: float  # of its step's work, which seams may divide among several kernels
+    calls: int | None  # in one run, unless that depends on the data
+    workers: int
+    core: machine.Core | None
 
     @cached_property
     def computation(self) -> Computation | None:
@@ -36,7 +41,26 @@ class Kernel:
 
     @property
     def flops(self) -> int:
+        return round(self.part * self._step_flops)
+
+    @cached_property
+    def _step_flops(self) -> int:
         return flops.Counter().total(self.computation.nodes) if self.computation else 0
+
+    @property
+    def usage(self) -> tuple[str, str, str]:
+        """Its lanes, its threads, and how near it comes to what all the workers could do."""
+        step, limit = self.call.step, "-"
+        if step is None or self.computation is None:
+            return "-", "-", "-"
+        if self.core and self.calls and self.seconds:
+            least = usage.least_seconds(self.computation, self._step_flops, self.core, self.workers)
+            limit = f"{self.part * self.calls * least / self.seconds:.0%}"
+        return str(usage.lanes(step) or "-"), str(usage.threads(step, self.workers)), limit
+
+    @property
+    def within(self) -> str:
+        return kernels.within(self.computation) if self.computation else ""
 
 
 @dataclass(frozen=True)
@@ -63,7 +87,8 @@ def examine(subject: Subject, arguments: Sequence[Array] | None, seconds: float)
     module, options = subject.program.module, subject.options
     compute = compile_module(module, options)
     counter = flops.Counter()
-    total = counter.total(optimise(module, options).nodes)
+    assert compute.plan is not None
+    total = counter.total(compute.plan.computation.nodes)
     weights = sum(array.nbytes for array in compute.constants.values())
     scratch = f"and {text.size(compute.worker_bytes)} for each worker" if compute.worker_bytes else ""
     figures = [
@@ -77,33 +102,41 @@ def examine(subject: Subject, arguments: Sequence[Array] | None, seconds: float)
         ),
     ]
     conditions = f"target {options.target.name}"
-    run_seconds, kernel_seconds = None, [0.0] * len(compute.kernels)
+    run_seconds, kernel_seconds, core = None, [0.0] * len(compute.kernels), None
     if arguments is not None:
-        run_seconds, kernel_seconds = _profile(subject, arguments, seconds)
+        run_seconds, kernel_seconds, core = _profile(subject, arguments, seconds)
         figures.append(("Time", text.duration(run_seconds), "the mean, with the counters on"))
         conditions += f", {subject.threads} thread(s)"
-    rows = [Kernel(n, *row) for n, row in enumerate(zip(compute.kernels, kernel_seconds, strict=True), 1)]
+    runs, works = dict[object, int | None](usage.runs(compute.plan)), Counter[object]()
+    for call in compute.kernels:
+        works[call.step] += call.work
+    rows = [
+        Kernel(n, x, spent, x.work / (works[x.step] or 1), runs.get(x.step), subject.threads, core)
+        for n, (x, spent) in enumerate(zip(compute.kernels, kernel_seconds, strict=True), 1)
+    ]
     rows.sort(key=lambda kernel: (-kernel.seconds, -kernel.call.work))
     return Report(options.name, conditions, _signature(subject), figures, compute, rows, run_seconds)
 
 
 def as_text(report: Report, most_kernels: int) -> str:
-    rows = [["", "time", "share", "FLOPs/call", "kernel", "Python", "HLO"]]
+    rows = [["", *_FIGURES, "kernel", "Python", "within", "HLO"]]
     for kernel in report.kernels[:most_kernels]:
         place = str(kernel.places[0]) if kernel.places else ""
         computed = " ".join(f"%{name}" for name in kernel.call.instructions[:3])
-        timing = _timing(report, kernel.seconds)
-        rows.append(
-            [str(kernel.number), *timing, text.count(kernel.flops), kernel.call.name, place, computed]
-        )
+        figures = *_timing(report, kernel.seconds), text.count(kernel.flops), *kernel.usage
+        rows.append([str(kernel.number), *figures, kernel.call.name, place, kernel.within, computed])
+
+    def add_row(title: str, seconds: float) -> None:
+        rows.append(["", *_timing(report, seconds), *[""] * 4, title, *[""] * 3])
+
     if rest := report.kernels[most_kernels:]:
-        rows.append(["", *_timing(report, sum(k.seconds for k in rest)), "", f"{len(rest)} more", "", ""])
+        add_row(f"{len(rest)} more", sum(kernel.seconds for kernel in rest))
     if report.seconds:
-        rows.append(["", *_timing(report, report.seconds_elsewhere), "", "outside kernels", "", ""])
+        add_row("outside kernels", report.seconds_elsewhere)
     tables = (
         text.table(report.signature, "<<<<"),
         text.table(report.figures, "<><"),
-        text.table(rows, ">>>><<<"),
+        text.table(rows, ">>>>>>><<<<"),
     )
     return "\n\n".join([f"{report.name} ({report.conditions})", *tables])
 
@@ -121,17 +154,21 @@ def _signature(subject: Subject) -> list[tuple[str, str, str, str]]:
     return rows
 
 
-def _profile(subject: Subject, arguments: Sequence[Array], seconds: float) -> tuple[float, list[float]]:
-    """The mean time of a run, and of each kernel in it."""
-    clock = str(folders.TEMPLATES / "tools" / "ticks.c")
-    subject = replace(subject, options=replace(subject.options, profile=True), link=[*subject.link, clock])
+def _profile(
+    subject: Subject, arguments: Sequence[Array], seconds: float
+) -> tuple[float, list[float], machine.Core]:
+    """The mean time of a run and of each kernel in it, and what to compare them with."""
+    link = [*subject.link, str(folders.TEMPLATES / "tools" / "ticks.c"), str(machine.SOURCE)]
+    subject = replace(subject, options=replace(subject.options, profile=True), link=link)
     executable = subject.build()
     call = partial(executable.call_flat, *arguments)
     bench.warm_up(call, seconds)
     executable.profile(reset=True)
     durations = bench.durations(call, seconds)
-    scale = _tick_seconds(ctypes.CDLL(str(subject.library.path))) / len(durations)
-    return sum(durations) / len(durations), [kernel.ticks * scale for kernel in executable.profile()]
+    library = ctypes.CDLL(str(subject.library.path))
+    scale = _tick_seconds(library) / len(durations)
+    spent = [kernel.ticks * scale for kernel in executable.profile()]
+    return sum(durations) / len(durations), spent, machine.Core(library)
 
 
 def _tick_seconds(library: ctypes.CDLL) -> float:

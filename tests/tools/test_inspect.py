@@ -76,8 +76,30 @@ def test_the_report(model, capsys):
     assert re.search(rf"argument +inputs.{re.escape(MARKUP)} +f32\[128,256\]", report)
     assert re.search(r"Workspace +1\d\d KiB", report) and re.search(r"Stack +[\d.]+ KiB", report)
     assert re.search(r"Weights +256 KiB", report) and re.search(r"FLOPs +16.8 M", report)
-    assert re.search(rf"[\d.]+ [num]s +[\d.]+% +16.8 M +\w+_matmul_\d+ +net.py:{PRODUCT_LINE} ", report)
-    assert sum(map(float, re.findall(r"([\d.]+)%", report))) > 99
+    assert re.search(rf"s +[\d.]+% +16.8 M +\d+ +1 +\d+% +\w+_matmul_\d+ +net.py:{PRODUCT_LINE} ", report)
+    assert sum(map(float, re.findall(r"s +([\d.]+)%", report))) > 99
+
+
+SCOPED = """
+import jax, jax.numpy as jnp, numpy as np
+
+def model(x):
+    with jax.named_scope("outer"), jax.named_scope("squash"):
+        y = jax.lax.fori_loop(0, 20, lambda _, y: jnp.tanh(y[::-1]), x + 1)
+    with jax.named_scope("running"):
+        return jnp.cumsum(y)
+
+model = model, (np.ones(100_000, np.float32),)
+"""
+
+
+def test_a_scalar_kernel_on_one_thread_shows(tmp_path, capsys):
+    (tmp_path / "scoped.py").write_text(SCOPED)
+    assert aotxla("inspect", f"{tmp_path}/scoped.py:model", "--target=avx2", "--threads=4", "--no-run") == 0
+    report = capsys.readouterr().out
+    assert re.search(r"100 k +8 +4 +- +\w+ +scoped.py:6 +squash ", report)
+    assert re.search(r"100 k +1 +1 +- +\w+ +scoped.py:8 +running ", report)
+    assert "2 M" not in report.split("FLOPs/call")[1]  # filling the first state is not the loop's work
 
 
 def test_another_target_needs_no_compiler(tmp_path, capsys, monkeypatch):

@@ -23,7 +23,7 @@ from aotxla.hlo.parser import asynchronous, records
 from aotxla.hlo.parser.attributes import READERS, skip_value
 from aotxla.hlo.parser.lexer import NAME, Lexer, token
 from aotxla.hlo.parser.literals import LiteralReader
-from aotxla.hlo.parser.metadata import MetadataReader
+from aotxla.hlo.parser.metadata import Metadata, MetadataReader
 from aotxla.hlo.parser.shapes import ARRAY_SHAPE, ShapeReader, check_limits
 from aotxla.hlo.parser.spellings import EXTRA_ATTRIBUTES, NORMALISERS, OLD_ATTRIBUTES, OLD_OPCODES
 from aotxla.hlo.ranks import Ranks
@@ -158,9 +158,9 @@ class ComputationParser:
             lexer.expect(")")
         else:
             operands = self.operands()
-        op_name, python_line = ("", "") if nested else self.attributes(opcode, phase, attributes)
+        metadata = Metadata() if nested else self.attributes(opcode, phase, attributes)
 
-        origin = Origin(lexer.source, offset, len(written[1]), op_name, python_line)
+        origin = Origin(lexer.source, offset, len(written[1]), *metadata)
         node = Node(opcode, operands, shape or inference.UNKNOWN, attributes, name, origin)
         if not phase:
             return self.complete(node, attributes)
@@ -253,10 +253,10 @@ class ComputationParser:
                 offset, f"%{node.name} is {node.shape}", f"It is written here as {shape}; they must agree."
             )
 
-    def attributes(self, opcode: str, phase: str, values: dict[str, Any]) -> tuple[str, str]:
+    def attributes(self, opcode: str, phase: str, values: dict[str, Any]) -> Metadata:
         """Adds those that matter to `values`, and returns what the metadata says."""
         lexer, op = self.lexer, self.ops[opcode]
-        metadata, seen = ("", ""), set()
+        metadata, seen = Metadata(), set()
         while match := lexer.match(ATTRIBUTE):
             key = OLD_ATTRIBUTES.get((opcode, match[1]), match[1])
             if key in seen or key in values:

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import re
 from collections.abc import Iterator
+from typing import NamedTuple
 
 from aotxla.hlo.parser.attributes import skip_value
 from aotxla.hlo.parser.lexer import Lexer, token
@@ -14,11 +15,18 @@ _ROW = token(r"(\d{1,18})(?=\s)")
 _LIBRARY = re.compile(r"[/\\](?:site|dist)-packages[/\\]")
 
 
+class Metadata(NamedTuple):
+    op_name: str = ""
+    python_line: str = ""
+    innermost_line: str = ""
+
+
 class MetadataReader:
     def __init__(self, lexer: Lexer) -> None:
         self.lexer = lexer
         self.lines: dict[object, str] = {}  # for each stack frame, the innermost line of the user's own
-        self.known: dict[str, tuple[str, str]] = {}
+        self.innermost: dict[object, str] = {}  # and its own
+        self.known: dict[str, Metadata] = {}
 
     def read_tables(self) -> None:
         files = {id: self.lexer.string() for id in self._rows("FileNames")}
@@ -35,18 +43,18 @@ class MetadataReader:
             # XLA prints the parent's number one too high.
             outer = self.lines.get(parent - 1, "") if isinstance(parent, int) else ""
             self.lines[id] = line if _is_users(line) or not _is_users(outer) else outer
+            self.innermost[id] = line
 
-    def read(self) -> tuple[str, str]:
-        """An instruction's op_name and line of Python."""
+    def read(self) -> Metadata:
         plain = _ONE_LINE.match(self.lexer.text, self.lexer.position)
         if plain and plain[1] in self.known:
             self.lexer.position = plain.end()
             return self.known[plain[1]]
         fields = self._fields()
-        line = self.lines.get(fields.get("stack_frame_id"), "")
+        line = self.lines.get(frame := fields.get("stack_frame_id"), "")
         if fields.get("source_file") and not _is_users(line):
             line = _place(fields["source_file"], fields.get("source_line"))
-        found = str(fields.get("op_name", "")), line
+        found = Metadata(str(fields.get("op_name", "")), line, self.innermost.get(frame, line))
         if plain:
             self.known[plain[1]] = found
         return found

@@ -41,21 +41,28 @@ def flatten(entry: Computation, bindings: custom_calls.Bindings) -> Computation:
     return Computation(entry.name, parameters, build.tuple_of([flattener.token, *_leaves(result)]))
 
 
+def _whole_name(caller: str, own: str) -> str:
+    is_whole = caller.partition("/")[0] in ("", own.partition("/")[0])
+    return own if is_whole else f"{caller}/{own}".rstrip("/")
+
+
 class _Flattener:
     def __init__(self, bindings: custom_calls.Bindings) -> None:
         self.bindings = bindings
         self.token = Node("after-all", (), Shape(TOKEN))
         self.flat: dict[Computation, Computation] = {}
-        self.python_line = ""  # JAX gives none inside its own jitted functions, so they take their caller's
+        # Inside its own jitted functions JAX gives no line and only the end of a name. Callers give the rest.
+        self.python_line = self.op_name = ""
 
     def inline(self, computation: Computation, arguments: Sequence[Nested]) -> Nested:
         values: dict[Node, Nested] = dict(zip(computation.parameters, arguments))
-        callers_line = self.python_line
+        callers_line, callers_name = self.python_line, self.op_name
         for node in computation.nodes:
             if node not in values:
                 self.python_line = (node.origin and node.origin.python_line) or callers_line
+                self.op_name = _whole_name(callers_name, node.origin.op_name if node.origin else "")
                 values[node] = self.instruction(node, [values[x] for x in node.operands])
-        self.python_line = callers_line
+        self.python_line, self.op_name = callers_line, callers_name
         return values[computation.root]
 
     def instruction(self, node: Node, operands: list[Any]) -> Nested:
@@ -111,8 +118,8 @@ class _Flattener:
         callees = {k: self.scalar_callee(v) for k, v in node.attributes.items() if isinstance(v, Computation)}
         shape = tuple_shape(_arrays([node.shape])) if node.shape.is_tuple else node.shape
         flat = node.with_operands(_leaves(tuple(operands)), shape, **callees)
-        if flat.origin and flat.origin.python_line != self.python_line:
-            flat.origin = replace(flat.origin, python_line=self.python_line)
+        if flat.origin and (flat.origin.python_line, flat.origin.op_name) != (self.python_line, self.op_name):
+            flat.origin = replace(flat.origin, python_line=self.python_line, op_name=self.op_name)
         return _nest(node.shape, iter(build.elements(flat))) if shape.is_tuple else flat
 
     def effect(
