@@ -14,7 +14,6 @@ from aotxla.errors import Error
 from aotxla.frontends.optional import require
 from aotxla.frontends.program import Program
 from aotxla.library import casadi
-from aotxla.library.entries import Entry
 from aotxla.options import Options, path, wrong
 from aotxla.packages import javascript
 from aotxla.targets.processors import WASM
@@ -130,7 +129,7 @@ def _with_examples(programs: Mapping[str, Program], inputs: Path | None) -> dict
 
 def _with_derivatives(programs: Mapping[str, Program], options: Options) -> dict[str, Program]:
     for entry, program in programs.items():
-        casadi.check(Entry(options.name, entry, program, ()), options)
+        casadi.check(entry, program, options)
     require("jax", "differentiating a model for CasADi")
     from aotxla.sparsity.programs import derivative_programs
 

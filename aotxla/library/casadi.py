@@ -17,6 +17,8 @@ import numpy as np
 from aotxla.calls.sparse import Indices, Pattern
 from aotxla.codegen import names
 from aotxla.errors import Error
+from aotxla.frontends.model import array_leaves
+from aotxla.frontends.program import Program
 from aotxla.hlo.types import F32, F64
 from aotxla.library import patterns
 from aotxla.library.entries import Entry, Leaf
@@ -83,22 +85,25 @@ class Function(NamedTuple):
         ]
 
 
-def check(entry: Entry, options: Options) -> None:
+def check(entry: str, program: Program, options: Options) -> None:
+    """Comes before the derivatives, which take a while."""
+    name, main = f"{options.name}_{entry}" if entry else options.name, program.module.entry
+    shapes = array_leaves([*main.parameters, main.root])
     if options.separate_weights or options.mpi:
         what = "a file of weights" if options.separate_weights else "a communicator"
         raise Error(f"error: CasADi cannot pass {what} to a model\n  compile it to stand alone")
-    if not entry.has_structs:
+    if program.has_open_sizes:
         raise Error("error: CasADi needs every size at compile time\n  pin each with --dim")
-    if not names.can_name_function(entry.prefix):
+    if not names.can_name_function(name):
         raise Error(
-            f"error: CasADi would call a C function named {entry.prefix}, and C has a use for that name\n"
+            f"error: CasADi would call a C function named {name}, and C has a use for that name\n"
             "  choose another with --name"
         )
-    for leaf in entry.leaves:
-        type = leaf.shape.type
+    for label, shape in zip((*program.argument_names, *program.result_names), shapes):
+        type = shape.type
         if type not in (F32, F64) and type.kind != "pred" and not (type.is_integer and type.bits >= 8):
             raise Error(
-                f"error: {leaf.label} is {leaf.shape}, which CasADi cannot pass\n"
+                f"error: {label} is {shape}, which CasADi cannot pass\n"
                 "  make it float64, float32, an integer or a boolean"
             )
 

@@ -141,6 +141,7 @@ def test_hlo_and_entry_points(tmp_path):
 @pytest.mark.parametrize(
     "example, options, message",
     [
+        (jax.ShapeDtypeStruct(jax.export.symbolic_shape("n"), "f4"), {"dims": {"n": (1, 4)}}, "every size"),
         (1j, {}, "x is c64"),
         (1.0, {"name": "exp"}, "C has a use for that name"),
         (1.0, {"separate_weights": True}, "cannot pass"),
