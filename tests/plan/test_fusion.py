@@ -76,3 +76,7 @@ def test_a_convolution_is_written_into_the_padding_of_the_next():
         return x
 
     assert compiled(fn, normal(1, 10, 10, 8)).shared_bytes == 12 * 12 * 64 * 4
+
+
+def test_a_whole_reduction_stores_none_of_its_terms():
+    assert compiled(lambda a, b: jnp.abs(a - b).max(), *normal(2, 512, 512)).shared_bytes < 1024

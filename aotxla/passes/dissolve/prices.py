@@ -31,7 +31,8 @@ def _array(node: Node, region: Region, target: Target) -> float:
 
 
 def _is_unrolled_reduce(node: Node) -> bool:
-    return node.opcode == "reduce" and not node.shape.is_tuple and cost.fits_registers(node)
+    is_small = node.opcode == "reduce" and not node.shape.is_tuple and cost.fits_registers(node)
+    return is_small and cost.is_short_reduce(node)
 
 
 def at_least(region: Region, width: int, surviving: float) -> float:
