@@ -49,14 +49,14 @@ def ratio(routine: str, type: str, n: int) -> float:
         if routine not in ("eigh", "svd") or want.ndim < a.ndim:  # vectors are free in their signs
             bound = 100 * n * np.finfo(a.dtype).eps * np.abs(want).max()
             np.testing.assert_allclose(got, want, rtol=0, atol=bound)
-    return race(partial(ours, a), [lambda: jax.block_until_ready(theirs())]).ratio
+    return race(partial(ours, a), [lambda: jax.block_until_ready(theirs())], 3 if n < 500 else 1).ratio
 
 
 def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("--routines", nargs="+", choices=ROUTINES, default=list(ROUTINES))
     parser.add_argument("--types", nargs="+", choices=TYPES, default=["f64", "c128"])
-    parser.add_argument("--sizes", nargs="+", type=int, default=[8, 32, 100, 300, 1000])
+    parser.add_argument("--sizes", nargs="+", type=int, default=[8, 40, 200, 1000])
     arguments = parser.parse_args()
     print("| Routine | Type |", " | ".join(f"n = {n:,}" for n in arguments.sizes), "|")
     print("| --- | --- |" + " --: |" * len(arguments.sizes))

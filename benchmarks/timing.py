@@ -41,9 +41,9 @@ def typical_seconds(call: Call) -> float:
     return median(seconds_per_call(call) for _ in range(_ROUNDS))
 
 
-def race(ours: Call, theirs: Sequence[Call]) -> Race:
+def race(ours: Call, theirs: Sequence[Call], count: int = _ROUNDS) -> Race:
     """The peer is credited with the fastest of its ways to make the call."""
-    rounds = [(seconds_per_call(ours), min(map(seconds_per_call, theirs))) for _ in range(_ROUNDS)]
+    rounds = [(seconds_per_call(ours), min(map(seconds_per_call, theirs))) for _ in range(count)]
     own, peer = map(median, zip(*rounds))
     return Race(own, peer, median(peer / own for own, peer in rounds))
 

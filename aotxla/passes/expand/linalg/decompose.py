@@ -226,17 +226,18 @@ def hessenberg(a: Node, start: int, limit: int) -> tuple[Node, Node]:
 
 def schur(a: Node, *, balance: bool, vectors: bool) -> Schur:
     """Balancing is for eigenproblems. If one wants no vectors, only the diagonal blocks of t are found."""
-    batch, n = a.dims[:-2], a.dims[-1]
+    batch, n, stride = a.dims[:-2], a.dims[-1], padded(a.type, a.dims[-1])
     scales, z = build.full((*batch, n), 1, a.type.real), identity(a.dims, a.type)
     optional = [x for x, wanted in ((scales, balance), (z, vectors)) if wanted]
     t, values, info, _, *optional = run(
         "schur.gees",
         batch,
         writes=[transposed(a), _vector(complex_of(a.type), n), INFO, counting(batch, n), *optional],
-        scratch=[_vector(a.type, n)] * 2,
+        scratch=[_vector(a.type, n), _vector(a.type, n), Shape(a.type, (n, stride))],
         work=25 * n**3 + 400 * n * n,
         type=a.type,
         n=n,
+        stride=stride,
         balance=balance,
         whole=vectors or not balance,
         vectors=vectors,

@@ -61,7 +61,7 @@ def zeros(shape: Shape) -> Node:
 def padded(type: ElementType, rows: int) -> int:
     """The rows of a work array: whole cache lines, and not so many that its columns share a cache's sets."""
     lines = -(-rows * type.bytes // _LINE_BYTES)
-    return (lines + (lines % 16 == 0)) * _LINE_BYTES // type.bytes
+    return (lines + (lines % 8 == 0)) * _LINE_BYTES // type.bytes
 
 
 def block_size(n: int) -> int:
