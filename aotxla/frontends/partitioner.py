@@ -14,7 +14,7 @@ from typing import Any
 
 import numpy as np
 from jax.extend.mlir.dialects import sdy
-from jaxlib import xla_client
+from jaxlib import _hlo, xla_client  # type: ignore[attr-defined]
 
 from aotxla.errors import Error
 from aotxla.frontends import stablehlo, xla_formats
@@ -76,23 +76,37 @@ def _compile(source: Any, ranks: Ranks) -> tuple[str, list[Placement]]:
             ("xla_dump_to", folder),
             ("xla_dump_hlo_pass_re", _PASS),
             ("xla_dump_hlo_as_text", True),
+            ("xla_dump_hlo_as_proto", True),
             ("xla_dump_large_constants", True),
             ("xla_backend_optimization_level", 0),  # its machine code is thrown away
         ]
+        refusal = None
         try:
-            executable = client.compile(source, xla_client.DeviceList(tuple(client.devices())), options)
-        except RuntimeError as error:
-            raise Error(f"XLA cannot partition the program over {ranks.count} devices: {error}") from None
-        [dump] = Path(folder).glob(f"*.after_{_PASS}.*.txt")
-        shardings = [
-            *(executable.get_parameter_shardings() or ()),
-            *(executable.get_output_shardings() or ()),
-        ]
-        return dump.read_text("utf-8"), list(map(_placement, shardings))
+            client.compile_and_load(source, xla_client.DeviceList(tuple(client.devices())), options)
+        except (
+            RuntimeError
+        ) as error:  # later stages refuse what they cannot run, such as the user's C functions
+            refusal = error
+        if not (texts := [*Path(folder).glob(f"*.after_{_PASS}.*.txt")]):
+            raise Error(f"XLA cannot partition the program over {ranks.count} devices: {refusal}")
+        [proto] = Path(folder).glob(f"*.after_{_PASS}.*.pb")
+        return texts[0].read_text("utf-8"), list(map(_placement, _shardings(proto.read_bytes())))
+
+
+def _shardings(dump: bytes) -> list[Any]:
+    """Of the arguments and results, which only the proto keeps. The module is its first field."""
+    start = 2 + next(n for n, byte in enumerate(dump[1:11]) if byte < 0x80)
+    size = sum((byte & 0x7F) << 7 * n for n, byte in enumerate(dump[1:start]))
+    module = _hlo.HloModule.from_serialized_hlo_module_proto(dump[start : start + size])
+    output = module.spmd_output_sharding
+    is_tuple = output.type == xla_client.OpSharding.Type.TUPLE
+    return [*(module.spmd_parameters_shardings or ()), *(output.tuple_shardings if is_tuple else [output])]
 
 
 def _placement(proto: Any) -> Placement:
     sharding = xla_client.HloSharding.from_proto(proto)
+    if convert := getattr(xla_client.HloSharding, "v3_to_v2_sharding", None):  # from axes' names to tiles
+        sharding = convert(sharding)
     if sharding.is_replicated():
         return WHOLE
     if not sharding.is_tiled() or sharding.subgroup_types():

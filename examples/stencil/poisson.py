@@ -60,14 +60,16 @@ def model(ranks):
 if __name__ == "__main__":
     from mpi4py import MPI
 
-    function, arguments = model(MPI.COMM_WORLD.size)
-    relax = aotxla.compile(function, *arguments, mpi=True)
+    world = MPI.COMM_WORLD
+    function, arguments = model(world.size)
+    # Every rank could compile for itself. One is enough, since the result pickles.
+    relax = world.bcast(aotxla.compile(function, *arguments, mpi=True) if world.rank == 0 else None)
     u, source = relax.shard(*arguments)
     for _ in range(ROUNDS):
         result = relax(u, source)
         u = result["field"]
-        if relax.communicator.rank == 0:
+        if world.rank == 0:
             print(f"change {result['change']:.7g}")
     field = relax.gather(result)["field"]
-    if relax.communicator.rank == 0:
+    if world.rank == 0:
         print(f"total {field.sum(dtype=np.float64):.7g}")

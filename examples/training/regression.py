@@ -58,11 +58,13 @@ def model(ranks):
 if __name__ == "__main__":
     from mpi4py import MPI
 
-    function, arguments = model(MPI.COMM_WORLD.size)
-    step = aotxla.compile(function, *arguments, mpi=True)
+    world = MPI.COMM_WORLD
+    function, arguments = model(world.size)
+    # Every rank could compile for itself. One is enough, since the result pickles.
+    step = world.bcast(aotxla.compile(function, *arguments, mpi=True) if world.rank == 0 else None)
     layers, x, y = step.shard(*arguments)
     for number in range(STEPS + 1):
         result = step(layers, x, y)
         layers = result["layers"]
-        if number % 20 == 0 and step.communicator.rank == 0:
+        if number % 20 == 0 and world.rank == 0:
             print(f"loss {result['loss']:.7g}")

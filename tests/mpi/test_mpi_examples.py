@@ -1,6 +1,7 @@
 """Both examples, started as their users start them, against JAX on as many devices."""
 
 import os
+import re
 import runpy
 import sys
 
@@ -60,3 +61,10 @@ def test_example(example, ranks, tmp_path, monkeypatch):
         "-DCMAKE_C_FLAGS=-Wall -Wextra -Werror",
     )
     check(run("cmake", "--build", tmp_path, "--target", "run", env=os.environ | SETTINGS))
+
+
+def test_the_manuals_script(tmp_path):
+    page = (REPOSITORY / "docs" / "mpi.md").read_text()
+    for code, name in re.findall(r"```python\n(# (\w+\.py)\n.*?)```", page, re.DOTALL):
+        (tmp_path / name).write_text(code)
+    mpiexec(2, sys.executable, tmp_path / "run.py")

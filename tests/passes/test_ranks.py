@@ -214,3 +214,17 @@ def test_only_tables_grow_with_the_ranks():
         return re.findall(r"WORKSPACE_BYTES.*\n.*", sources.header), kernels, re.sub(r"\d+", "", mpi)
 
     assert apart_from_tables(4) == apart_from_tables(1024)
+
+
+def test_a_sharded_program_may_call_the_users_c(tmp_path):
+    import jax
+
+    mesh = jax.sharding.AbstractMesh((2,), ("i",), (jax.sharding.AxisType.Auto,))
+
+    @jax.shard_map(mesh=mesh, in_specs=jax.P("i"), out_specs=jax.P(), check_vma=False)
+    def total(x):
+        return jax.lax.psum(jax.ffi.ffi_call("target", x)(x), "i")
+
+    options = {"output": tmp_path, "name": "total", "custom_calls": {"target": "mine"}}
+    header = aotxla.generate(total, np.zeros(6, np.float32), mpi=True, **options).read_text()
+    assert "int mine(" in header and "TOTAL_X_DIM0 3\n" in header and "TOTAL_X_WHOLE_DIM0 6\n" in header
