@@ -99,7 +99,7 @@ def write(
 def _function(entry: str, described: Mapping[str, Any], stubs: Stubs) -> dict[str, Any]:
     signature = Signature.from_json(described["structure"])
     lines = [
-        f"{role} {leaf['name']}: {DTYPES[leaf['type']]}[{','.join(map(str, leaf['dims']))}]"
+        f"{role} {leaf['name']}: {DTYPES[leaf['type']]}[{','.join(map(_size, leaf['dims']))}]"
         for role in ("argument", "result")
         for leaf in described[f"{role}s"]
     ]
@@ -110,6 +110,13 @@ def _function(entry: str, described: Mapping[str, Any], stubs: Stubs) -> dict[st
         "parameters": stubs.parameters(signature),
         "result": stubs.result(signature.result, iter(described["results"])),
     }
+
+
+def _size(expression: Any) -> str:
+    if not isinstance(expression, list):
+        return str(expression)
+    operator, *operands = map(_size, expression)
+    return f"max({', '.join(operands)})" if operator == "max" else f"({f' {operator} '.join(operands)})"
 
 
 def _copies(name: str, module: str) -> dict[str, bytes]:

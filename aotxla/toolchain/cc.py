@@ -13,7 +13,7 @@ from pathlib import Path
 from aotxla.errors import Error
 from aotxla.targets.flags import WASM_VECTORS
 from aotxla.toolchain import zig
-from aotxla.toolchain.jobs import Command, Jobs
+from aotxla.toolchain.jobs import Command, Jobs, refuse_windows
 
 SYSTEM_LIBRARIES = ("-lm", "-pthread")
 
@@ -27,6 +27,7 @@ class Toolchain:
 
     @classmethod
     def find(cls, flags: Sequence[str], mpi: bool = False) -> Toolchain:
+        refuse_windows()  # before a missing compiler is blamed
         if WASM_VECTORS in flags:
             raise Error(
                 "error: WebAssembly does not run in Python\n"

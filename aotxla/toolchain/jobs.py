@@ -25,15 +25,20 @@ _QUOTED_LINES = 30
 _WATCHDOG = 'trap "" TERM; read nothing; kill -s TERM 0; command -p rm -rf "$0"; kill -s KILL 0'
 
 
+def refuse_windows() -> None:
+    """It has no process groups, on which ending a build depends."""
+    if sys.platform == "win32":
+        raise Error(
+            "error: aotxla does not run a C compiler on Windows\n"
+            "  build the sources of `aotxla generate`, or use aotxla_add_library in CMake, or WSL"
+        )
+
+
 class Jobs:
     """The commands of one build, which run in its folder. Leaving the `with` block ends them."""
 
     def __init__(self, folder: Path, title: str) -> None:
-        if sys.platform == "win32":  # it has no process groups, on which ending a build depends
-            raise Error(
-                "error: aotxla does not run a C compiler on Windows\n"
-                "  build the sources of `aotxla generate`, or use aotxla_add_library in CMake, or WSL"
-            )
+        refuse_windows()
         self.folder = folder
         self._title = title
         self._started = time.monotonic()

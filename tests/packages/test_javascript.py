@@ -227,3 +227,18 @@ def test_the_example_page_in_a_browser(tmp_path):
         result = frame(result["state"], 0.037, 0.06)
     np.testing.assert_allclose(float(found[2]), result["mean"], rtol=1e-3)
     np.testing.assert_allclose(json.loads(f"[{found[3]}]"), result["pixels"][0, 0], atol=1)
+
+
+def test_open_sizes(tmp_path):
+    x = jax.ShapeDtypeStruct(jax.export.symbolic_shape("rows, 2"), np.float32)
+    settings = {"name": "model", "target": "wasm", "dims": {"rows": (1, 9)}, "output": tmp_path}
+    aotxla.build(lambda x: (jnp.concatenate([x, -x]), x.sum()), x, **settings)
+    script = """
+const { run } = await load();
+assert.deepEqual(run([1, 2], { rows: 1 }), [Float32Array.of(1, 2, -1, -2), 3]);
+assert.deepEqual(run(new Float32Array(18).fill(1), { rows: 9 }).map((y) => y.length ?? y), [36, 18]);
+assert.throws(() => run([1, 2]), /takes \\(x, {rows}\\)/);
+assert.throws(() => run([1, 2], { rows: 2 }), /must be Float32Array\\(4\\)/);
+assert.throws(() => run(new Float32Array(20), { rows: 10 }), /rows must be from 1 to 9, but is 10/);
+"""
+    node(tmp_path, script)

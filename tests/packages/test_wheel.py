@@ -236,6 +236,27 @@ assert draws[0] == draws[1] and draws[0][0] != draws[0][1]
     run(python, "-I", "-c", script)
 
 
+@pytest.mark.slow
+def test_open_sizes(python, tmp_path):
+    shape = "jax.ShapeDtypeStruct(jax.export.symbolic_shape('rows, 2'), 'float32')"
+    (tmp_path / "twice.py").write_text(
+        f"import jax\nmodel = lambda x: jax.numpy.concatenate([x, -x]), ({shape},)"
+    )
+    flags = ["--name=twice", "--dim=rows=1:9", "--target=plain", "-o", tmp_path]
+    assert command("wheel", f"{tmp_path}/twice.py:model", *flags) == 0
+    install(python, next(tmp_path.glob("*.whl")))
+    script = """
+import twice
+assert twice.run([[1, 2]]).tolist() == [[1, 2], [-1, -2]] and twice.run([[0, 0]] * 9).shape == (18, 2)
+assert "float32[(2 * rows),2]" in twice.run.__doc__
+try:
+    twice.run([[0, 0]] * 10)
+except twice.Error as error:
+    print(error)
+"""
+    assert "rows must be from 1 to 9, but is 10" in run(python, "-I", "-c", script)
+
+
 def test_a_cross_build_has_the_tag_of_its_machine(tmp_path, monkeypatch):
     if not shutil.which("aarch64-linux-gnu-gcc"):
         pytest.skip("aarch64-linux-gnu-gcc must be installed")

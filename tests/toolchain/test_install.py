@@ -28,6 +28,11 @@ np.testing.assert_allclose(aotxla.load("out/libmodel.so")(x), np.exp(x), rtol=1e
 """
 
 
+@pytest.fixture(autouse=True)
+def without_the_checkout(monkeypatch):
+    monkeypatch.delenv("PYTHONPATH", raising=False)
+
+
 def install(folder, requirement):
     """A new environment, with only what the requirement brings. Gives its folder of programs."""
     run(sys.executable, "-m", "venv", "--without-pip", folder)
