@@ -90,3 +90,14 @@ def test_argmax_finds_the_first_nan_as_jax_does():
         expected = [f(x, -1) for x in arrays for f in (np.argmax, np.argmin)]
         for got, wanted in zip(function(*arrays), expected):
             np.testing.assert_array_equal(got, wanted)
+
+
+@pytest.mark.parametrize(("dims", "axis"), [((4096, 24), 0), ((1031, 24), 0), ((3, 20_011), 1)])
+@pytest.mark.parametrize("name", ["argmax", "argmin"])
+def test_a_long_argmax_finds_the_first_of_ties_and_of_nans(name, dims, axis):
+    rng = np.random.default_rng(0)
+    x = rng.integers(-900, 900, dims).astype(np.float32)
+    rows = np.moveaxis(x, axis, 1)
+    rows[0, [700, 900, -1]], rows[1] = np.nan, -np.inf if name == "argmax" else np.inf
+    got = aotxla.compile(lambda x: getattr(x, name)(axis), x)(x)
+    np.testing.assert_array_equal(got, getattr(x, name)(axis))

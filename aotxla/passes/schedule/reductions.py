@@ -7,7 +7,7 @@ from functools import partial
 
 from aotxla.hlo import build
 from aotxla.hlo.graph import Computation, Node
-from aotxla.hlo.patterns import is_arg_extreme, monoid, splat
+from aotxla.hlo.patterns import is_arg_extreme, monoid, monoids, splat
 from aotxla.hlo.shapes import Shape, other_dims
 from aotxla.hlo.types import F32, F64, S32, S64, signed
 from aotxla.hlo.views import stored_stride
@@ -29,8 +29,7 @@ def accumulate_in_f32(node: Node) -> Node | None:
     return build.convert(wide, node.type)
 
 
-@RULES("get-tuple-element")
-def find_with_one_mask(node: Node) -> Node | None:
+def find_with_one_mask(target: Target, node: Node) -> Node | None:
     """An argmax whose value is not wanted selects it as it does its index, which is as wide as the value."""
     reduce = node.operands[0]
     if reduce.opcode != "reduce" or node["index"] != 1 or not (better := _preference(reduce["to_apply"])):
@@ -52,7 +51,7 @@ def find_with_one_mask(node: Node) -> Node | None:
     combiner = build.function(reduce["to_apply"].name, [Shape(x.type), Shape(type)] * 2, combine)
     initials = [initial, build.constant(int(start), type)]
     both = build.reduce([x, counted], initials, reduce["dimensions"], combiner)
-    return build.convert(build.element(both, 1), node.type)
+    return build.convert(build.element(_in_chunks(target, both) or both, 1), node.type)
 
 
 def _preference(combiner: Computation) -> str | None:
@@ -85,6 +84,7 @@ def maximum_by_minimum(node: Node) -> Node | None:
 def rules(target: Target) -> Rules:
     table = Rules(RULES)
     table("reduce")(partial(reduce_in_chunks, target))
+    table("get-tuple-element")(partial(find_with_one_mask, target))
     if target.architecture == "x86_64":
         table("reduce")(maximum_by_minimum)
     return table
@@ -95,31 +95,38 @@ def reduce_in_chunks(target: Target, node: Node) -> Node | None:
 
     The chunks depend only on the shape, so results are the same at every thread count.
     """
-    opcode, x = monoid(node["to_apply"]), node.operands[0]
+    return _in_chunks(target, node) if monoid(node["to_apply"]) else None
+
+
+def _in_chunks(target: Target, node: Node) -> Node | None:
+    """Of a monoid, or of an argmax, which may meet its initial pair any number of times."""
+    count, combiner = len(node.operands) // 2, node["to_apply"]
+    xs, initials, x = node.operands[:count], node.operands[count:], node.operands[0]
     reduced = sorted(d for d in node["dimensions"] if x.dims[d] > 1)
-    if not opcode or not reduced:
+    if not reduced:
         return None
     # A long chunk is accurate only if the lanes of vectors share it.
     along_rows = math.prod(x.dims[reduced[-1] + 1 :]) == 1
     along_rows &= target.vector_bytes > 0 and abs(stored_stride(x, reduced[-1]) or 0) <= 1
-    chunk, terms = cost.REDUCE_CHUNK if along_rows else cost.COLUMN_REDUCE_CHUNK, x.size // node.size
+    chunk, terms = cost.REDUCE_CHUNK if along_rows else cost.COLUMN_REDUCE_CHUNK, cost.terms(node)
     if terms <= 2 * chunk or not (x.type.is_inexact or cost.work(node) >= cost.FORK_WORK):
         return None
     along, size = reduced[0], x.dims[reduced[0]]
     stretch = _divisor_near(size, max(1, chunk * size // terms))
     whole = size // stretch * stretch
-    start = build.constant(build.identity(opcode, x.type))
+    starts = [build.constant(build.identity(opcode, x.type)) for opcode in monoids(combiner)] or initials
     split = (*x.dims[:along], size // stretch, stretch, *x.dims[along + 1 :])
     inner = [d + (d >= along) for d in node["dimensions"]]
-    chunks = build.reduce(
-        [build.reshape(build.slice_along(x, along, 0, whole), split)], [start], inner, node["to_apply"]
-    )
-    position = other_dims(len(split), inner).index(along)
-    total = build.reduce([chunks], node.operands[1:], [position], node["to_apply"])
+    parts = [build.reshape(build.slice_along(y, along, 0, whole), split) for y in xs]
+    chunks = build.elements(build.reduce(parts, starts, inner, combiner))
+    total = build.reduce(chunks, initials, [other_dims(len(split), inner).index(along)], combiner)
     if whole == size:
         return total
-    rest = node.with_operands([build.slice_along(x, along, whole, size), start])
-    return build.elementwise(opcode, total, rest)
+    rest = node.with_operands([*(build.slice_along(y, along, whole, size) for y in xs), *starts])
+    if opcode := monoid(combiner):
+        return build.elementwise(opcode, total, rest)
+    pairs = [build.stack(pair, 0) for pair in zip(build.elements(total), build.elements(rest))]
+    return build.reduce(pairs, initials, [0], combiner)
 
 
 def _divisor_near(size: int, wanted: int) -> int:

@@ -102,7 +102,8 @@ def interleave(trace: Trace, lanes: int, extent: int, copies: int = 1) -> int:
     count = cost.interleaved_vectors(copies * trace.cost, trace.chain)
     while count > 1 and 8 * (-extent % (count * lanes) - -extent % lanes) > extent:
         count //= 2
-    return count * lanes
+    is_pair = extent == 2 * lanes and 2 * copies * trace.cost <= cost.UNROLLED_CODE  # which needs no loop
+    return extent if is_pair else count * lanes
 
 
 def _ending(axis: Axis, end: Extent) -> Axis:
