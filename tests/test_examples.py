@@ -57,6 +57,22 @@ def test_embeddings_agree_with_onnx_runtime(build):
     assert similarities[0] == 1 and similarities[1] > similarities[2] + 0.3
 
 
+def test_chat(build):
+    import tokenizers
+    from huggingface_hub import hf_hub_download
+
+    chat = build("chat", "chat")
+    path = hf_hub_download("HuggingFaceTB/SmolLM2-135M-Instruct", "tokenizer.json")
+    tokenizer = tokenizers.Tokenizer.from_file(path).compile()
+    for question in ["It's 25.5 km  away,\n\n  isn't it?! (Café XLA-to-C)", ""]:
+        turns = f"<|im_start|>user\n{question}<|im_end|>\n<|im_start|>assistant\n"
+        assert list(map(int, run(chat, "--tokens", question).split())) == list(tokenizer.encode(turns).ids)
+    assert "Paris" in run(chat, "What is the capital of France?")
+    # The answer is on the cache's first page, and the question on its third.
+    story = "My dog is called Biscuit. " + "It rained all day, and the roads were wet. " * 12
+    assert "Biscuit" in run(chat, story + "What is my dog called?")
+
+
 def test_ode(build):
     output = run(build("ode", "fit"))
     assert "maximum number of solver steps" in output
