@@ -21,6 +21,13 @@ def convolve(x, w, stride=1, padding="SAME"):
     return lax.conv_general_dilated(x, w, (stride,), padding, dimension_numbers=("NWC", "WIO", "NWC"))
 
 
+def images(x):
+    for stride, kernel in (1, _weights(3, 3, 16, 32) / 8), (2, _weights(3, 3, 32, 64) / 8):
+        numbers = ("NHWC", "HWIO", "NHWC")
+        x = jax.nn.relu(lax.conv_general_dilated(x, kernel, [stride] * 2, "SAME", dimension_numbers=numbers))
+    return x.mean((1, 2))
+
+
 def recurrent(x):
     def step(h, v):
         return (h := jnp.tanh(h @ _weights(8, 8) + v)), h
@@ -59,6 +66,7 @@ PROGRAMS = {
     "attention gradient": (gradient(attention), "b, n, 32"),
     "open depth": (lambda x, y: (jnp.einsum("bnk,bnj->kj", x, y), x[0] @ x[0].T), "b, n, 12", "b, n, 20"),
     "convolutions": (lambda x, w: convolve(convolve(x, w), w, 2), "b, n, 8", "3, 8, 8"),
+    "images": (images, "b, n, n, 16"),
     "convolution gradient": (gradient(convolve, (0, 1)), "b, n, 8", "3, 8, 8"),
     "strided gradient": (gradient(lambda x, w: convolve(x, w, 2), (0, 1)), "b, 2*n, 8", "3, 8, 8"),
     "pooling": (lambda x: (pool(x), gradient(pool)(x)), "b, n, 4"),

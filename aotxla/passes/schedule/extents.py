@@ -18,7 +18,7 @@ from aotxla.hlo.encoding import Encoding
 from aotxla.hlo.graph import Computation, Node
 from aotxla.hlo.patterns import is_invariant
 from aotxla.hlo.shapes import Shape, tuple_shape
-from aotxla.hlo.sizes import Extent
+from aotxla.hlo.sizes import Extent, Symbol
 from aotxla.hlo.types import S32
 from aotxla.hlo.views import VIEWS
 from aotxla.passes.rewrite import map_nodes
@@ -226,10 +226,7 @@ class _Needs:
         self.callees[node] = [body.rebuilt(None if body.is_unrolled else shape)]
         needs = []
         for parameter in node["body"].parameters[1:]:
-            outside = (
-                (d, rows if tails.start in sizes.symbols(extent) else extent)
-                for d, extent in body.of(parameter).items()
-            )
+            outside = ((d, _over_tiles(x, tails.start, rows)) for d, x in body.of(parameter).items())
             needs.append({d: extent for d, extent in outside if extent is not None})
         return needs
 
@@ -270,6 +267,17 @@ def _as_attributes(
     if node.opcode == "switch" and callees:
         return {"branch_computations": tuple(callees)}
     return dict(zip(("body", "condition"), reversed(callees)))
+
+
+def _over_tiles(extent: Extent, start: Symbol, rows: Extent | None) -> Extent | None:
+    """The most that any of the tiles of so many rows needs. It may reach past its own, as a window does."""
+    if isinstance(extent, int) or start not in sizes.symbols(extent):
+        return extent
+    factor = dict(extent.terms).get((start,), 0)
+    rest = extent - start.size * factor
+    if rows is None or start in sizes.symbols(rest):
+        return None
+    return rest + (rows - 1) * max(factor, 0)
 
 
 def _passed(callees: Sequence[_Needs], number: int) -> Need:
