@@ -124,7 +124,7 @@ def check_every_routine(calls):
     calls.assert_close(np.triu(positive) @ calls["solve"][0][-1], a, size(a))
 
 
-@pytest.mark.parametrize(("type", "n"), [("f64", 283), pytest.param("c64", 517, marks=slow)])
+@pytest.mark.parametrize(("type", "n"), [("f64", 367), pytest.param("c64", 517, marks=slow)])
 def test_every_number_of_threads_gives_the_same_bits(type, n):
     calls = every_routine(type, n).run(threads=1)
     check_every_routine(calls)

@@ -16,6 +16,8 @@ from aotxla.passes.expand.linalg import unrolled
 from aotxla.passes.expand.linalg.matrices import INFO, adjoint, block_size, counting, run, transposed
 from aotxla.targets import cost
 
+_SHARED_BYTES = 1 << 20
+
 
 def lu(a: Node) -> tuple[Node, Node, Node]:
     """L and U in one matrix, the pivots, and the position of the first zero pivot."""
@@ -31,7 +33,12 @@ def lu(a: Node) -> tuple[Node, Node, Node]:
     block = block_size(steps)
     panel = Shape(a.type, (block, m))
     factors, pivots, info = call(
-        "lu.blocked_getrf", writes=[a, *results], scratch=[panel], forks=True, block=block
+        "lu.blocked_getrf",
+        writes=[a, *results],
+        scratch=[panel],
+        forks=True,
+        block=block,
+        shares=_may_share(a),
     )
     return factors, pivots, info
 
@@ -50,7 +57,9 @@ def cholesky(a: Node, lower: bool) -> tuple[Node, Node]:
     else:
         block = block_size(n)
         scratch = [Shape(a.type, (block, rows)) for rows in (n, block)]
-        columns, info = call("cholesky.blocked_potrf", scratch=scratch, forks=True, block=block)
+        columns, info = call(
+            "cholesky.blocked_potrf", scratch=scratch, forks=True, block=block, shares=_may_share(a)
+        )
     return transposed(columns), info
 
 
@@ -70,6 +79,11 @@ def permutation(pivots: Node, n: int) -> Node:
     """The order of n rows after the swaps that the pivots, from 0, record."""
     batch, swaps = pivots.dims[:-1], pivots.dims[-1]
     return run("lu.permute", batch, reads=[pivots], writes=[counting(batch, n)], work=n, swaps=swaps, n=n)[0]
+
+
+def _may_share(a: Node) -> bool:
+    """Each panel hands the matrix between cores, which only a large one repays if they share no cache."""
+    return a.dims[-2] * a.dims[-1] * a.type.bytes >= _SHARED_BYTES
 
 
 def _is_tiny(a: Node, work: int) -> bool:
