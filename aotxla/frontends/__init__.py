@@ -66,6 +66,10 @@ def _convert(source: Any, examples: Examples, dims: Dims) -> Model:
         with script.running(Path(named[1]), named[2], examples) as (source, examples):
             return _convert(source, examples, dims)
     foreign.refuse_object(source)
+    if examples.is_sharded and (
+        ranged := [name for name, size in dims.items() if not hasattr(size, "__index__")]
+    ):
+        raise Error(f"error: XLA partitions only fixed sizes\n  give {ranged[0]} one value, or leave out mpi")
     if is_instance(getattr(source, "lowered", None), "jax.stages", "Lowered"):
         raise Error(
             "equinox and nnx lower a function with arguments and results of their own. "

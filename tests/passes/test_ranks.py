@@ -133,6 +133,11 @@ def test_partitioned_hlo_needs_mpi(root):
         aotxla.compile(module(root))
 
 
+def test_open_sizes_are_refused():
+    with pytest.raises(aotxla.Error, match="give batch one value"):
+        aotxla.compile(lambda x: x, np.zeros(2), dims={"batch": (1, 4)}, mpi=True)
+
+
 def random_stencil(rng):
     """Halos that are concatenated, padded or written into place, and then shifted and mixed."""
     lines, dims, name = ["u = f32[40,48] parameter(0)"], [40, 48], "u"
