@@ -189,15 +189,17 @@ def stencil(ranks):
     return frontends.load_model(script["solver"](mesh), examples, None, None).program()
 
 
-def test_the_interior_runs_while_all_halos_are_under_way():
-    plan = plan_entry(optimise(stencil(4).module, OPTIONS), ())
+@pytest.mark.parametrize(("ranks", "halos"), [(2, 2), (4, 4)])
+def test_the_interior_runs_while_all_halos_are_under_way(ranks, halos):
+    plan = plan_entry(optimise(stencil(ranks).module, OPTIONS), ())
     [body] = [step.callees[1] for step in plan.steps if step.node.opcode == "loop"]
     events = [
         type(step.node["action"]) if step.node.opcode == "effect" else "interior"
         for step in body.steps
-        if step.node.opcode == "effect" or (step.kind == "fusion" and step.node.size == 256 * 256)
+        if step.node.opcode == "effect"
+        or (step.node.opcode != "dynamic-update-slice" and step.outputs[0].size > 256)
     ]
-    assert events == [*[StartPermute] * 4, "interior", *[FinishPermute] * 4]
+    assert events == [*[StartPermute] * halos, "interior", *[FinishPermute] * halos]
 
 
 def test_work_that_depends_only_on_the_rank_leaves_a_loop():

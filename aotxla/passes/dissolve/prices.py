@@ -26,8 +26,16 @@ def _array(node: Node, region: Region, target: Target) -> float:
     width = last / math.ceil(last / lanes) if last >= cost.VECTOR_ELEMENTS else max(1, lanes / 2)
     is_read_in_step = all(x.opcode in ELEMENTWISE or x.opcode == "reduce" for x in users)
     is_fused = node.opcode in ELEMENTWISE and (is_read_in_step or len(users) == 1)
-    stored = 0 if is_fused else cost.MEMORY_COST * node.size / width + cost.KERNEL_OVERHEAD
+    stored = 0 if is_fused else cost.MEMORY_COST * _written(node, region) / width + cost.KERNEL_OVERHEAD
     return cost.arithmetic(node) / width + stored
+
+
+def _written(node: Node, region: Region) -> int:
+    """An update of a large array that nothing else reads happens in place."""
+    is_large_update = node.opcode == "dynamic-update-slice" and node.shape.bytes >= cost.REUSED_BYTES
+    return (
+        node.operands[1].size if is_large_update and len(region.graph[node.operands[0]]) == 1 else node.size
+    )
 
 
 def _is_unrolled_reduce(node: Node) -> bool:
