@@ -28,7 +28,7 @@ SURROUNDINGS = """
 #include "model.h"
 extern void *workspace;
 extern float *x, *y, *prompt, *state;
-extern int file, more(void);
+extern int file, more(void), fail(void);
 extern size_t file_size;
 void fragment(void) {{ {} }}
 """
@@ -75,7 +75,7 @@ def test_code_blocks(page, tmp_path, monkeypatch):
 def test_the_c_interfaces_fragments_compile(tmp_path, monkeypatch):
     monkeypatch.chdir(tmp_path)
     (tmp_path / "scale.py").write_text(SCALE)
-    assert aotxla("generate", "scale.py:model", "--name=model", "-o", "one") == 0
+    assert aotxla("generate", "scale.py:model", "--name=model", "--separate-weights", "-o", "one") == 0
     entries = ["--entry=init=scale.py:model", "--entry=step=scale.py:model"]
     assert aotxla("generate", *entries, "--name=model", "-o", "several") == 0
     fragments = [code for language, code in blocks(REPOSITORY / "docs" / "c-interface.md") if language == "c"]
