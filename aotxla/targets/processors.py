@@ -23,6 +23,7 @@ class Target:
     architecture: str = ""  # as `uname -m` says it on Linux
     features: tuple[Feature, ...] = ()  # beyond those that every processor of the architecture has
     native: bool = False  # this machine: the C compiler may use all that it has
+    strip_bytes: int = 64  # of the sums of a weight's columns that are packed together; variants agree on it
 
     def lanes(self, type: ElementType) -> int:
         return max(1, self.vector_bytes // type.bytes)
@@ -35,7 +36,7 @@ NEON = Target("neon", 16, 32, 32 << 10, 512 << 10, "aarch64")
 PLAIN = Target("plain", 0, 16, 16 << 10, 64 << 10)
 TARGETS = {target.name: target for target in (AVX512, AVX2, SSE2, NEON, PLAIN)}  # best first
 # On x86-64 an engine keeps two of the 16 registers, and with no fused multiply-add a product needs another.
-WASM = Target("wasm", 16, 13, 32 << 10, 512 << 10, "wasm32")
+WASM = Target("wasm", 16, 13, 32 << 10, 512 << 10, "wasm32", strip_bytes=48)  # for tiles of 3 x 3
 
 # With dot instructions. They pack integer weights in their own ways, so none is a variant.
 _AVX512_VNNI = replace(AVX512, name="avx512-vnni", features=X86_64_V4 + named("avx512vnni"))

@@ -86,7 +86,7 @@ def of_constant(target: Target, shelf: Shelf, x: Factors, weights: Weights, bloc
     if not kernel.factors and (code not in _IN_WORDS or x.b.dims[-2] % encoding.parts):
         encoding = encoding._replace(code=None)
 
-    strip = strip_for(x.columns, type)
+    strip = strip_for(x.columns, type, target)
     stored = code.compute if code.is_integer else code
     operands = [
         shelf.packed(

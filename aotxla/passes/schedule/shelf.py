@@ -20,6 +20,7 @@ from aotxla.hlo.literal import Literal
 from aotxla.hlo.types import S32, ElementType, unsigned
 from aotxla.passes.schedule.weights import layer_of, source, values
 from aotxla.targets import cost
+from aotxla.targets.processors import Target
 
 
 class Format(NamedTuple):
@@ -31,9 +32,9 @@ class Format(NamedTuple):
     encoding: Encoding = Encoding()  # with a code, the numbers are in words
 
 
-def strip_for(columns: int, sum: ElementType) -> int:
+def strip_for(columns: int, sum: ElementType, target: Target) -> int:
     """The last strip is padded, so a few columns had better be one strip."""
-    line = cost.STRIP_BYTES // sum.bytes
+    line = target.strip_bytes // sum.bytes
     return line if -columns % line <= columns * cost.STRIP_PADDING else columns
 
 
