@@ -67,6 +67,8 @@ ACCUMULATOR_VECTORS = 4  # independent chains that hide the latency of a cheap c
 JAMMED_RESULTS = 8  # that share their loads
 PAGE_BYTES = 4096
 CHEAP_BODY = 12  # the cost of a loop body that may be written out several times
+LONG_LOOP_TRIPS = 32  # in such a loop a clamp on every trip shows, so a tail is written apart
+LONG_LOOP_BODY = 48  # unless the body costs more than this
 
 # Loops and threads
 NARROW_LANES_GAIN = 1.25  # for which a loop takes the lanes of its narrower types, and more code

@@ -24,7 +24,11 @@ RANKS, TILE, SWEEPS = (4, 16, 64, 256, 1024), 512, 10
 _SETTINGS = (
     "smpi/simulate-computation:no",
     "smpi/host-speed:1Gf",
-    "smpi/coll-selector:mpich",
+    "smpi/allgather:rdb",  # recursive doubling and binomial trees, as real MPIs use for short messages
+    "smpi/allreduce:rdb",
+    "smpi/barrier:ompi_recursivedoubling",
+    "smpi/bcast:binomial_tree",
+    "smpi/reduce:binomial",
     "smpi/bw-factor:0:1",  # the defaults are fitted to TCP over Ethernet
     "smpi/lat-factor:0:1",
     "smpi/os:0:5e-7:0",  # what each send and receive costs the processor

@@ -34,7 +34,8 @@ def stretch(start: int, limit: int, pace: Pace, is_shared: bool = False) -> Stre
             start, limit, width, pace.group, _open_tail(pace, (limit - start) % width == 0), pace.end
         )
     tail: Tail = "overlaps" if pace.may_repeat else "remainder"
-    if pace.may_repeat and pace.body_cost > cost.CHEAP_BODY and pace.group == 1 and not is_shared:
+    repeatable = cost.LONG_LOOP_BODY if limit - start >= cost.LONG_LOOP_TRIPS * width else cost.CHEAP_BODY
+    if pace.may_repeat and pace.body_cost > repeatable and pace.group == 1 and not is_shared:
         tail = "slides"
     return Stretch(start, limit, width, pace.group, tail if (limit - start) % width else "none")
 
