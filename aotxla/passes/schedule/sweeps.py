@@ -113,16 +113,25 @@ class _Sweeper(Grouper):
     def take_users(self, group: Group, ahead: set[Node]) -> None:
         """Those that lead to a reduce or a scatter, and need nothing that must wait for the whole group."""
         cuts, later, taken = group.cuts, set[Node](), []
-        for node in self.nodes:
-            inside = {n: cuts[x] for n, x in enumerate(node.operands) if x in cuts}
-            if node in cuts or node in ahead or not (inside or later.intersection(node.operands)):
+        last = max((self.positions[user] for x in cuts for user in self.users[x]), default=0)
+        for node in self.nodes[min(map(self.positions.__getitem__, cuts), default=0) :]:
+            if self.positions[node] > last:
+                break
+            if node in cuts or node in ahead:
                 continue
-            waits = any(x in later or (x in cuts and _is_summed(x, cuts[x])) for x in node.operands)
+            if not later.isdisjoint(node.operands):
+                later.add(node)
+                continue
+            inside = {n: cuts[x] for n, x in enumerate(node.operands) if x in cuts}
+            if not inside:
+                continue
+            waits = any(x in cuts and _is_summed(x, cuts[x]) for x in node.operands)
             along = (n for n, axis in enumerate(axes(node)) if inside.items() <= {*enumerate(axis.operands)})
             cut = None if waits or node.shape.is_tuple else next(along, None)
             if cut is not None and self.operand_cuts(node, cut):
                 cuts[node] = cut
                 taken.append(node)
+                last = max([last, *(self.positions[user] for user in self.users[node])])
             else:
                 later.add(node)
         for node in reversed(taken):
