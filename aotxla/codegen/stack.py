@@ -7,6 +7,7 @@ takes the frames that it reports in their place.
 
 from __future__ import annotations
 
+from collections import Counter
 from collections.abc import Collection, Iterable, Mapping
 from typing import NamedTuple
 
@@ -40,9 +41,14 @@ class CallGraph(NamedTuple):
     interface_bytes: int  # and the runtime's
 
     def bound(self, reported: Mapping[str, int], is_bare_metal: bool) -> int:
+        owned: Counter[str] = Counter()  # a routine's helpers, such as its tasks, are named after it
+        for name, size in reported.items():
+            while name and name not in self.frames:
+                name = name.rpartition("_")[0]
+            owned[name] += size + _UNREPORTED
         depths: dict[str, int] = {}
         for name, (callees, arguments, estimate) in self.frames.items():
-            own = reported[name] + _UNREPORTED + _WORD * arguments if name in reported else estimate
+            own = owned[name] + (_WORD * arguments if name in reported else estimate)
             depths[name] = own + max((depths[callee] for callee in callees), default=0)
         return round_up(self.interface_bytes + depths[self.root] + _system_bytes(not is_bare_metal))
 

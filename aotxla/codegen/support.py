@@ -27,6 +27,7 @@ class Definition(NamedTuple):
     has_vectors: bool  # then only a compiler with vector types may see it
     depth: int  # the longest chain of calls from it, with itself
     declared_bytes: int  # of stack
+    callees: frozenset[str]  # those that it uses, and those whose names it is given
 
 
 class Support:
@@ -58,7 +59,9 @@ class Support:
             self._needs[name] = used | {name}
             has_vectors = any(type(x) is Vector for x in values)
             depth = 1 + max((self.definitions[callee].depth for callee in used), default=0)
-            self.definitions[name] = Definition(macro, text, has_vectors, depth, self._declared.pop())
+            given = (x for x in values if type(x) is str and x in self.definitions)
+            declared, callees = self._declared.pop(), frozenset(used).union(given)
+            self.definitions[name] = Definition(macro, text, has_vectors, depth, declared, callees)
         self._used |= self._needs[self._names[key]]
         return self._names[key]
 

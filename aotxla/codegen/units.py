@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import re
 from collections.abc import Iterator, Sequence
 
 from aotxla.codegen import stack
@@ -96,15 +95,9 @@ def _stack_estimates(functions: Sequence[CFunction], support: Support) -> tuple[
 
 
 def _frames(estimates: Bytes, support: Support) -> Iterator[tuple[str, stack.Frame]]:
-    """One for each function in the C, callees first. A routine may get its callee's name as an argument."""
-    routines: set[str] = set()
+    """One for each function and routine in the C, callees first."""
     for name, definition in support.definitions.items():
-        callees = sorted(routines.intersection(re.findall(r"\w+", definition.text)))
-        # Its helpers, such as the tasks that it forks, come first and are named after it.
-        for own in (*re.findall(rf"(?m)^static .*?\b({name}_\w+)\(", definition.text), name):
-            yield own, stack.Frame(callees)
-            callees = [own]
-        routines.add(name)
+        yield name, stack.Frame(sorted(definition.callees))
     for function, estimate in estimates.items():
         name, kernel = function.name, function.kernel
         callees = [*(callee.name for callee in function.callees), *sorted(function.support)]

@@ -39,6 +39,10 @@ def parameter(number: int, shape: Shape, name: str = "") -> Node:
     return Node("parameter", (), shape, {"number": number}, name)
 
 
+def parameters_for(operands: Iterable[Node]) -> list[Node]:
+    return [parameter(number, x.shape, x.name or "parameter") for number, x in enumerate(operands)]
+
+
 def iota(dims: Sequence[int], dimension: int, type: ElementType = S32) -> Node:
     return Node("iota", (), Shape(type, tuple(dims)), {"iota_dimension": dimension})
 

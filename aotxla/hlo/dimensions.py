@@ -115,6 +115,25 @@ def _reshape(node: Node) -> Iterator[Axis]:
         yield _axis(node, d, source, is_parallel=source is not None)
 
 
+def reshape_runs(old: Sequence[int], new: Sequence[int]) -> list[tuple[list[int], list[int]]]:
+    """The shortest runs of old and new dimensions that hold the same elements."""
+    cuts = {math.prod(old[:d]) for d in range(len(old) + 1)} & {
+        math.prod(new[:d]) for d in range(len(new) + 1)
+    }
+
+    def run(dims: Sequence[int], cut: int) -> list[int]:
+        return [d for d in range(len(dims)) if min(c for c in cuts if c >= math.prod(dims[: d + 1])) == cut]
+
+    return [(run(old, cut), run(new, cut)) for cut in sorted(cuts)]
+
+
+def long_runs(old: Sequence[int], new: Sequence[int]) -> Iterator[tuple[list[int], list[int]]]:
+    """The same without the dimensions of size 1."""
+    for before, after in reshape_runs(old, new) if 0 not in old else ():
+        if long := [d for d in before if old[d] > 1]:
+            yield long, [d for d in after if new[d] > 1]
+
+
 @_axes("slice")
 def _slice(node: Node) -> Iterator[Axis]:
     for axis, (first, _, step) in zip(_alike(node, _changed(node, node.operands[0])), node["slice"]):

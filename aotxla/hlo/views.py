@@ -60,6 +60,13 @@ def chain(node: Node) -> Iterator[Node]:
         node = node.operands[0]
 
 
+def source(node: Node) -> Node:
+    """The array at the bottom of all the views."""
+    while node.opcode in VIEWS:
+        node = node.operands[0]
+    return node
+
+
 def any_element(dims: Sequence[int]) -> tuple[list[Variable], Index]:
     """A variable for each dimension, and the offset of the element that they name."""
     axes = [Variable(0, size - 1) for size in dims]

@@ -7,6 +7,7 @@ from __future__ import annotations
 
 from aotxla.loops import ir
 from aotxla.loops.ir import Block, Statement, Value
+from aotxla.targets import cost
 
 _NEVER_ADD = ("compare", "divide", "fma", "multiply", "rounded", "rounded-multiply")
 
@@ -24,7 +25,10 @@ def pin_products(root: Block) -> None:
 
 
 def _is_harmless(user: Statement) -> bool:
-    """A product that has to be stored is not fused elsewhere, but a local may be optimised away."""
+    """A product that has to be stored is not fused elsewhere, but a small array may be optimised away."""
     if isinstance(user, Value):
         return user.op in _NEVER_ADD
-    return isinstance(user, ir.Store) and user.pointer.buffer.storage not in ("local", "variable")
+    if not isinstance(user, ir.Store):
+        return False
+    array = user.pointer.buffer
+    return array.storage == "result" or (array.storage != "local" and array.size > cost.REGISTER_ELEMENTS)

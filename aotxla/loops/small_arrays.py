@@ -14,11 +14,13 @@ def localise(root: Block) -> None:
     statements = list(ir.walk(root))
     if any(isinstance(x, ir.Part) for x in statements):
         return  # a C array cannot pass from one part of a function to the next
-    referred = {array for x in statements if isinstance(x, ir.Refer) for array in x.reference.targets}
+    # A message may still be on its way into an array after the function has returned with a failure.
+    escaping = {array for x in statements if isinstance(x, ir.Refer) for array in x.reference.targets}
+    escaping |= {pointer.buffer for x in statements if isinstance(x, ir.Effect) for pointer in x.operands}
     spare = cost.LOCAL_ARRAY_BYTES
     for buffer in _used_in_loops(statements):
         is_small = 1 < buffer.size <= cost.REGISTER_ELEMENTS and buffer.bytes <= spare
-        if is_small and buffer.storage == "workspace" and buffer not in referred:
+        if is_small and buffer.storage == "workspace" and buffer not in escaping:
             buffer.storage, spare = "local", spare - buffer.bytes
 
 

@@ -68,10 +68,10 @@ def _passes(options: Options) -> Iterator[tuple[str, Pass]]:
     # Routes are chosen once constants have reached the loops that read them.
     yield "routed", partial(_choose_routes, target=target)
     yield "laid-out", partial(_lay_out, target=target)
-    yield "batched", partial(tile_batches, target=target)
+    yield "batched", _at_fixed_sizes(partial(tile_batches, target=target))
     liberties = Liberties(is_inexact=options.fast_math, is_finite=options.finite_math)
-    yield "dissolved", partial(_dissolve, target=target, liberties=liberties)
-    yield "swept", partial(sweep, target=target)
+    yield "dissolved", _at_fixed_sizes(partial(dissolve, target=target, liberties=liberties))
+    yield "swept", _at_fixed_sizes(partial(sweep, target=target))
     yield "packed", partial(_pack, target=target)
     yield "contracted", contract
     yield "tiled", partial(tile, target=target)
@@ -85,9 +85,9 @@ def _choose_routes(entry: Computation, target: Target) -> Computation:
     return rewrite(entry, dots.routes(target, invariants(entry)))
 
 
-def _dissolve(entry: Computation, target: Target, liberties: Liberties) -> Computation:
-    """Straight-line code cannot stop at an open size."""
-    return entry if any(x.shape.extents for x in entry.parameters) else dissolve(entry, target, liberties)
+def _at_fixed_sizes(run: Pass) -> Pass:
+    """For a pass whose loops and listings cannot stop at an open size."""
+    return lambda entry: entry if any(x.shape.extents for x in entry.parameters) else run(entry)
 
 
 def _lay_out(entry: Computation, target: Target) -> Computation:

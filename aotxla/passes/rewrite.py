@@ -143,6 +143,14 @@ def substitute(nodes: Iterable[Node], replacements: dict[Node, Node]) -> None:
             replacements[node] = new
 
 
+def with_parameters(
+    old: Computation, parameters: Iterable[Node], values: Mapping[Node, Node], root: Node
+) -> Computation:
+    """`old`, or another root in its graph, with `values` in place of some nodes."""
+    substitute([*old.nodes, root], new := dict(values))
+    return Computation(old.name, tuple(parameters), new.get(root, root))
+
+
 def inline(computation: Computation, arguments: Iterable[Node]) -> list[Node]:
     """The results of a computation, as nodes of its caller."""
     copies = dict(zip(computation.parameters, arguments))

@@ -12,7 +12,6 @@ from aotxla.plan.steps import Interface
 from aotxla.plan.vectors import carried_in_registers, vectorised
 from aotxla.targets import cost
 
-_GENERATED = ELEMENTWISE | VIEWS | {"gather", "iota", "map", "pad"}
 _UPDATERS = {"dynamic-update-slice", "loop", "scatter", "switch"}
 
 
@@ -85,13 +84,10 @@ class Estimates:
         )
 
     def is_fusible(self, node: Node) -> bool:
-        match node.opcode:
-            case "concatenate":
-                return len(node.operands) <= cost.FUSED_CONCATENATE_OPERANDS
-            case "reduce" if not node.shape.is_tuple:
-                code = cost.terms(node) * (1 + self.read_cost(node.operands[0]))
-                return code <= cost.UNROLLED_CODE and cost.is_expression(node)
-        return node.opcode in _GENERATED and node.opcode != "store" and not self.outlives_source(node)
+        if node.opcode == "reduce" and not node.shape.is_tuple:
+            code = cost.terms(node) * (1 + self.read_cost(node.operands[0]))
+            return code <= cost.UNROLLED_CODE and cost.is_expression(node)
+        return cost.may_fuse(node) and not self.outlives_source(node)
 
     def ends_hero(self, node: Node) -> bool:
         """Whether the node is a product or a long reduce, or the epilogue of one, with a single reader."""

@@ -7,9 +7,10 @@ from __future__ import annotations
 
 from weakref import WeakKeyDictionary
 
+from aotxla.hlo import views
 from aotxla.hlo.graph import Computation, Node, users_of
 from aotxla.hlo.internal import ELEMENTWISE
-from aotxla.hlo.views import VIEWS, unreshaped
+from aotxla.hlo.views import unreshaped
 from aotxla.targets import cost
 
 _known: WeakKeyDictionary[Computation, set[Node]] = WeakKeyDictionary()
@@ -65,19 +66,13 @@ def _connected(first: Node, unvisited: set[Node], users: dict[Node, list[Node]])
 
 
 def _pays(component: set[Node], users: dict[Node, list[Node]], vectors: set[Node]) -> bool:
-    sources = {_source(x) for node in component for x in node.operands if x not in component}
+    sources = {views.source(x) for node in component for x in node.operands if x not in component}
     gathered = [x for x in sources if x.size > 1 and _is_scalars(x, vectors)]
     scattered = [node for node in component if any(user not in component for user in users[node])]
     size = next(iter(component)).size
     work = sum(cost.operation(node.opcode, node.operands[0].type) for node in component)
     overhead = 0 if sources & vectors else cost.KERNEL_OVERHEAD
     return size * work >= size * (cost.GATHER_COST * len(gathered) + len(scattered)) + overhead
-
-
-def _source(node: Node) -> Node:
-    while node.opcode in VIEWS:
-        node = node.operands[0]
-    return node
 
 
 def _is_scalars(node: Node, vectors: set[Node]) -> bool:

@@ -140,6 +140,7 @@ CALL_STATEMENTS = 4
 LOOP_STATEMENTS = 25  # what compiling a vector loop costs, in statements
 INLINED_KERNEL_WORK = 4000  # a kernel this short, inside a loop, is left to the C compiler to inline
 
+_GENERATED = (ELEMENTWISE | VIEWS | {"gather", "iota", "map", "pad"}) - {"store"}
 _DIVISIONS = {"divide", "remainder", "rsqrt", "sqrt"}
 TRIGONOMETRIC = {"cosine", "sine", "tan"}
 TRANSCENDENTAL = TRIGONOMETRIC | {
@@ -222,6 +223,13 @@ def is_short_reduce(reduce: Node) -> bool:
     shortest = UNROLLED_ROW_TERMS + 1 if x.rank - 1 in reduce["dimensions"] else 2 * VECTOR_ELEMENTS
     has_vector_rows = x.rank > 0 and x.dims[-1] >= shortest
     return fits_registers(x) or (x.size * combiner <= UNROLLED_WORK and not has_vector_rows)
+
+
+def may_fuse(node: Node) -> bool:
+    """Whether any one element can be computed where it is read. A reduce can if `is_expression` says so."""
+    if node.opcode == "concatenate":
+        return len(node.operands) <= FUSED_CONCATENATE_OPERANDS
+    return node.opcode in _GENERATED
 
 
 def is_expression(reduce: Node) -> bool:

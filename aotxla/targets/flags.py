@@ -8,7 +8,7 @@ from collections.abc import Sequence
 from aotxla.targets.features import DOTPROD
 from aotxla.targets.processors import WASM, Target
 
-# None of these changes a result, but for fusing a product with a sum, as XLA does too.
+# None of these changes a result. Contraction serves the routines, since kernels pin their products.
 _COMMON_FLAGS = (
     "-O2",
     "-fopenmp-simd",  # needs no OpenMP library

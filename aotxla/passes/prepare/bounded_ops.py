@@ -10,7 +10,7 @@ from collections.abc import Callable, Iterable, Iterator, Sequence
 from functools import reduce
 
 from aotxla.hlo import build
-from aotxla.hlo.dimensions import Axis, Role, axes
+from aotxla.hlo.dimensions import Axis, Role, axes, reshape_runs
 from aotxla.hlo.graph import Computation, Node, WindowDimension
 from aotxla.hlo.internal import ELEMENTWISE
 from aotxla.hlo.patterns import monoids
@@ -120,7 +120,7 @@ def _reshape(node: Node, x: Padded) -> tuple[Node, Sizes]:
     sizes: Sizes = {}
     if node.size == 0:
         return _unmasked(node, [x]), sizes
-    for old, new in _reshape_groups(x.array.dims, node.dims):
+    for old, new in reshape_runs(x.array.dims, node.dims):
         if any(d in x.sizes for d in old):
             candidates = (
                 [d for d in new if d in node.shape.bounded] or [d for d in new if node.dims[d] > 1] or new
@@ -130,18 +130,6 @@ def _reshape(node: Node, x: Padded) -> tuple[Node, Sizes]:
             others = math.prod(node.dims[d] for d in new if d != candidates[0])
             sizes[candidates[0]] = build.divide(reduce(build.multiply, map(x.size, old)), others)
     return padded.reshaped(x, node.dims, sizes), sizes
-
-
-def _reshape_groups(old: Sequence[int], new: Sequence[int]) -> list[tuple[list[int], list[int]]]:
-    """The shortest runs of old and new dimensions that hold the same elements."""
-    cuts = {math.prod(old[:d]) for d in range(len(old) + 1)} & {
-        math.prod(new[:d]) for d in range(len(new) + 1)
-    }
-
-    def run(dims: Sequence[int], cut: int) -> list[int]:
-        return [d for d in range(len(dims)) if min(c for c in cuts if c >= math.prod(dims[: d + 1])) == cut]
-
-    return [(run(old, cut), run(new, cut)) for cut in sorted(cuts)]
 
 
 # Data movement

@@ -1,7 +1,7 @@
 """Finds how much of each array a call needs, so that it pays for its own sizes and not for their bounds.
 
 Up to here the program is right as it stands, on arrays at their bounds, with masks where padding would be
-read. So no other pass knows of sizes. This one goes back from the results, and records in each shape the
+read. So no other pass needs to heed sizes. This one goes back from the results, and records in each shape the
 box that something reads. An extent may lie outside its dimension, and then means none or all of it. Loops
 may run past an extent, except that a reduce, a product or a scatter takes only the terms within its
 operands' extents. So a mask that is not read past its edge is dropped.
@@ -13,7 +13,7 @@ from collections.abc import Iterable, Sequence
 from functools import reduce
 
 from aotxla.hlo import build, internal, sizes
-from aotxla.hlo.dimensions import Axis, Role, axes
+from aotxla.hlo.dimensions import Axis, Role, axes, long_runs
 from aotxla.hlo.encoding import Encoding
 from aotxla.hlo.graph import Computation, Node
 from aotxla.hlo.patterns import is_invariant
@@ -22,7 +22,7 @@ from aotxla.hlo.sizes import Extent, Symbol
 from aotxla.hlo.types import S32
 from aotxla.hlo.views import VIEWS
 from aotxla.passes.rewrite import map_nodes
-from aotxla.passes.schedule.tails import Tails, covering, is_limit, is_undefined, of_arguments, reshape_runs
+from aotxla.passes.schedule.tails import Tails, covering, is_limit, is_undefined, of_arguments
 from aotxla.targets import cost
 
 Need = dict[int, Extent]  # by dimension; one that is left out is needed whole
@@ -167,7 +167,7 @@ class _Needs:
 
     def reshape(self, node: Node) -> Need:
         [x], need, result = node.operands, self.of(node), Need()
-        for old, new in reshape_runs(x.dims, node.dims):
+        for old, new in long_runs(x.dims, node.dims):
             last = (need.get(new[0], node.dims[new[0]])) - 1
             for d in new[1:]:
                 last = last * node.dims[d] + sizes.minimum(need.get(d, node.dims[d]), node.dims[d]) - 1

@@ -12,18 +12,15 @@ from collections.abc import Sequence
 from dataclasses import dataclass, field
 from typing import NamedTuple
 
-from aotxla.hlo import dimensions
+from aotxla.hlo import dimensions, views
 from aotxla.hlo.counting import trip_count
 from aotxla.hlo.dimensions import Axis, Role
 from aotxla.hlo.graph import Computation, Node
-from aotxla.hlo.internal import ELEMENTWISE
 from aotxla.hlo.patterns import invariants, is_fixed, monoids
 from aotxla.hlo.shapes import other_dims
 from aotxla.hlo.views import VIEWS
 from aotxla.targets import cost
 from aotxla.targets.processors import Target
-
-_FUSED = ELEMENTWISE | {"concatenate", "gather", "map", "pad"}
 
 # For each axis of a kernel, the dimension of an array that it runs along and its step there, or None.
 # The step is None where indices are data.
@@ -176,12 +173,12 @@ class Forecast:
         if node.opcode == "get-tuple-element" and node.operands[0].opcode == "reduce":
             self._places[node.operands[0]] |= dict.fromkeys(places)
         elif cost.fits_registers(space):
-            self._stored.update(map(_base, node.operands))
+            self._stored.update(map(views.source, node.operands))
         elif node.opcode in VIEWS and not _is_regrouping(node):
             axes = dimensions.axes(node)
             for place in places:
                 self._read(node, axes, place._replace(is_repeated=place.is_repeated or is_repeating(node)))
-        elif node.opcode in _FUSED and node not in self._stored and _is_read_once(node, places):
+        elif _may_fuse(node) and node not in self._stored and _is_read_once(node, places):
             self.fused[node] = places[0]
             self._compute(node, places[0])
         elif node.opcode == "iota":
@@ -217,7 +214,7 @@ class Forecast:
             self._copy(x, array, runs)
             if not cost.fits_registers(update):
                 self._places[update][self._kernel(array, update, runs)] = None
-        elif node.opcode in _FUSED:
+        elif _may_fuse(node) or node.opcode == "concatenate":
             array = self.arrays[node] = _free_array(node.dims)
             self._compute(node, self._kernel(array, node, runs))
         else:
@@ -233,7 +230,7 @@ class Forecast:
                 self._copy(x, Array(x.dims), runs)
             return
         rows, columns = node.operands
-        self._stored.add(_base(rows))
+        self._stored.add(views.source(rows))
         if not is_fixed(columns, self.invariants):
             free = other_dims(columns.rank, node["rhs_batch_dims"], node["rhs_contracting_dims"])
             minor = max((d for d in free if columns.dims[d] > 1), default=None)
@@ -241,7 +238,7 @@ class Forecast:
 
     def _copy(self, x: Node, array: Array, runs: int) -> None:
         """It loses nothing if the layouts agree, and then it will not be there."""
-        self._stored.add(_base(x))
+        self._stored.add(views.source(x))
         if not cost.fits_registers(x):
             self._places[x][self._kernel(array, x, runs)] = None
 
@@ -255,7 +252,7 @@ class Forecast:
         place.kernel.work += cost.work(node)
         self._read(node, dimensions.axes(node), place)
         if node.opcode == "gather":
-            self._stored.add(_base(node.operands[0]))
+            self._stored.add(views.source(node.operands[0]))
 
     def _read(self, node: Node, axes: Sequence[Axis], place: Place) -> None:
         """The node is computed in a place, so its operands are read there."""
@@ -277,6 +274,10 @@ def _free_array(dims: tuple[int, ...], reduced: Sequence[int] = ()) -> Array:
     return Array(dims, long if math.prod(dims) > cost.REGISTER_ELEMENTS else (), reduced)
 
 
+def _may_fuse(node: Node) -> bool:
+    return cost.may_fuse(node) and node.opcode not in VIEWS and node.opcode != "iota"
+
+
 def _is_read_once(node: Node, places: Sequence[Place]) -> bool:
     return len(places) == 1 and not places[0].is_repeated
 
@@ -285,9 +286,3 @@ def _is_regrouping(view: Node) -> bool:
     """Whether it splits or merges dimensions, which holds only in the layout that was written."""
     axes = dimensions.axes(view) if view.opcode == "reshape" else ()
     return any(axis.role is Role.OPAQUE and size > 1 for axis, size in zip(axes, view.dims))
-
-
-def _base(node: Node) -> Node:
-    while node.opcode in VIEWS:
-        node = node.operands[0]
-    return node

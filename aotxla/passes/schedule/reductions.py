@@ -29,10 +29,9 @@ def accumulate_in_f32(node: Node) -> Node | None:
     return build.convert(wide, node.type)
 
 
-def find_with_one_mask(target: Target, node: Node) -> Node | None:
-    """An argmax whose value is not wanted selects it as it does its index, which is as wide as the value."""
-    reduce = node.operands[0]
-    if reduce.opcode != "reduce" or node["index"] != 1 or not (better := _preference(reduce["to_apply"])):
+def find_with_one_mask(target: Target, reduce: Node) -> Node | None:
+    """An argmax selects its value as it does its index, which is as wide. Only tied zeros could tell."""
+    if not (better := _preference(reduce["to_apply"])):
         return None
     x, counter, initial, first = reduce.operands
     iota, start = counter.operands[0] if counter.opcode == "broadcast" else counter, splat(first)
@@ -51,7 +50,8 @@ def find_with_one_mask(target: Target, node: Node) -> Node | None:
     combiner = build.function(reduce["to_apply"].name, [Shape(x.type), Shape(type)] * 2, combine)
     initials = [initial, build.constant(int(start), type)]
     both = build.reduce([x, counted], initials, reduce["dimensions"], combiner)
-    return build.convert(build.element(_in_chunks(target, both) or both, 1), node.type)
+    value, position = build.elements(_in_chunks(target, both) or both)
+    return build.tuple_of([value, build.convert(position, iota.type)])
 
 
 def _preference(combiner: Computation) -> str | None:
@@ -84,7 +84,7 @@ def maximum_by_minimum(node: Node) -> Node | None:
 def rules(target: Target) -> Rules:
     table = Rules(RULES)
     table("reduce")(partial(reduce_in_chunks, target))
-    table("get-tuple-element")(partial(find_with_one_mask, target))
+    table("reduce")(partial(find_with_one_mask, target))
     if target.architecture == "x86_64":
         table("reduce")(maximum_by_minimum)
     return table

@@ -24,7 +24,6 @@ from aotxla.targets import cost
 from aotxla.targets.processors import Target
 
 _SUMS = ("reduce", "scatter")
-_FUSING = ELEMENTWISE | VIEWS | {"concatenate", "gather", "get-tuple-element", "pad", "reduce"}
 
 
 def sweep(computation: Computation, target: Target) -> Computation:
@@ -70,7 +69,8 @@ class _Sweeper(Grouper):
     def operand_cuts(self, node: Node, d: int) -> Cuts | None:
         if _is_summed(node, d):
             return axes(node)[d].operands if _can_be_partial(node) else None
-        return super().operand_cuts(node, d) if node.opcode in _FUSING else None
+        is_taken = cost.may_fuse(node) or node.opcode in ("get-tuple-element", "reduce")
+        return super().operand_cuts(node, d) if is_taken else None
 
     def on_rows(self, node: Node, operands: Sequence[Node], d: int, rows: int) -> Node:
         if not _is_summed(node, d):

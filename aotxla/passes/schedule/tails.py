@@ -12,8 +12,8 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from aotxla.hlo import build, internal, sizes
-from aotxla.hlo.dimensions import Axis, Role, axes
+from aotxla.hlo import build, internal, sizes, views
+from aotxla.hlo.dimensions import Axis, Role, axes, long_runs
 from aotxla.hlo.evaluator import Unevaluable, evaluate_node
 from aotxla.hlo.graph import Computation, Node
 from aotxla.hlo.internal import ELEMENTWISE
@@ -161,7 +161,7 @@ class Tails:
 
     def _reshaped(self, node: Node) -> Iterator[tuple[int, Tail]]:
         [x] = node.operands
-        for old, new in reshape_runs(x.dims, node.dims):
+        for old, new in long_runs(x.dims, node.dims):
             if tail := self.of(x).get(old[0]):
                 count = tail.size * math.prod(x.dims[d] for d in old[1:])
                 for d, extent in covering(count, node.dims, new):
@@ -216,33 +216,17 @@ def is_limit(extent: Extent | None, bound: int) -> bool:
     return isinstance(extent, Size) and not sizes.is_at_most(bound, extent)
 
 
-def _source(x: Node) -> Node:
-    while x.opcode in VIEWS:
-        x = x.operands[0]
-    return x
-
-
 def uniform(x: Node) -> Any:
     """The value of every element, or None."""
-    return splat(_source(x))
+    return splat(views.source(x))
 
 
 def is_undefined(x: Node) -> bool:
-    return _source(x).opcode == "undefined"
+    return views.source(x).opcode == "undefined"
 
 
 def _is_same(a: Any, b: Any) -> bool:
     return a is not None and b is not None and np.asarray(a).tobytes() == np.asarray(b).tobytes()
-
-
-def reshape_runs(old: Sequence[int], new: Sequence[int]) -> Iterator[tuple[list[int], list[int]]]:
-    """The shortest runs of long dimensions, old and new, that hold the same elements."""
-    sides = [[d for d, size in enumerate(dims) if size > 1] for dims in (old, new)]
-    while sides[0] and sides[1]:
-        runs = [sides[0].pop(0)], [sides[1].pop(0)]
-        while gap := math.prod(old[d] for d in runs[0]) - math.prod(new[d] for d in runs[1]):
-            runs[gap > 0].append(sides[gap > 0].pop(0))
-        yield runs
 
 
 def covering(count: Extent, dims: Sequence[int], run: Sequence[int]) -> Iterator[tuple[int, Extent]]:

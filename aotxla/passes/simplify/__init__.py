@@ -1,1 +1,1 @@
-"""Identities, which hold on any target."""
+"""Identities. They know nothing of the target, though some apply only from a certain size."""

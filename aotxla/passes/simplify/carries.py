@@ -11,7 +11,7 @@ from aotxla.hlo.graph import Computation, Node, postorder
 from aotxla.hlo.patterns import is_invariant, is_literal
 from aotxla.hlo.shapes import other_dims
 from aotxla.hlo.types import TOKEN
-from aotxla.passes.rewrite import Rules, inline, map_bodies, map_nodes
+from aotxla.passes.rewrite import Rules, inline, map_bodies, map_nodes, with_parameters
 from aotxla.targets import cost
 
 RULES = Rules()
@@ -96,15 +96,17 @@ def _keeping(loop: Node, kept: Sequence[int], views: Mapping[int, Node] | None =
     views = views or {}
     state = [views[n].operands[0] if n in views else loop.operands[n] for n in kept]
 
-    def remade(old: Computation) -> Computation:
-        parameters = {n: build.parameter(new, x.shape, x.name) for new, (n, x) in enumerate(zip(kept, state))}
+    def remade(old: Computation, root: Node) -> Computation:
+        parameters = dict(zip(kept, build.parameters_for(state)))
         inside = parameters | {n: view.with_operands([parameters[n]]) for n, view in views.items()}
-        results = inline(old, (inside.get(n, x) for n, x in enumerate(old.parameters)))
-        is_body = old is loop["body"]
-        state_after = (parameters[n] if n in views else results[n] for n in kept)
-        root = build.tuple_of(state_after) if is_body else results[0]
-        return Computation(old.name, tuple(parameters.values()), root)
+        new = with_parameters(old, parameters.values(), {old.parameters[n]: inside[n] for n in kept}, root)
+        if old is condition:
+            return new
+        results = (parameters[n] if n in views else x for n, x in zip(kept, new.results))
+        return Computation(new.name, new.parameters, build.tuple_of(results))
 
-    smaller = internal.loop(state, remade(loop["condition"]), remade(loop["body"]))
+    condition, body = loop["condition"], loop["body"]
+    after = build.tuple_of(body.results[n] for n in kept)
+    smaller = internal.loop(state, remade(condition, condition.root), remade(body, after))
     smaller.name, smaller.origin = loop.name, loop.origin
     return {number: build.element(smaller, new) for new, number in enumerate(kept)}

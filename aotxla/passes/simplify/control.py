@@ -4,28 +4,16 @@ from __future__ import annotations
 
 from collections.abc import Sequence
 
-from aotxla.hlo import build, internal
+from aotxla.hlo import build, internal, views
 from aotxla.hlo.counting import trip_count
 from aotxla.hlo.graph import Computation, Node, postorder
 from aotxla.hlo.patterns import is_invariant, is_literal, splat
 from aotxla.hlo.types import PRED, TOKEN
 from aotxla.hlo.views import VIEWS
-from aotxla.passes.rewrite import Rules, Turn, inline, rebuilt, substitute
+from aotxla.passes.rewrite import Rules, Turn, inline, rebuilt, with_parameters
 from aotxla.targets import cost
 
 RULES = Rules()
-
-
-def _with_parameters(
-    old: Computation, parameters: Sequence[Node], values: dict[Node, Node], root: Node
-) -> Computation:
-    """`old`, or another root in its graph, with `values` in place of some nodes."""
-    substitute([*old.nodes, root], values)
-    return Computation(old.name, tuple(parameters), values.get(root, root))
-
-
-def _parameters(operands: Sequence[Node]) -> list[Node]:
-    return [build.parameter(number, x.shape, x.name or "parameter") for number, x in enumerate(operands)]
 
 
 @RULES("loop", turn=Turn.FIRST)
@@ -71,11 +59,11 @@ def separate_invariants(node: Node) -> Node | None:
         return None
 
     def remade(old: Computation, result: Node) -> Computation:
-        parameters = _parameters(state)
+        parameters = build.parameters_for(state)
         inside = dict(zip(carried, parameters[len(varying) :]))
         values = {x: inside.get(outside[x], outside[x]) for x in hoisted}
         values |= {old.parameters[number]: parameter for number, parameter in zip(varying, parameters)}
-        new = _with_parameters(old, parameters, values, result)
+        new = with_parameters(old, parameters, values, result)
         if old is condition:
             return new
         return Computation(new.name, new.parameters, build.tuple_of([*new.results, *inside.values()]))
@@ -162,9 +150,9 @@ def pass_less(node: Node) -> Node | None:
         return None
 
     def remade(branch: Computation, root: Node) -> Computation:
-        inside = dict(zip(passed, _parameters(passed)))
+        inside = dict(zip(passed, build.parameters_for(passed)))
         values = {parameter: inside.get(x, x) for parameter, x in zip(branch.parameters, operands)}
-        return _with_parameters(branch, list(inside.values()), values, root)
+        return with_parameters(branch, list(inside.values()), values, root)
 
     results = iter(build.elements(internal.switch(selector, passed, list(map(remade, branches, roots)))))
     return build.tuple_of(unchanged.get(n) or next(results) for n in range(len(node.shape.elements)))
@@ -195,7 +183,5 @@ def _held(x: Node) -> Node | None:
         return None
     if x.opcode not in VIEWS:
         return x
-    whole = source = x.operands[0]
-    while whole.opcode in VIEWS:
-        whole = whole.operands[0]
+    source, whole = x.operands[0], views.source(x)
     return source if source.size <= x.size or whole.opcode in ("constant", "parameter") else x
