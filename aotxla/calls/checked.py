@@ -11,7 +11,7 @@ from typing import Any
 import numpy as np
 
 from aotxla.calls import sizes
-from aotxla.calls.leaves import Array, Leaf, aligned_array, to_numpy
+from aotxla.calls.leaves import Array, Leaf, aligned_array, not_an_array, to_numpy
 from aotxla.calls.signature import Kind, Signature
 from aotxla.errors import Error
 
@@ -80,7 +80,7 @@ def _shape(value: Any) -> tuple[int, ...]:
     try:
         return tuple((value if type(value) is np.ndarray else to_numpy(value)).shape)
     except (TypeError, ValueError, RuntimeError) as error:
-        raise Error(f"an argument is a {type(value).__name__} that is not an array: {error}") from None
+        raise Error(f"an argument is {not_an_array(value, error)}") from None
 
 
 def _leaves(

@@ -65,7 +65,7 @@ class Leaf(NamedTuple):
         try:
             array = to_numpy(value)
         except (TypeError, ValueError, RuntimeError) as error:
-            raise self._mismatch(f"a {type(value).__name__} that is not an array: {error}") from None
+            raise self._mismatch(not_an_array(value, error)) from None
         if array.dtype.kind in "OSU":
             raise self._mismatch(f"{value!r:.60}")
         return array
@@ -115,3 +115,10 @@ def aligned_array(dims: tuple[int, ...], dtype: DTypeLike = np.uint8) -> Array:
     """Uninitialised, and aligned as a workspace must be."""
     storage = np.empty(math.prod(dims) * np.dtype(dtype).itemsize + _ALIGNMENT, np.uint8)
     return np.ndarray(dims, dtype, storage, -storage.ctypes.data % _ALIGNMENT)
+
+
+def not_an_array(value: object, error: Exception) -> str:
+    kind = type(value).__name__
+    if kind.endswith("Tracer"):
+        return f"a {kind} that is not an array\n  inside jit, grad or vmap, use aotxla.jit instead"
+    return f"a {kind} that is not an array: {error}"

@@ -72,7 +72,7 @@ class Literal:
     @cached_property
     def digest(self) -> bytes:
         digest = hashlib.sha256()
-        flags: Any = ["external_loop", "buffered"]
+        flags: Any = ["external_loop", "buffered", "zerosize_ok"]
         for part in np.nditer(self.array, flags, order="C", buffersize=_DIGESTED_ELEMENTS):
             digest.update(np.asarray(part).tobytes())
         return digest.digest()

@@ -99,6 +99,8 @@ def map_nodes(
         if isinstance(result, Node):
             has_effect = node in old_effects or any(callee.effects for callee in result.callees())
             result = WithEffects(result, (result,) * has_effect)
+        if result.value is not new[node]:
+            _attribute_to(node, result.value, new)
         new[node] = result.value
         effects += result.effects
     parts = tuple(new[x] for x in computation.parameters), new[computation.root], tuple(effects)
@@ -205,6 +207,6 @@ def _attribute_to(replaced: Node, replacement: Node, done: Mapping[Node, Node]) 
     stack = [replacement]
     while stack:
         node = stack.pop()
-        if not node.name and node not in done:
+        if not node.name and node not in done and node.opcode != "parameter":
             node.name, node.origin = replaced.name or replaced.opcode, replaced.origin
             stack.extend(node.operands)

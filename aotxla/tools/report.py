@@ -13,6 +13,7 @@ from aotxla.calls.leaves import Array
 from aotxla.codegen.compute import Compute, KernelCall
 from aotxla.hlo.graph import Computation
 from aotxla.pipeline import compile_module
+from aotxla.plan.schedule.records import Nest
 from aotxla.toolchain import folders
 from aotxla.tools import arrays, bench, flops, kernels, machine, text, usage
 from aotxla.tools.subject import Subject
@@ -45,7 +46,10 @@ class Kernel:
 
     @cached_property
     def _step_flops(self) -> int:
-        return flops.Counter().total(self.computation.nodes) if self.computation else 0
+        total = flops.Counter().total(self.computation.nodes) if self.computation else 0
+        # A loop nest computes only the elements that it reads, which may be a small part of an array.
+        is_nest = self.call.step is not None and isinstance(self.call.step.schedule, Nest)
+        return min(total, round(self.call.work / self.part)) if is_nest and self.part else total
 
     @property
     def usage(self) -> tuple[str, str, str]:

@@ -178,3 +178,8 @@ def test_mutable_arrays():
 
     assert [float(add(jnp.ones(3))) for _ in range(2)] == [3, 6]
     assert calls(add.lower(W).as_text()) == 1
+
+
+def test_empty_arrays():
+    y, nothing = aotxla.jit(lambda x: (jnp.sin(x), jnp.zeros(0)))(np.ones((0, 3), np.float32))
+    assert (y.shape, nothing.shape) == ((0, 3), (0,))
