@@ -22,4 +22,5 @@ set_up() {
   PATH="$PWD/.venv/bin:$PATH"
   echo "Installing aotxla in .venv" >&2
   python -m pip install --quiet --disable-pip-version-check --editable "$1"
+  python -m compileall -q aotxla # Python may be told to keep no bytecode, and each command imports it afresh
 }

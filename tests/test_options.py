@@ -94,7 +94,7 @@ def test_each_switch_relaxes_only_what_it_names(option, relaxed):
     seen = {"sum": total[0] == 1, "is_nan": not is_nan[1], "is_inf": not is_inf[2], "maximum": larger[1] == 3}
     assert {name for name, is_relaxed in seen.items() if is_relaxed} == relaxed
     np.testing.assert_array_equal(larger[3:], np.maximum(x[3:], 3))
-    expected = x * (1 / np.float32(3)) if option.get("fast_math") else x / np.float32(3)
+    expected = x * (1 / np.float32(3)) if "sum" in relaxed else x / np.float32(3)
     np.testing.assert_array_equal(quotient, expected)
     np.testing.assert_allclose(sine[3:], np.sin(x[3:].astype(float)), atol=2e-7)
 

@@ -1,5 +1,7 @@
 """Each pass is verified, and its dump reads back as a graph that computes what the input does."""
 
+import jax
+import jax.numpy as jnp
 import numpy as np
 import pytest
 from fuzz import native
@@ -21,6 +23,7 @@ sum { a = f32[] parameter(0)  b = f32[] parameter(1)  ROOT r = add(a, b) }
 less { a = f32[] parameter(0)  b = f32[] parameter(1)  ROOT r = compare(a, b), direction=LT }
 odd { a = f32[] parameter(0)  b = f32[] parameter(1)  ROOT r = compare(add(a, a), add(b, a)), direction=LT }
 """
+_OF_SIZES = {"prefix", "size", "undefined"}
 _DOT = "lhs_contracting_dims={1}, rhs_contracting_dims={0}"
 
 
@@ -118,12 +121,22 @@ def test_each_stage_with_internal_ops_computes_the_same(tmp_path):
             for got, wanted in zip(_leaves(evaluate(dump.entry, *arguments)), expected, strict=True):
                 assert np.abs(got - wanted).max() <= 1e-6 * np.abs(wanted).max(), (name, stage)
         seen += _nodes(dump)
-    assert {node.opcode for node in seen} >= internal.OPS.keys() - {"effect", "loop", "switch"}
+    assert {node.opcode for node in seen} >= internal.OPS.keys() - {"effect", "loop", "switch", *_OF_SIZES}
     assert {node["routine"].macro for node in seen if node.opcode == "routine"} >= {
         macro for macro in routines.ROUTINES if "lu." not in macro
     }
     products = [node for node in seen if node.opcode == "matmul"]
     assert any(node["factors"] for node in products) and any(len(node.operands) == 3 for node in products)
+
+
+def test_the_stages_of_open_sizes_read_back(tmp_path):
+    def fn(x):
+        return jnp.concatenate([x, x[::-1]]), x.reshape(-1).max()
+
+    example = jax.ShapeDtypeStruct(jax.export.symbolic_shape("n, 3"), np.float32)
+    aotxla.compile(fn, example, dims={"n": (1, 40)}, dump=tmp_path, dump_constants=True)
+    dumps = [parse(path.read_text(), path.name, is_dump=True) for path in tmp_path.glob("*.hlo")]
+    assert {node.opcode for dump in dumps for node in _nodes(dump)} >= _OF_SIZES
 
 
 def test_the_stages_of_lu_compute_what_the_c_does(tmp_path):

@@ -58,8 +58,9 @@ def _declarations(form: str, name: str, entries: Iterable[str]) -> str:
 
 def extension_of(name: str, entries: Iterable[str]) -> Extension:
     """It gives the functions' own addresses, so that a call passes through no wrapper."""
-    pointers = _OPAQUE_OPTIONS + _declarations("static {} *const {};\n", name, entries)
-    return Extension(_MODULE, pointers, shared_types() + _declarations(_PROTOTYPE, name, entries), ("-O0",))
+    forms = "static {} *const {};\n", _PROTOTYPE
+    pointers, prototypes = (_OPAQUE_OPTIONS + _declarations(form, name, entries) for form in forms)
+    return Extension(_MODULE, pointers, prototypes, ("-O0",))
 
 
 class Library:

@@ -61,8 +61,8 @@ PLANTS = [
     Plant(
         "fusion",
         "a row's last vector adds again what the one before has added",
-        "aotxla.emitters.reduce:Reduction._unless_repeated",
-        lambda real, reduction, lane, new, old: new,
+        "aotxla.plan.schedule.partitions:stretch",
+        lambda real, start, limit, pace, *rest: real(start, limit, pace._replace(may_repeat=True), *rest),
     ),
     Plant(
         "index algebra",
@@ -86,15 +86,15 @@ PLANTS = [
     ),
     Plant(
         "buffer reuse",
-        "swapped carries are moved one after the other",
-        "aotxla.emitters.function:_Emitter.is_own_alias",
-        lambda real, emitter, number: True,
+        "a spare array is taken while a carry still holds it",
+        "aotxla.emitters.tuple:first_free",
+        lambda real, b, choices, taken, name: choices[0],
     ),
     Plant(
         "partitioning",
         "threads are given one item too few",
-        "aotxla.emitters.nest:Nest._items",
-        lambda real, nest, axis: real(nest, axis) - 1,
+        "aotxla.plan.schedule.partitions:share",
+        lambda real, *arguments: (share := real(*arguments))._replace(items=share.items - share.is_forked),
     ),
     Plant(
         "partitioning",

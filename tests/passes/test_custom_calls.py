@@ -1,5 +1,7 @@
 """Custom calls: those that the user binds, and those that JAX emits."""
 
+import re
+
 import jax
 import jax.experimental.buffer_callback
 import jax.numpy as jnp
@@ -92,7 +94,8 @@ def test_each_target_of_jaxlib_is_compiled_or_refused_on_purpose():
             refuse_uncompilable(parse(f"e {{ {call} }}"), {})
         except aotxla.Error as error:
             refused[target] = str(error)
-    assert [target for target, message in refused.items() if "is a Python callback" not in message] == []
+    on_purpose = re.compile("is a Python callback|calls an aotxla.jit function")
+    assert [target for target, message in refused.items() if not on_purpose.search(message)] == []
 
 
 def test_a_buffer_callback_is_bound_by_its_name(tmp_path):
