@@ -68,6 +68,8 @@ PROGRAMS = {
     "cholesky": f"{_square(20)} r = cholesky(a), lower=true",
     "rows": f"{_square(20)} b = f32[20,40] parameter(1)"
     " r = triangular-solve(a, b), left_side=true, lower=true",
+    "blocks": f"{_square(33)} b = f32[33,9] parameter(1)  c = cholesky(a), lower=true"
+    " r = triangular-solve(c, b), left_side=true, lower=true",
     "columns": f"{_square(40)} b = f32[40,1] parameter(1)  r = triangular-solve(a, b), left_side=true",
 }
 
