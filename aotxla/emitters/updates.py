@@ -105,18 +105,22 @@ def scatter(e: Elemental, step: Step, places: Sequence[Writable], label: Label) 
 
     def apply_window(batch: Sequence[Index]) -> None:
         corner: list[Index] = [0] * windows.target.rank
-        vector_dim, fits = node["index_vector_dim"], []
+        vector_dim, starts = node["index_vector_dim"], {}
         for d, source in zip(node["input_batching_dims"], node["scatter_indices_batching_dims"]):
             corner[d] = batch[source - (source > vector_dim)]
         for component, d in enumerate(node["scatter_dims_to_operand_dims"]):
             at = positions.start_component(windows.indices, vector_dim, batch, component)
-            start, last = (
+            starts[d] = (
                 b.convert(e.value(windows.indices, at), S64),
                 windows.target.dims[d] - windows.extents[d],
             )
-            fits += [b.compare("GE", start, 0), b.compare("LE", start, last)]
-            corner[d] = b.clamp(start, 0, last)
-        is_inside = b.all_of(fits)
+        is_inside = b.all_of(
+            [
+                test
+                for x, last in starts.values()
+                for test in (b.compare("GE", x, 0), b.compare("LE", x, last))
+            ]
+        )
 
         def apply_element(offset: Index) -> None:
             where = windows.destination(corner, offset)
@@ -128,6 +132,8 @@ def scatter(e: Elemental, step: Step, places: Sequence[Writable], label: Label) 
                 place.write(b, where, b.select(is_inside, after, before) if in_registers else after)
 
         for _ in [None] if in_registers else b.only_if(is_inside):
+            for d, (start, last) in starts.items():
+                corner[d] = b.clamp(start, 0, last, is_inside=not in_registers)
             if nest:
                 for_each_element(b, nest, apply_element, label if count == 1 else None)
             else:

@@ -114,8 +114,8 @@ class Builder:
         index //= common  # so that the elements of one row share a test
         return self.define(PRED, "is_zero", (index,))
 
-    def clamp(self, source: Value | Index, low: int, high: int) -> Index:
-        """An index or an integer value as an index, moved into [low, high]."""
+    def clamp(self, source: Value | Index, low: int, high: int, *, is_inside: bool = False) -> Index:
+        """An index or an integer value as an index, moved into [low, high] unless it is known to be there."""
         if isinstance(source, Value) and source.op == "constant":
             source = int(source.detail)
         elif isinstance(source, Value) and self.index_range(source):
@@ -125,7 +125,7 @@ class Builder:
             if low <= least and most <= high:
                 return source
             low, high = (min(max(end, low), high) for end in (least, most))
-        return low if low == high or isinstance(source, int) else self._bind(source, low, high, False)
+        return low if low == high or isinstance(source, int) else self._bind(source, low, high, is_inside)
 
     def name(self, index: Value | Index, low: int, high: int) -> Index:
         """A variable for an integer or an index whose range is known better than its terms tell."""

@@ -125,6 +125,8 @@ class _Fuser:
             return False  # stored, it may be updated where it lies
         if copies == 1 and evaluations <= node.size:
             return True
+        if node.opcode in ("concatenate", "pad") and evaluations > cost.COPIED_REPEATS * copies * node.size:
+            return False  # a loop slides over its edges, so none can be cut there
         return cost.worth_recomputing(self.estimates.cone[node], node.size, evaluations, copies)
 
     def is_read_by_unrolled_code(self, node: Node) -> bool:

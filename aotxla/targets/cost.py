@@ -87,7 +87,7 @@ MATMUL_SPEEDUP = 2  # a register tile makes two multiply-adds in the time of one
 # Layout
 LAYOUT_MARGIN = 0.75  # a layout changes only if it leaves at most this share of the loss
 TRANSPOSE_COST = 1  # of an element, in a loop of its own
-COPIED_REPEATS = 8  # an array that is read this often is transposed once, beforehand
+COPIED_REPEATS = 8  # an array that is read this often is transposed or padded once, beforehand
 ASSUMED_TRIPS = 16  # of a loop whose count is data
 
 # Tiling

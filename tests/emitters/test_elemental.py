@@ -16,7 +16,7 @@ from elemental_loops import CHECKED, TUNED, Loops
 from aotxla.codegen.literals import can_initialise, integer_range
 from aotxla.hlo import types
 from aotxla.hlo.evaluator.conversion import convert
-from aotxla.hlo.types import BF16, C64, C128, F16, F32, F64, PRED, S8, S32, U8, U32, U64, ElementType
+from aotxla.hlo.types import BF16, C64, C128, F16, F32, F64, PRED, S8, S32, S64, U8, U32, U64, ElementType
 from aotxla.loops.types import Vector
 from aotxla.targets.processors import AVX2, AVX512, PLAIN, SSE2, host_target
 
@@ -132,6 +132,12 @@ def integer_cases():
                 yield Case(
                     macro, type, [x, np.full_like(x, known)], wrapped(type, expected), {"known": known}
                 )
+    for type in (S64, U64):  # whole vectors that floats can hold, up to the edge of that, and past it
+        sizes = [2**bits + step for bits in (2, 17, 31, 50, 51, 52, 53) for step in (-3, -2, -1, 0, 1)]
+        pairs = [(a, b) for a in sizes for b in (1, 3, 7, a - 1 or 1, a, a + 1, a // 3 + 1, 1000)]
+        pairs += [(-a, b if b % 2 else -b) for a, b in pairs if type is S64]
+        arguments = [wrapped(type, side) for side in zip(*pairs)]
+        yield Case("divide", type, arguments, wrapped(type, itertools.starmap(quotient, pairs)))
     a, b = combinations(PRED, 2)
     yield from (Case(macro, PRED, [a, b], a | b) for macro in ("or_", "add", "maximum"))
     yield from (Case(macro, PRED, [a, b], a & b) for macro in ("and_", "multiply", "minimum"))
@@ -163,6 +169,10 @@ def float_cases():
         yield Case("sign", type, [x], np.copysign(np.sign(x), x))
         yield Case("is_finite", type, [x], np.isfinite(x))
         yield Case("remainder", type, [a, b], np.fmod(a, b))
+        # Whole vectors of moderate quotients, many of which round up to a whole number.
+        divisors, times = np.random.default_rng(0).normal(0, [[3], [300]], (2, 256)).astype(type.dtype)
+        for dividends in (times, np.rint(times) * divisors):
+            yield Case("remainder", type, [dividends, divisors], np.fmod(dividends, divisors))
         for scalar in (False, True):
             yield Case("maximum", type, [a, b], maximum(a, b), {"scalar": scalar})
             yield Case("minimum", type, [a, b], minimum(a, b), {"scalar": scalar})

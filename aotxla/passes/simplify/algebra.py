@@ -50,6 +50,15 @@ def combine_with_true(node: Node) -> Node | None:
     return None
 
 
+@RULES("compare")
+def compare_predicates(node: Node) -> Node | None:
+    """p != q -> p ^ q, which is logic on masks. Every `%` of integers in JAX has one."""
+    if node.operands[0].type is not PRED or node["direction"] not in ("EQ", "NE"):
+        return None
+    differ = build.xor(*node.operands)
+    return differ if node["direction"] == "NE" else build.not_(differ)
+
+
 @RULES("divide")
 def multiply_by_reciprocal(node: Node) -> Node | None:
     """x / c -> x * (1 / c), as in XLA, unless the reciprocal would overflow or lose bits."""
@@ -82,7 +91,7 @@ def expand_small_power(node: Node) -> Node | None:
 
 @RULES("remainder")
 def remainder_by_power_of_two(node: Node) -> Node | None:
-    """Every step is exact, and unlike a call of fmod they can be vectorised."""
+    """Every step is exact, and needs neither a division nor a fused product."""
     x, divisor = node.operands[0], splat(node.operands[1])
     if divisor is None or node.type not in (F32, F64) or divisor < 1 or math.frexp(divisor)[0] != 0.5:
         return None

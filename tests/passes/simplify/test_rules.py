@@ -169,6 +169,10 @@ CASES = {
         lambda x: elementwise("imag", x),
         lambda x, y: elementwise("imag", elementwise("complex", x, y, type=C64), type=F32),
     ],
+    "algebra.compare_predicates": [
+        lambda mask, n: compare("NE", mask, compare("LT", n, 0)),
+        lambda mask, n: compare("EQ", mask, compare("LT", n, 0)),
+    ],
     "algebra.remainder_by_power_of_two": [lambda x: remainder(x, 1), lambda x: remainder(x, 4)],
     "algebra.reduce_one_term": [
         lambda column, s: reduce([column], [s], [1], combiner("add", F32)),
