@@ -14,7 +14,8 @@ from typing import NamedTuple
 
 import numpy as np
 
-from aotxla.targets.flags import c_flags, find_target
+from aotxla.targets.flags import c_flags
+from aotxla.targets.processors import find_target
 from aotxla.tools import machine
 
 _STREAMED_BYTES = 8 << 20  # each way, as much as the kernels move; a last-level cache may hold it
