@@ -10,6 +10,7 @@ from aotxla.codegen.commons import Commons
 from aotxla.codegen.compute import Compute
 from aotxla.codegen.functions import Scope
 from aotxla.codegen.units import emit
+from aotxla.collector import without_collection
 from aotxla.emitters.function import leaf_shapes, lower
 from aotxla.frontends.program import Program
 from aotxla.hlo.graph import Module
@@ -26,6 +27,7 @@ from aotxla.plan.schedule.scheduler import schedule
 from aotxla.stages import Stages, write_sources
 
 
+@without_collection()
 def generate(programs: Program | Mapping[str, Program], options: Options, portable: bool = False) -> Sources:
     """A library of one function, or of several entry points by name."""
     if isinstance(programs, Program):
@@ -62,6 +64,7 @@ def _compile_entry(name: str, program: Program, options: Options, commons: Commo
     return Entry(options.name, name, program, tuple(computes), internal)
 
 
+@without_collection()
 def compile_module(
     module: Module,
     options: Options,

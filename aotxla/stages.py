@@ -37,6 +37,7 @@ class Stages:
     def __init__(self, prefix: str, options: Options) -> None:
         self._prefix, self._options = prefix, options
         self._numbers = itertools.count()
+        self._graph: Module | Computation | None = None  # the last, since many passes leave it as it is
 
     def end(self, file: str, text: Callable[[], str], verify: Callable[[], None] = lambda: None) -> None:
         """The dump comes first, so that it shows what failed. A failure is our fault, and so no `Error`."""
@@ -50,11 +51,12 @@ class Stages:
                 raise AssertionError(f"{file} is not valid: {error}") from error
 
     def hlo(self, stage: str, graph: Module | Computation) -> None:
+        is_new, self._graph = graph is not self._graph, graph
         module = graph if isinstance(graph, Module) else Module(self._prefix, graph)
         self.end(
             f"{stage}.hlo",
             lambda: printer.to_text(module, self._options.dump_constants),
-            lambda: inference.verify(module.entry, is_flat=module is not graph),
+            lambda: inference.verify(module.entry, is_flat=module is not graph) if is_new else None,
         )
 
     def loops(self, stage: str, body: Block) -> None:

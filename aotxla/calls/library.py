@@ -22,12 +22,10 @@ from aotxla.library.weights import is_intact
 from aotxla.toolchain import elf, folders
 from aotxla.toolchain.cache import shared_copy
 from aotxla.toolchain.description import read_description
-from aotxla.toolchain.extension import Extension
 
-_MODULE = "_aotxla_model"
+MODULE = "_aotxla_model"
 _COMMON_FUNCTIONS = ("workspace_bytes", "status_message", "pool_create", "pool_destroy", "pool_parallel_for")
 _SHARED_BYTES = 1 << 20  # processes share one copy of a library or weights this large
-_PROTOTYPE = "{} {};\n"
 _OPAQUE_OPTIONS = "typedef void aotxla_run_options;\n"  # they come from `shared_ffi`
 
 
@@ -45,22 +43,14 @@ def shared_ffi() -> Any:
 
 
 @cache
-def _function_types() -> str:
-    return Path(__file__).with_name("functions.h").read_text("utf-8")
+def function_types() -> str:
+    return _OPAQUE_OPTIONS + Path(__file__).with_name("functions.h").read_text("utf-8")
 
 
-def _declarations(form: str, name: str, entries: Iterable[str]) -> str:
-    """`form` declares one function, given its type and its symbol."""
-    functions = [("run_table", f"{entry}_run_table" if entry else "run_table") for entry in entries]
-    functions += [(function, function) for function in _COMMON_FUNCTIONS]
-    return _function_types() + "".join(form.format(f"{type}_t", f"{name}_{own}") for type, own in functions)
-
-
-def extension_of(name: str, entries: Iterable[str]) -> Extension:
-    """It gives the functions' own addresses, so that a call passes through no wrapper."""
-    forms = "static {} *const {};\n", _PROTOTYPE
-    pointers, prototypes = (_OPAQUE_OPTIONS + _declarations(form, name, entries) for form in forms)
-    return Extension(_MODULE, pointers, prototypes, ("-O0",))
+def functions_of(name: str, entries: Iterable[str]) -> dict[str, str]:
+    """The type of each symbol that Python calls."""
+    runs = {"_".join(filter(None, (name, entry, "run_table"))): "run_table_t" for entry in entries}
+    return runs | {f"{name}_{function}": f"{function}_t" for function in _COMMON_FUNCTIONS}
 
 
 class Library:
@@ -75,11 +65,12 @@ class Library:
         self.entries: dict[str, dict[str, Any]] = self.description.get("entries") or {"": self.description}
         self.weights: Array | None = None
         self.image = loader.mapped(path)  # kept for pickling, whatever becomes of the path
+        functions = functions_of(self.name, self.entries)
         if module:
-            self._code = loader.open_module(module, _MODULE)
+            self._code = loader.open_module(module, MODULE, functions)
         else:
-            prototypes = _declarations(_PROTOTYPE, self.name, self.entries)
-            self._code = loader.open_library(path, _OPAQUE_OPTIONS + prototypes)
+            prototypes = "".join(f"{type} {symbol};\n" for symbol, type in functions.items())
+            self._code = loader.open_library(path, function_types() + prototypes)
 
     def function(self, name: str) -> Any:
         """NAME_name, which is valid only while the library lives."""

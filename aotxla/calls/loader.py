@@ -7,7 +7,7 @@ import mmap
 import os
 import sys
 import weakref
-from collections.abc import Callable
+from collections.abc import Callable, Iterable
 from functools import cache, partial
 from pathlib import Path
 from typing import Any
@@ -34,13 +34,13 @@ def open_library(path: Path, prototypes: str) -> Code:
     return Code({name: getattr(lib, name) for name in dir(lib)}, partial(ffi.dlclose, lib))
 
 
-def open_module(path: Path, name: str) -> Code:
-    """A module of cffi's API mode, whose constants are the functions. The module is not kept."""
+def open_module(path: Path, name: str, symbols: Iterable[str]) -> Code:
+    """A module of cffi's API mode, whose constants are the functions, in order. The module is not kept."""
     ffi, libc = _libc()
     file = ctypes.PyDLL(str(path))
     lib = _lib_of(file, name)
     close = partial(libc.dlclose, ffi.cast("void *", file._handle))
-    return Code({name: getattr(lib, name) for name in dir(lib)}, close)
+    return Code({symbol: getattr(lib, f"function_{n}") for n, symbol in enumerate(symbols)}, close)
 
 
 def resident_lib(path: Path, name: str) -> Any:

@@ -6,7 +6,7 @@ import dataclasses
 from collections.abc import Mapping
 from dataclasses import dataclass, field
 from functools import cache
-from typing import Any, NamedTuple
+from typing import Any, NamedTuple, get_args
 
 import numpy as np
 
@@ -18,6 +18,8 @@ Captured = Value | Variable | Buffer
 
 # Fields of the IR that do not change what a function does.
 _INCIDENTAL = frozenset({"block", "kind", "label", "name", "origin", "work"})
+_TUPLES = frozenset({tuple, Pointer, Quotient, ir.Partition})
+_RECORDS = frozenset({*get_args(ir.Statement), ir.Function})
 
 
 @dataclass(eq=False)
@@ -94,27 +96,27 @@ class _Form:
         return (kind, *[self.of(getattr(record, name)) for name in _fields(kind)])
 
     def of(self, x: Any) -> object:
-        match x:
-            case Value(op="constant"):
-                return x.type, np.asarray(x.detail).tobytes()
-            case Value() | Variable() | Buffer():
-                if x in self.numbers:
-                    return self.numbers[x]
-                self.numbers[x] = len(self.numbers)
-                return (x.low, x.high) if isinstance(x, Variable) else self.of_fields(x)
-            case Sum():
-                return Sum, self.of(x.terms), x.constant
-            case tuple() if type(x) in (tuple, Pointer, Quotient, ir.Partition):
-                return (type(x), *map(self.of, x))
-            case Block():
-                return tuple(map(self.of, x.statements))
-            case ir.Kernel():
-                return self.calls[x].callee, *map(self.of, self.calls[x].arguments)
-            case dict():
-                return self.of(tuple(x.items()))
-            case _ if isinstance(x, ir.Statement | ir.Function):
-                return self.of_fields(x)
-        return type(x), x
+        kind = type(x)
+        if kind is Value and x.op == "constant":
+            return x.type, np.asarray(x.detail).tobytes()
+        if kind is Value or kind is Variable or kind is Buffer:
+            if x in self.numbers:
+                return self.numbers[x]
+            self.numbers[x] = len(self.numbers)
+            return (x.low, x.high) if kind is Variable else self.of_fields(x)
+        if kind in _TUPLES:
+            return (kind, *map(self.of, x))
+        if kind is Sum:
+            return Sum, self.of(x.terms), x.constant
+        if kind is Block:
+            return tuple(map(self.of, x.statements))
+        if kind is ir.Forms:  # the other is made from this one
+            return kind, self.of(x.plain)
+        if kind is ir.Kernel:
+            return self.calls[x].callee, *map(self.of, self.calls[x].arguments)
+        if kind is dict:
+            return self.of(tuple(x.items()))
+        return self.of_fields(x) if kind in _RECORDS else (kind, x)
 
 
 @cache

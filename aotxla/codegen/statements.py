@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable, Container
+from collections.abc import Callable, Container, Sequence
 from typing import Any
 
 from aotxla.codegen.locals import Locals
@@ -15,6 +15,13 @@ _ATTRIBUTE_KEYWORDS = {"type": "total_order"}
 _INDEX_TESTS = {"is_nonnegative": ("GE", "LE"), "is_zero": ("EQ", "EQ")}  # and with both sides negated
 _LONGEST_UNNAMED = 60  # characters: a longer expression reads better on a line of its own
 _VECTOR_OPS = ("gather", "lane", "load", "load-clamped", "pack", "shuffle", "splat")
+
+
+# These stand for an op's operands: for those that are expressions, and for those that are names.
+_BLANKS = "\0\1\2", "\u03b1\u03b2\u03b3"
+_TO_FORMAT = str.maketrans(
+    {"{": "{{", "}": "}}"} | {x: f"{{{n}}}" for row in _BLANKS for n, x in enumerate(row)}
+)
 
 
 def _macro(support: Support, op: str) -> Any:
@@ -156,6 +163,18 @@ class Printer:
             return self.test(value.operands[0], _INDEX_TESTS[value.op])
         if value.op == "index":
             return str(self.loops.index_value(value.type, self.index(value.operands[0])))
+        # A macro may look at a constant. Of other operands it sees only which are names, and which equal.
+        operands = [self.value(x) for x in value.operands]
+        blanks = [
+            text if x.op == "constant" else _BLANKS[text.isidentifier()][operands.index(text)]
+            for x, text in zip(value.operands, operands)
+        ]
+        types = [x.type for x in value.operands]
+        key = value.op, value.type, value.detail, value.block.lane_level is None, *types, *blanks
+        stencil = self.support.stencil(key, lambda: self._operation(value, blanks).translate(_TO_FORMAT))
+        return stencil.format(*operands)
+
+    def _operation(self, value: Value, operands: Sequence[str]) -> str:
         first, last = value.operands[0], value.operands[-1]
         keywords = {_ATTRIBUTE_KEYWORDS.get(name, name): setting for name, setting in value.detail}
         if value.op.endswith("convert"):
@@ -168,7 +187,7 @@ class Printer:
         if "scalar" in macro.arguments:
             keywords["scalar"] = value.type.lanes == 1 and value.block.lane_level is None
         type = last.type if value.op == "select" else first.type
-        return str(macro(type, *map(self.value, value.operands), **keywords))
+        return str(macro(type, *operands, **keywords))
 
     def vector_expression(self, value: Value) -> str:
         spell, type = self.support.macros("elemental/vector.c.j2"), value.type

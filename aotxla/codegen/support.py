@@ -11,7 +11,7 @@ from __future__ import annotations
 
 import itertools
 import re
-from collections.abc import Hashable, Iterable, Iterator
+from collections.abc import Callable, Hashable, Iterable, Iterator
 from contextlib import contextmanager
 from typing import Any, NamedTuple
 
@@ -42,9 +42,22 @@ class Support:
         self._declared: list[int] = []  # for each function that is being rendered
         self._names: dict[Hashable, str] = {}
         self._taken: set[str] = set()
+        self._modules: dict[str, Any] = {}
+        self._stencils: dict[Hashable, tuple[str, set[str]]] = {}
 
     def macros(self, template: str) -> Any:
-        return self.environment.get_template(template).module
+        if template not in self._modules:
+            self._modules[template] = self.environment.get_template(template).module
+        return self._modules[template]
+
+    def stencil(self, key: Hashable, render: Callable[[], str]) -> str:
+        """What `render` gives. It is called once for each key, but what it uses counts every time."""
+        if key not in self._stencils:
+            with self.recording() as used:
+                self._stencils[key] = render(), used
+        text, used = self._stencils[key]
+        self._used |= used
+        return text
 
     def use(self, macro: str, *arguments: Hashable, **keywords: Hashable) -> str:
         key = (macro, arguments, frozenset(keywords.items()))

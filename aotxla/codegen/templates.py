@@ -29,7 +29,9 @@ def environment(**context: Any) -> jinja2.Environment:
         lstrip_blocks=True,
         keep_trailing_newline=True,
         auto_reload=False,
+        optimized=False,  # folding constants is a third of the time to compile a template, and saves nothing
     )
+    env.context_class = _Context
     env.globals.update({name.upper(): type for name, type in types.TYPES.items()})
     env.globals.update(
         signed=types.signed,
@@ -57,6 +59,25 @@ def environment(**context: Any) -> jinja2.Environment:
     )
     env.filters.update(c_string=names.c_string, c_comment=names.c_comment, macro=lambda x, macro: macro(x))
     return env
+
+
+@cache
+def macros(template: str) -> Any:
+    """Of a template that needs no context."""
+    return shared().get_template(template).module
+
+
+@cache
+def shared() -> jinja2.Environment:
+    return environment()
+
+
+class _Context(jinja2.runtime.Context):
+    def call(self, function: Any, /, *arguments: Any, **keywords: Any) -> Any:
+        """Jinja would search each callee for a wish to be given the context, which none here has."""
+        if keywords:
+            keywords.pop("_loop_vars", None)
+        return function(*arguments, **keywords)
 
 
 def _of_one_lane(function: Callable[..., Any]) -> Callable[..., Any]:

@@ -44,7 +44,9 @@ def axes(node: Node) -> list[Axis]:
 
     An op of which nothing is known has none.
     """
-    return list(_axes[node.opcode](node)) if node.opcode in _axes else []
+    if node.known_axes is None:
+        node.known_axes = tuple(_axes[node.opcode](node)) if node.opcode in _axes else ()
+    return list(node.known_axes)
 
 
 def along(node: Node, d: int, result: int = 0) -> Axis | None:

@@ -55,6 +55,7 @@ class Node:
     attributes: Mapping[str, Any] = field(default_factory=dict)
     name: str = ""
     origin: Origin | None = None
+    known_axes: tuple[Any, ...] | None = field(default=None, init=False)  # kept for dimensions.py
 
     def __repr__(self) -> str:
         return f"%{self.name or self.opcode} = {self.shape} {self.opcode}"

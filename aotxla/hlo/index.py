@@ -56,13 +56,16 @@ class Sum:
 
     def __init__(self, terms: tuple[tuple[Atom, int], ...], constant: int) -> None:
         self.terms, self.constant = terms, constant
-        self.low = self.high = constant
+        low = high = constant
         for atom, factor in terms:
-            self.low += factor * (atom.low if factor > 0 else atom.high)
-            self.high += factor * (atom.high if factor > 0 else atom.low)
-        self._hash = hash((terms, constant))
+            low += factor * (atom.low if factor > 0 else atom.high)
+            high += factor * (atom.high if factor > 0 else atom.low)
+        self.low: int = low
+        self.high: int = high
+        self._hash = 0  # until it is asked for
 
     def __hash__(self) -> int:
+        self._hash = self._hash or hash((self.terms, self.constant))
         return self._hash
 
     def __eq__(self, other: object) -> bool:
@@ -91,6 +94,8 @@ class Sum:
         return self * -1 + other
 
     def __floordiv__(self, divisor: int) -> Index:
+        if divisor == 1:
+            return self
         whole = _sum({atom: f // divisor for atom, f in self.terms if f % divisor == 0}, 0)
         rest = self - whole * divisor
         if isinstance(rest, int):
@@ -108,7 +113,9 @@ Index = int | Sum
 
 
 def _sum(factors: Mapping[Atom, int], constant: int) -> Index:
-    terms = sorted(((atom, factor) for atom, factor in factors.items() if factor), key=lambda t: t[0].order)
+    terms = [term for term in factors.items() if term[1]]
+    if len(terms) > 1:
+        terms.sort(key=lambda term: term[0].order)
     return Sum(tuple(terms), constant) if terms else constant
 
 
@@ -159,13 +166,20 @@ def stride(index: Index, variable: Variable) -> int | None:
 def substitute(index: Index, values: Mapping[Variable, Index]) -> Index:
     if isinstance(index, int):
         return index
-    result: Index = index.constant
+    factors: dict[Atom, int] = {}
+    constant = index.constant
     for atom, factor in index.terms:
         if isinstance(atom, Variable):
-            result += values.get(atom, atom.index) * factor
+            value = values.get(atom, atom.index)
         else:
-            result += substitute(atom.dividend, values) // atom.divisor * factor
-    return result
+            value = substitute(atom.dividend, values) // atom.divisor
+        if isinstance(value, int):
+            constant += value * factor
+        else:
+            constant += value.constant * factor
+            for inner, times in value.terms:
+                factors[inner] = factors.get(inner, 0) + times * factor
+    return _sum(factors, constant)
 
 
 def flatten(position: Sequence[Index], dims: Sequence[int]) -> Index:

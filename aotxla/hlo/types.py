@@ -48,7 +48,7 @@ class ElementType:
     @property
     def real(self) -> ElementType:
         """The type of a complex number's parts; any other type is its own."""
-        return {C64: F32, C128: F64}.get(self, self)
+        return F32 if self is C64 else F64 if self is C128 else self
 
     @property
     def compute(self) -> ElementType:

@@ -7,8 +7,8 @@ from collections.abc import Iterator, Mapping, Sequence
 from functools import cache
 from typing import Any, NamedTuple
 
+from aotxla.codegen import templates
 from aotxla.codegen.messages import Pattern
-from aotxla.codegen.templates import environment
 from aotxla.library import casadi, patterns, weights
 from aotxla.library.entries import Entry, check_macros
 from aotxla.library.ranks import survey
@@ -65,11 +65,13 @@ def assemble(
 
     matrices = [matrix for entry in entries for matrix in patterns.matrices(entry)]
     doors = [function for entry in entries if options.casadi for function in casadi.functions(entry)]
-    templates, structs = environment(), Structs(entries)
+    structs = Structs(entries)
 
     def render(template: str, **context: Any) -> str:
-        return templates.get_template(template).render(
-            name=name, options=options, workspace=workspace, structs=structs, ranks=ranks, **context
+        return (
+            templates.shared()
+            .get_template(template)
+            .render(name=name, options=options, workspace=workspace, structs=structs, ranks=ranks, **context)
         )
 
     model = {

@@ -2,8 +2,9 @@
 
 from __future__ import annotations
 
-from collections.abc import Hashable, Iterator, Mapping
+from collections.abc import Callable, Hashable, Iterator, Mapping
 from dataclasses import dataclass, field
+from operator import attrgetter
 from typing import Any, Literal, NamedTuple
 
 from aotxla.hlo import literal as hlo
@@ -243,17 +244,42 @@ def comparing(direction: str) -> tuple[tuple[str, Any], ...]:
     return (("direction", direction), ("type", None))
 
 
+# Every pass asks these of every statement, and a table answers several times sooner than a `match`.
+_BLOCKS: dict[type, Callable[[Any], tuple[Block, ...]]] = {
+    For: lambda x: (x.body,),
+    Kernel: lambda x: (x.body,),
+    Part: lambda x: (x.body,),
+    Forms: attrgetter("vector", "plain"),
+    While: attrgetter("header", "body"),
+    If: lambda x: (x.then, x.otherwise) if x.otherwise else (x.then,),
+}
+_DEFINED: dict[type, Callable[[Any], tuple[Value | Variable | Buffer, ...]]] = {
+    Value: lambda x: (x,),
+    Restore: lambda x: (x.value,),
+    Refer: lambda x: (x.reference,),
+    Bind: lambda x: (x.variable,),
+    For: lambda x: (x.variable,),
+    Kernel: lambda x: x.partition[:2] if x.partition else (),
+}
+_PARTS: dict[type, Callable[[Any], tuple[Any, ...]]] = {
+    Value: attrgetter("operands"),
+    Call: attrgetter("operands"),
+    Effect: attrgetter("operands"),
+    Store: attrgetter("pointer", "value"),
+    Scatter: attrgetter("pointer", "offsets", "value"),
+    Restore: lambda x: (x.pointer,),
+    Bind: lambda x: (x.source,),
+    Refer: lambda x: (x.address,),
+    For: attrgetter("start", "limit"),
+    While: lambda x: (x.condition,),
+    If: lambda x: (x.condition,),
+    Kernel: lambda x: (x.partition.total,) if x.partition and isinstance(x.partition.total, Sum) else (),
+}
+
+
 def blocks(statement: Statement) -> tuple[Block, ...]:
-    match statement:
-        case For() | Kernel() | Part():
-            return (statement.body,)
-        case Forms():
-            return (statement.vector, statement.plain)
-        case While():
-            return (statement.header, statement.body)
-        case If():
-            return (statement.then, statement.otherwise) if statement.otherwise else (statement.then,)
-    return ()
+    kind = type(statement)
+    return _BLOCKS[kind](statement) if kind in _BLOCKS else ()
 
 
 def walk(block: Block) -> Iterator[Statement]:
@@ -266,18 +292,8 @@ def walk(block: Block) -> Iterator[Statement]:
 
 
 def defined(statement: Statement) -> tuple[Value | Variable | Buffer, ...]:
-    match statement:
-        case Value():
-            return (statement,)
-        case Restore():
-            return (statement.value,)
-        case Refer():
-            return (statement.reference,)
-        case Bind() | For():
-            return (statement.variable,)
-        case Kernel(partition=Partition(start, limit)):
-            return (start, limit)
-    return ()
+    kind = type(statement)
+    return _DEFINED[kind](statement) if kind in _DEFINED else ()
 
 
 def operands(statement: Statement) -> list[Operand]:
@@ -296,23 +312,5 @@ def operands(statement: Statement) -> list[Operand]:
 
 def parts(statement: Statement) -> tuple[Any, ...]:
     """The values, pointers and indices that are written in the statement."""
-    match statement:
-        case Value() | Call() | Effect():
-            return statement.operands
-        case Store():
-            return (statement.pointer, statement.value)
-        case Scatter():
-            return (statement.pointer, statement.offsets, statement.value)
-        case Restore():
-            return (statement.pointer,)
-        case Bind():
-            return (statement.source,)
-        case Refer():
-            return (statement.address,)
-        case For():
-            return (statement.start, statement.limit)
-        case While() | If():
-            return (statement.condition,)
-        case Kernel(partition=Partition(total=Sum() as total)):
-            return (total,)
-    return ()
+    kind = type(statement)
+    return _PARTS[kind](statement) if kind in _PARTS else ()

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 from aotxla.hlo import index
 from aotxla.hlo.index import Variable
-from aotxla.hlo.types import PRED, U8
+from aotxla.hlo.types import PRED, U8, ElementType
 from aotxla.loops import ir
 from aotxla.loops.dump import Names
 from aotxla.loops.ir import Block, Buffer, Pointer, Statement, Value
@@ -42,9 +42,11 @@ def _statement(statement: Statement, scope: Scope) -> None:
             require(not (x.is_written and x.buffer.is_read_only), "an argument or a constant is written")
         else:
             require(x in visible, "a name is used where it is not defined")
-    for problem in (_mistyped(statement), _out_of_bounds(statement)):
-        require(not problem, problem)
+    if problem := _mistyped_value(statement) if type(statement) is Value else _mistyped(statement):
+        require(False, problem)
     match statement:
+        case Value():
+            scope.add(statement)
         case ir.Part(body):
             _block(body, {x for x in scope if isinstance(x, Block)})
         case ir.While():
@@ -60,36 +62,37 @@ def _statement(statement: Statement, scope: Scope) -> None:
             scope.update(ir.defined(statement))
 
 
+def _mistyped_value(value: Value) -> str:
+    type, op = value.type, value.op
+    if op in _SAME_TYPES:
+        return "" if {x.type for x in value.operands} == {type} else "the operands' types differ"
+    if op == "load":
+        return _bad_access(value.operands[0], type)
+    if op == "select":
+        fits = [x.type for x in value.operands] == [type.mask, type, type]
+        return "" if fits else "a select's types do not fit"
+    if op == "compare":
+        a, b = value.operands
+        return "" if a.type is b.type and type is a.type.mask else "a comparison's types do not fit"
+    if op == "shuffle":
+        (a, b), picks = value.operands, value.detail
+        fits = a.type is b.type and type is with_lanes(a.type, len(picks)) and max(picks) < 2 * a.type.lanes
+        return "" if fits else "a shuffle's lanes do not fit"
+    return ""
+
+
 def _mistyped(statement: Statement) -> str:
-    match statement:
-        case Value(type, op, operands) if op in _SAME_TYPES and any(x.type is not type for x in operands):
-            return "the operands' types differ"
-        case Value(type, "select", (p, a, b)) if (p.type, a.type, b.type) != (type.mask, type, type):
-            return "a select's types do not fit"
-        case Value(type, "compare", (a, b)) if a.type is not b.type or type is not a.type.mask:
-            return "a comparison's types do not fit"
-        case Value(type, "shuffle", (a, b), picks):
-            fits = (
-                a.type is b.type and type is with_lanes(a.type, len(picks)) and max(picks) < 2 * a.type.lanes
-            )
-            return "" if fits else "a shuffle's lanes do not fit"
-        case Value(type, "load", (pointer,)) | ir.Store(pointer, Value(type)):
-            held = pointer.buffer.type
-            fits = type is held or type.element is (U8 if held is PRED else held.real)
-            return "" if fits else "the buffer holds another type"
-        case ir.If(condition) | ir.While(condition=condition) if condition.type is not PRED:
-            return "a condition is not a pred"
-    return ""
+    if isinstance(statement, ir.Store):
+        return _bad_access(statement.pointer, statement.value.type)
+    is_wrong = isinstance(statement, ir.If | ir.While) and statement.condition.type is not PRED
+    return "a condition is not a pred" if is_wrong else ""
 
 
-def _out_of_bounds(statement: Statement) -> str:
+def _bad_access(pointer: Pointer, type: ElementType) -> str:
     """An index's bounds can be loose, so this finds the accesses that must miss, or at a fixed place do."""
-    match statement:
-        case Value(type, "load", (pointer,)) | ir.Store(pointer, Value(type)) if (
-            pointer.buffer.storage != "variable"
-        ):
-            low, high = index.bounds(pointer.offset)
-            size = pointer.buffer.bytes // type.bytes
-            if high < 0 or low + type.lanes > size:
-                return "an access is outside its buffer"
-    return ""
+    held = pointer.buffer.type
+    if type is not held and type.element is not (U8 if held is PRED else held.real):
+        return "the buffer holds another type"
+    low, high = index.bounds(pointer.offset)
+    is_outside = high < 0 or low + type.lanes > pointer.buffer.bytes // type.bytes
+    return "an access is outside its buffer" if is_outside and pointer.buffer.storage != "variable" else ""

@@ -17,6 +17,7 @@ from aotxla.toolchain import cache, extension, folders, stack
 from aotxla.toolchain.cc import SYSTEM_LIBRARIES, Toolchain
 from aotxla.toolchain.extension import Extension
 from aotxla.toolchain.jobs import Command, Jobs
+from aotxla.toolchain.objects import Objects
 
 # A shared library hides the runtime's symbols, so one compiled runtime serves every cached model.
 _SHARED_RUNTIME = "-DAOTXLA_RUNTIME(symbol)=aotxla_runtime_##symbol"
@@ -39,44 +40,54 @@ def cached_library(
 
     `link` has the files that define the custom calls (C sources, objects and libraries), and linker flags.
     """
-    toolchain = Toolchain.find(flags, sources.needs_mpi)
-    with scratch(sources.name) as (folder, jobs):
-        (folder / f"{sources.name}.h").write_bytes(sources.header.encode())
-        inputs, inputs_key = _users_inputs(link, toolchain, folder, jobs)
-        runtime_key = cache.key_of(toolchain.identity(jobs), *runtime_files().values())
-        key = cache.key_of(
-            runtime_key, inputs_key, *_debug_flags(sources), *sources.model, *sources.model.values()
-        )
+    with Builder.open(sources.name, flags, sources.needs_mpi, sources.kept_in) as builder:
+        return builder.library(sources, link, wrapper)
+
+
+class Builder:
+    """One build through the cache. It may be given files while the others are still being generated."""
+
+    def __init__(self, toolchain: Toolchain, jobs: Jobs, kept_in: Path | None) -> None:
+        self._toolchain, self._jobs = toolchain, jobs
+        self._objects = Objects(toolchain, jobs, [_SHARED_RUNTIME, *_debug_flags(kept_in, jobs.folder)])
+
+    @classmethod
+    @contextlib.contextmanager
+    def open(cls, name: str, flags: Command, mpi: bool, kept_in: Path | None) -> Iterator[Builder]:
+        toolchain = Toolchain.find(flags, mpi)
+        with scratch(name) as (_, jobs):
+            yield cls(toolchain, jobs, kept_in)
+
+    def library(
+        self, sources: Sources, link: Sequence[str | os.PathLike[str]], wrapper: Extension | None
+    ) -> Cached:
+        toolchain, jobs, objects = self._toolchain, self._jobs, self._objects
+        objects.add(sources.model)
+        objects.add(runtime_files(), folders.RUNTIME)
+        units = _units({**runtime_files(), **sources.model})
+        inputs, inputs_key = _users_inputs(link, toolchain, jobs)
+        key = cache.key_of(inputs_key, *map(objects.key, units))
         wrapper = wrapper if extension.can_build(toolchain) else None
         module_key = cache.key_of(key, wrapper.key) if wrapper else ""
         library, module = cache.find(key), cache.find(module_key) if wrapper else None
         if library and (module or not wrapper):
             return Cached(library, module)
 
-        sources.write(folder)
-        compiles = compile_commands(sources.model, toolchain, _SHARED_RUNTIME, *_debug_flags(sources, folder))
-        objects = list(compiles)
-        new_runtime = {}
-        for unit in (file for file in runtime_files() if file.endswith(".c")):
-            unit_key = cache.key_of(runtime_key, unit)
-            output = str(cache.find(unit_key) or "")
-            if not output:
-                output = new_runtime[unit_key] = f"{unit_key}.o"
-                compiles[output] = toolchain.compile(str(folders.RUNTIME / unit), output, _SHARED_RUNTIME)
-            objects.append(output)
-
-        libraries = [*inputs, *SYSTEM_LIBRARIES]
+        for file, constants in sources.data.items():
+            constants.write(jobs.folder / file)
+        paths = [objects.start(unit) for unit in units]
         with contextlib.ExitStack() as builds:
             build = wrapper and builds.enter_context(
-                extension.Build(wrapper, toolchain, jobs, objects, libraries)
+                extension.Build(wrapper, toolchain, jobs, paths, [*inputs, *SYSTEM_LIBRARIES])
             )
-            jobs.run("compiling", list(compiles.values()))
+            jobs.run("compiling")
             if build:
                 build.link()
-            jobs.run("linking", [toolchain.link([*objects, *inputs], "library.so")])
-            for unit_key, output in new_runtime.items():
-                cache.store(unit_key, folder / output)
-            library = cache.store(key, folder / "library.so")
+            jobs.start(toolchain.link([*paths, *inputs], "library.so"))
+            objects.keep()
+            cache.trim()
+            jobs.run("linking")
+            library = cache.store(key, jobs.folder / "library.so")
             module = build.result() if build else None
         return Cached(library, module and cache.store(module_key, module))
 
@@ -115,7 +126,7 @@ def write_libraries(sources: Sources, flags: Command, destination: Path) -> None
     with scratch(sources.name) as (folder, jobs):
         sources.write(folder)
         units = {**sources.model, **sources.runtime}
-        compiles = compile_commands(units, toolchain, stack.FLAG, *_debug_flags(sources, folder))
+        compiles = compile_commands(units, toolchain, stack.FLAG, *_debug_flags(sources.kept_in, folder))
         objects = list(compiles)
         linking = [toolchain.link(objects, shared), toolchain.archive(objects, static)]
         jobs.run("compiling", list(compiles.values()))
@@ -137,21 +148,23 @@ def scratch(name: str) -> Iterator[tuple[Path, Jobs]]:
         ) from None
 
 
-def _debug_flags(sources: Sources, built_in: Path = Path("/")) -> list[str]:
+def _debug_flags(kept_in: Path | None, built_in: Path) -> list[str]:
     """The folder of the build does not outlive it."""
-    return (
-        [f"-fdebug-prefix-map={built_in.resolve()}={sources.kept_in.absolute()}"] if sources.kept_in else []
-    )
+    return [f"-fdebug-prefix-map={built_in.resolve()}={kept_in.absolute()}"] if kept_in else []
+
+
+def _units(texts: Mapping[str, str]) -> list[str]:
+    """The largest is first, so that no core waits for it at the end."""
+    return sorted((file for file in texts if file.endswith(".c")), key=lambda file: -len(texts[file]))
 
 
 def compile_commands(texts: Mapping[str, str], toolchain: Toolchain, *flags: str) -> dict[str, Command]:
-    """The command for each object. The largest unit is first, so that no core waits for it at the end."""
-    units = sorted((file for file in texts if file.endswith(".c")), key=lambda file: -len(texts[file]))
-    return {f"{unit[:-2]}.o": toolchain.compile(unit, f"{unit[:-2]}.o", *flags) for unit in units}
+    """The command for each object."""
+    return {f"{unit[:-2]}.o": toolchain.compile(unit, f"{unit[:-2]}.o", *flags) for unit in _units(texts)}
 
 
 def _users_inputs(
-    link: Sequence[str | os.PathLike[str]], toolchain: Toolchain, folder: Path, jobs: Jobs
+    link: Sequence[str | os.PathLike[str]], toolchain: Toolchain, jobs: Jobs
 ) -> tuple[list[str], str]:
     """Linker arguments, and a key for them. C files are always compiled: their headers may have changed."""
     arguments: list[str] = []
@@ -168,8 +181,9 @@ def _users_inputs(
             arguments.append(f"user-{number}.o")
         else:
             arguments.append(str(path))
-        files.append(folder / arguments[-1])
+        files.append(jobs.folder / arguments[-1])
         if ".so" in path.suffixes:
             arguments += ["-Xlinker", "-rpath", "-Xlinker", str(path.parent)]
-    jobs.run("compiling", compiles)
+    if compiles:
+        jobs.run("compiling", compiles)
     return arguments, cache.key_of(*arguments, *map(cache.checksum, files))

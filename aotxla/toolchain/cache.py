@@ -13,6 +13,7 @@ import shutil
 import tempfile
 import time
 import warnings
+import zlib
 from functools import cache
 from pathlib import Path
 
@@ -37,11 +38,20 @@ def checksum(path: Path) -> str:
         return hashlib.file_digest(stream, "sha256").hexdigest()[:32]
 
 
+def _crc(path: Path) -> str:
+    """It only has to notice damage, and a model's weights pass through it three times."""
+    crc = 0
+    with path.open("rb", buffering=0) as stream:
+        while chunk := stream.read(1 << 18):
+            crc = zlib.crc32(chunk, crc)
+        return f"{stream.tell():x}{crc:08x}"
+
+
 def find(key: str) -> Path | None:
     with contextlib.suppress(OSError):  # `store` reports a cache that cannot be used
         folder = folders.private_cache(_FOLDER)
         for path in (folder / name for name in os.listdir(folder) if name.startswith(key)):
-            if path.stem == f"{key}-{checksum(path)}":
+            if path.stem == f"{key}-{_crc(path)}":
                 with contextlib.suppress(OSError):  # a read-only cache still serves
                     path.touch()
                 return path
@@ -49,16 +59,20 @@ def find(key: str) -> Path | None:
 
 
 def store(key: str, file: Path) -> Path:
-    """Keeps a copy of the file, for this process at least, and returns its path."""
-    name = f"{key}-{checksum(file)}{file.suffix}"
+    """Keeps the file, which must not change again, for this process at least. Returns its path."""
+    name = f"{key}-{_crc(file)}{file.suffix}"
     try:
-        folder = folders.private_cache(_FOLDER)
-        _evict(folder, room=file.stat().st_size)
-        return _copy(file, folder / name)
+        return _copy(file, folders.private_cache(_FOLDER) / name)
     except OSError as error:
         problem = f"cannot use the build cache {folders.cache_root()}: {error.strerror}"
         warnings.warn(f"{problem}; set AOTXLA_CACHE_DIR to move it", RuntimeWarning, stacklevel=1)
         return _copy(file, Path(_process_folder(os.getpid()).name) / name)
+
+
+def trim() -> None:
+    """Brings the cache within its limits. A build that stores files calls it once."""
+    with contextlib.suppress(OSError):  # `store` reports a cache that cannot be used
+        _evict(folders.private_cache(_FOLDER), room=0)
 
 
 def shared_copy(content: bytes | memoryview) -> Path:
@@ -84,15 +98,18 @@ def _process_folder(process: int) -> tempfile.TemporaryDirectory[str]:
 
 
 def _copy(file: Path, destination: Path) -> Path:
-    with tempfile.TemporaryDirectory(prefix="partial-", dir=destination.parent) as partial:
-        os.replace(shutil.copy(file, partial), destination)
+    try:
+        destination.hardlink_to(file)
+    except OSError:  # it lies on another file system, or a damaged file has its name
+        with tempfile.TemporaryDirectory(prefix="partial-", dir=destination.parent) as partial:
+            os.replace(shutil.copy(file, partial), destination)
     return destination
 
 
 def _evict(folder: Path, room: int) -> None:
-    """Removes the least recently used files until one more fits, and the remains of killed processes."""
+    """Removes the least recently used files until there is room, and the remains of killed processes."""
     idle = []
-    total_bytes, total_files = room, 1
+    total_bytes, total_files = room, int(room > 0)
     in_use_since = time.time() - _IN_USE_SECONDS
     for entry in list(os.scandir(folder)):
         with contextlib.suppress(FileNotFoundError):  # other processes evict too

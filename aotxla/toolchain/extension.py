@@ -23,6 +23,7 @@ from aotxla.toolchain.cc import Toolchain
 from aotxla.toolchain.jobs import Command, Jobs
 
 _QUOTED_LINES = 10
+_ALREADY_COMPILED = ("/bin/sh", "-c", ":")
 
 _idle: dict[int, list[subprocess.Popen[bytes]]] = {}  # by process: a forked child starts servers of its own
 _failed: set[Toolchain] = set()
@@ -68,7 +69,14 @@ class Build:
             "extra_link_args": libraries,
             "extra_compile_args": extension.flags,
         }
-        settings = {"CC": shlex.join(toolchain.compiler), "TMPDIR": str(jobs.folder)}
+        # Reading Python.h takes longer than compiling a small model, so this object is cached like any other.
+        self._object = jobs.folder / f"{extension.name}.o"
+        self._key = build_cache.key_of(extension.key, toolchain.identity(jobs))
+        self._is_cached = bool(cached := build_cache.find(self._key))
+        if cached:
+            self._object.symlink_to(cached)
+        compiler = _ALREADY_COMPILED if cached else toolchain.compiler
+        settings = {"CC": shlex.join(compiler), "TMPDIR": str(jobs.folder)}
         request = {
             "name": extension.name,
             "declarations": extension.declarations,
@@ -98,6 +106,8 @@ class Build:
         if self._server.stdout.readline():
             _idle.setdefault(os.getpid(), []).append(self._server)
             self._server = None
+            if not self._is_cached:
+                build_cache.store(self._key, self._object)
             return self._folder / "module.so"
         _failed.add(self._toolchain)
         messages = "\n".join(

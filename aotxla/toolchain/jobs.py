@@ -4,15 +4,16 @@ from __future__ import annotations
 
 import contextlib
 import os
+import selectors
 import shlex
 import signal
 import subprocess
 import sys
-import threading
 import time
+from collections import deque
 from collections.abc import Sequence
-from concurrent import futures
 from pathlib import Path
+from typing import NamedTuple
 
 from aotxla.errors import Error
 
@@ -34,6 +35,12 @@ def refuse_windows() -> None:
         )
 
 
+class _Job(NamedTuple):
+    command: Command
+    process: subprocess.Popen[bytes]
+    output: list[bytes]
+
+
 class Jobs:
     """The commands of one build, which run in its folder. Leaving the `with` block ends them."""
 
@@ -43,23 +50,27 @@ class Jobs:
         self._title = title
         self._started = time.monotonic()
         self._shows_progress = False
-        cores = len(os.sched_getaffinity(0)) if hasattr(os, "sched_getaffinity") else os.cpu_count()
-        self._executor = futures.ThreadPoolExecutor(cores)
-        self._lock = threading.Lock()
+        self._cores = (
+            len(os.sched_getaffinity(0)) if hasattr(os, "sched_getaffinity") else os.cpu_count() or 1
+        )
         self._watchdog: subprocess.Popen[bytes] | None = None
-        self._ended = False
+        self._waiting: deque[Command] = deque()
+        # No thread watches them: it would have to wait for the GIL while this one generates the next file.
+        self._running = selectors.DefaultSelector()
+        self._done = 0
 
     def __enter__(self) -> Jobs:
         return self
 
     def __exit__(self, *exception: object) -> None:
-        with self._lock:
-            self._ended = True
         if self._watchdog:
             with contextlib.suppress(ProcessLookupError):
                 os.killpg(self._watchdog.pid, signal.SIGKILL)  # a compiler has children of its own
             self._watchdog.communicate()
-        self._executor.shutdown(cancel_futures=True)
+        for key in self._running.get_map().values():
+            with key.data.process as process:
+                process.kill()
+        self._running.close()
         if self._shows_progress:
             print("\r\x1b[K", end="", file=sys.stderr, flush=True)
 
@@ -76,33 +87,42 @@ class Jobs:
             )
         return self._watchdog.pid
 
-    def run(self, activity: str, commands: Sequence[Command]) -> None:
-        """Starts the commands in order, and returns when all have succeeded."""
-        pending = {self._executor.submit(self._run_one, command, self.group) for command in commands}
-        while pending:
-            done, pending = futures.wait(pending, timeout=0.25, return_when=futures.FIRST_EXCEPTION)
-            for future in done:
-                future.result()
-            self._show(f"{activity} {self._title}, {len(commands) - len(pending)} of {len(commands)} done")
+    def start(self, command: Command) -> None:
+        """Commands start in order: now if a core is free, or else in a later call."""
+        self._waiting.append(command)
+        self._advance(timeout=0)
+
+    def run(self, activity: str, commands: Sequence[Command] = ()) -> None:
+        """Returns when these and all that were started have succeeded."""
+        self._waiting += commands
+        while self._waiting or self._running.get_map():
+            self._advance(timeout=0.25 if self._running.get_map() else 0)
+            total = self._done + len(self._waiting) + len(self._running.get_map())
+            self._show(f"{activity} {self._title}, {self._done} of {total} done")
+        self._done = 0
 
     def output_of(self, command: Command) -> str:
-        return self._run_one(command, self.group)
-
-    def _run_one(self, command: Command, group: int) -> str:
-        with self._lock:
-            if self._ended:
-                return ""
-            process = _start(command, self.folder, group)
+        """It runs at once, beside any others."""
+        process = _start(command, self.folder, self.group, messages=subprocess.PIPE)
         output, messages = process.communicate()
-        if process.returncode != 0:
-            lines = [shlex.join(command), *messages.splitlines()[:_QUOTED_LINES]]
-            lines.append(
-                "check that CC is a working gcc or clang, that it knows the target, and any flags of yours"
-            )
-            raise Error(
-                "\n  ".join([f"error: the C compiler failed with status {process.returncode}", *lines])
-            )
-        return output
+        _check(command, process.returncode, messages)
+        return output.decode(errors="replace")
+
+    def _advance(self, timeout: float) -> None:
+        for key, _ in self._running.select(timeout):
+            if text := os.read(key.fd, 1 << 16):
+                key.data.output.append(text)
+            else:
+                self._running.unregister(key.fd)
+                command, process, output = key.data
+                with process:
+                    self._done += 1
+                _check(command, process.returncode, b"".join(output))
+        while self._waiting and len(self._running.get_map()) < self._cores:
+            command = self._waiting.popleft()
+            process = _start(command, self.folder, self.group)
+            assert process.stdout
+            self._running.register(process.stdout, selectors.EVENT_READ, _Job(command, process, []))
 
     def _show(self, progress: str) -> None:
         seconds = time.monotonic() - self._started
@@ -111,7 +131,18 @@ class Jobs:
             print(f"\r\x1b[Kaotxla: {progress} ({seconds:.0f} s)", end="", file=sys.stderr, flush=True)
 
 
-def _start(command: Command, folder: Path, group: int) -> subprocess.Popen[str]:
+def _check(command: Command, status: int, messages: bytes) -> None:
+    if status != 0:
+        lines = [shlex.join(command), *messages.decode(errors="replace").splitlines()[:_QUOTED_LINES]]
+        lines.append(
+            "check that CC is a working gcc or clang, that it knows the target, and any flags of yours"
+        )
+        raise Error("\n  ".join([f"error: the C compiler failed with status {status}", *lines]))
+
+
+def _start(
+    command: Command, folder: Path, group: int, messages: int = subprocess.STDOUT
+) -> subprocess.Popen[bytes]:
     try:
         return subprocess.Popen(
             command,
@@ -119,8 +150,7 @@ def _start(command: Command, folder: Path, group: int) -> subprocess.Popen[str]:
             env={**os.environ, "TMPDIR": str(folder)},  # its own files go with the folder
             stdin=subprocess.DEVNULL,
             stdout=subprocess.PIPE,
-            stderr=subprocess.PIPE,
-            errors="replace",
+            stderr=messages,
             process_group=group,
         )
     except OSError as error:

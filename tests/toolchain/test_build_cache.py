@@ -93,7 +93,12 @@ def test_a_full_or_read_only_disk(number, entries, monkeypatch):
         return copied
 
     before = sorted(entries.iterdir())
+
+    def link(file, name):
+        raise OSError(errno.EXDEV, os.strerror(errno.EXDEV))
+
     monkeypatch.setattr(shutil, "copy", copy)
+    monkeypatch.setattr(os, "link", link)
     with pytest.warns(RuntimeWarning, match=os.strerror(number)):
         assert answer(build("6")) == 6
     assert sorted(entries.iterdir()) == before
@@ -110,13 +115,18 @@ def test_a_cache_that_others_can_write_is_not_used(entries):
 def test_the_cache_is_bounded_and_sweeps_up_after_a_kill(entries, tmp_path, monkeypatch):
     (entries / "partial-killed").mkdir()
     (entries / "partial-killed" / "library.so").write_bytes(b"half")
-    (tmp_path / "file").write_bytes(bytes(100_000))
-    old, used = (cache.store(cache.key_of(key), tmp_path / "file") for key in ("old", "used"))
+
+    def store(name):
+        (tmp_path / name).write_bytes(bytes(100_000))
+        return cache.store(cache.key_of(name), tmp_path / name)
+
+    old, used = store("old"), store("used")
     for path in entries.iterdir():
         os.utime(path, (0, 1000 if path == old else 0))
     assert cache.find(cache.key_of("used")) == used
     monkeypatch.setattr(cache, "MAX_BYTES", 250_000)
-    new = cache.store(cache.key_of("new"), tmp_path / "file")
+    new = store("new")
+    cache.trim()
     assert set(entries.iterdir()) == {used, new}
 
 

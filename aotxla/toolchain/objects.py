@@ -1,0 +1,62 @@
+"""The objects of one build. Each comes from the cache, or else its compiler starts at once."""
+
+from __future__ import annotations
+
+import re
+from collections.abc import Mapping, Sequence
+from pathlib import Path
+
+from aotxla.toolchain import cache
+from aotxla.toolchain.cc import Toolchain
+from aotxla.toolchain.jobs import Jobs
+
+_INCLUDED = re.compile(r'^#include "(.+)"', re.MULTILINE)
+_STRING_OR_COMMENT = re.compile(r'("(?:[^"\\\n]|\\.)*")|/\*.*?\*/')  # on one line, so that none moves
+
+
+class Objects:
+    def __init__(self, toolchain: Toolchain, jobs: Jobs, flags: Sequence[str]) -> None:
+        """`flags` may name the jobs' folder."""
+        self._toolchain, self._jobs, self._flags = toolchain, jobs, flags
+        self._settings = cache.key_of(
+            toolchain.identity(jobs), *(flag.replace(str(jobs.folder.resolve()), "") for flag in flags)
+        )
+        self._keys: dict[str, str] = {}  # by file name, as the next two are
+        self._sources: dict[str, str] = {}
+        self._paths: dict[str, str] = {}
+        self._compiled: list[str] = []
+
+    def add(self, files: Mapping[str, str], kept_in: Path | None = None) -> None:
+        """New ones are written to the jobs' folder, unless they are kept elsewhere."""
+
+        def key_of(file: str) -> str:
+            if file not in self._keys:
+                text, self._sources[file] = files[file], str(kept_in / file) if kept_in else file
+                if not kept_in:
+                    (self._jobs.folder / file).write_bytes(text.encode())
+                self._keys[file] = ""  # a header may name itself
+                headers = [x for x in _INCLUDED.findall(text) if x in files or x in self._keys]
+                # Comments name instructions, whose numbers change with any edit before them.
+                code = _STRING_OR_COMMENT.sub(r"\1", text)
+                self._keys[file] = cache.key_of(self._settings, file, code, *map(key_of, headers))
+            return self._keys[file]
+
+        for file in files:
+            key_of(file)
+
+    def key(self, file: str) -> str:
+        return self._keys[file]
+
+    def start(self, file: str) -> str:
+        """The object's path, from the jobs' folder. It is there once the jobs have ended."""
+        if file not in self._paths:
+            cached, output = cache.find(self._keys[file]), f"{file.removesuffix('.c')}.o"
+            self._paths[file] = str(cached or output)
+            if not cached:
+                self._jobs.start(self._toolchain.compile(self._sources[file], output, *self._flags))
+                self._compiled.append(file)
+        return self._paths[file]
+
+    def keep(self) -> None:
+        for file in self._compiled:
+            cache.store(self._keys[file], self._jobs.folder / self._paths[file])
