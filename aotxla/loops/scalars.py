@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import operator
 from collections.abc import Sequence
 from functools import reduce
 from typing import Any
@@ -18,6 +19,7 @@ from aotxla.targets.processors import Target
 
 _ON_BITS = ("bitcast-convert", "convert", "select")
 _TAKE_NARROW_TYPES = (*_ON_BITS, "reduce-precision", "stochastic-convert")
+_ON_INDICES = {"add": operator.add, "multiply": operator.mul, "subtract": operator.sub}
 _COMMUTATIVE = ("add", "and", "maximum", "minimum", "multiply", "or", "xor")
 _SPELLING_ATTRIBUTES = {
     "compare": ("direction", "type"),
@@ -49,7 +51,7 @@ class Scalars(Builder):
             operands = operands[::-1]
         if opcode == "compare" and (decided := self._decide(attributes["direction"], *operands)):
             return decided
-        if known and opcode in ("add", "subtract") and (moved := self._move_index(opcode, *operands)):
+        if known and opcode in _ON_INDICES and (moved := self._move_index(opcode, *operands)):
             return moved
         if (known or opcode in _ON_BITS) and (simpler := self._simplify(opcode, operands, type)):
             return simpler
@@ -70,7 +72,7 @@ class Scalars(Builder):
         if not any(map(self.index_range, operands)):
             return None
         a, b = (int(x.detail) if x.op == "constant" else x.operands[0] for x in operands)
-        result, type = a + b if opcode == "add" else a - b, operands[0].type
+        result, type = _ON_INDICES[opcode](a, b), operands[0].type
         low, high = bounds(result)
         return self.integer(result, type) if low >= 0 and high < 1 << min(31, type.bits - 1) else None
 

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 from collections.abc import Callable
 
-from aotxla.hlo import index, internal
+from aotxla.hlo import index, internal, positions
 from aotxla.hlo.counting import stacks
 from aotxla.hlo.graph import Node
 from aotxla.hlo.index import Index, Variable
@@ -13,6 +13,7 @@ from aotxla.hlo.views import unreshaped
 from aotxla.plan.steps import Step
 from aotxla.plan.uses import ELSEWHERE, Use, Uses
 from aotxla.plan.vectors import carried_in_registers
+from aotxla.targets import cost
 
 
 def multiply(uses: Uses, step: Step, node: Node) -> None:
@@ -57,6 +58,16 @@ def update(uses: Uses, step: Step) -> None:
         uses.seed(step, output, x)
     for x in step.node.operands[count:]:
         uses.read(x, step, ELSEWHERE, Use(x.size))
+
+
+def scatter(uses: Uses, step: Step) -> None:
+    """Short windows go one element at a time, so what costs much is computed beforehand, in vectors."""
+    update(uses, step)
+    windows = positions.Scattering(step.node)
+    if windows.window.size <= cost.UNROLLED_INNER_EXTENT and windows.batch.size >= cost.SHORT_LOOP_ELEMENTS:
+        for x in (windows.indices, *windows.updates):
+            if uses.estimates.cone.get(unreshaped(x), 0) > cost.SCATTERED_BODY:
+                uses.read_whole(x, step)
 
 
 def call_routine(uses: Uses, step: Step) -> None:
@@ -104,7 +115,7 @@ SPECIAL: dict[str, Callable[[Uses, Step], None]] = {
     "effect": pass_operands,
     "loop": run_loop,
     "routine": call_routine,
-    "scatter": update,
+    "scatter": scatter,
     "straight": read_through_views,
     "switch": pass_operands,
     "tiled": pass_operands,

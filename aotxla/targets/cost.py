@@ -52,6 +52,7 @@ GENERATOR_DEPTH = 3  # what a pad, a gather or the like counts for
 MERGING_RESHAPE_DEPTH = 25  # what one counts for: each can multiply the length of an index
 MOST_SEAM_BOXES = 64  # the loop nests that the concatenates in one fusion may cut it into
 FUSED_CONCATENATE_OPERANDS = 4
+SCATTERED_BODY = 5  # what an update or an index may cost in the scalar loop of a scatter
 SIBLINGS = 12  # outputs of one loop
 SHORT_LOOP_ELEMENTS = 256  # such loops merge even if they share nothing, and keep masks as wide as their data
 OVERLAPPED_ELEMENTS = 1024  # an interior this large is computed apart, while its borders' halos arrive

@@ -66,15 +66,18 @@ class _Finder(Grouper):
             loop = _loop_of(seed.operands[0] if seed.opcode == "transpose" else seed)
             if loop is None or seed in self.taken or not self.batches[loop] or _work(loop) < cost.FORK_WORK:
                 continue
+            found = []
             for d in sorted(range(seed.rank), key=lambda d: -seed.dims[d]):
                 group = Group({}, seed.dims[d])
                 self.grow(group, seed, d, partial(self.admits, seed, group))
                 drop_lone_elements(group)
                 if loop in group.cuts and (rows := self.tile_rows(group)):
                     group.rows = rows
-                    self.taken.update(group.cuts)
-                    yield seed, group
-                    break
+                    found.append(group)
+            if found:
+                group = max(found, key=lambda group: min(group.extent // group.rows, cost.FEW_PARTITIONS))
+                self.taken.update(group.cuts)
+                yield seed, group
 
     def admits(self, seed: Node, group: Group, node: Node, cut: int, _: Cuts) -> bool:
         if node.opcode != "loop":

@@ -52,11 +52,18 @@ def combine_with_true(node: Node) -> Node | None:
 
 @RULES("compare")
 def compare_predicates(node: Node) -> Node | None:
-    """p != q -> p ^ q, which is logic on masks. Every `%` of integers in JAX has one."""
-    if node.operands[0].type is not PRED or node["direction"] not in ("EQ", "NE"):
+    """p != q -> p ^ q, p < q -> ~p & q, and so on, which masks do at any width. JAX's `%` and `select` ask."""
+    p, q = node.operands
+    if p.type is not PRED:
         return None
-    differ = build.xor(*node.operands)
-    return differ if node["direction"] == "NE" else build.not_(differ)
+    match node["direction"]:
+        case "EQ" | "NE":
+            holds = build.xor(p, q)
+        case "LT" | "GE":
+            holds = build.and_(build.not_(p), q)
+        case _:
+            holds = build.and_(p, build.not_(q))
+    return holds if node["direction"] in ("NE", "LT", "GT") else build.not_(holds)
 
 
 @RULES("divide")

@@ -170,8 +170,8 @@ CASES = {
         lambda x, y: elementwise("imag", elementwise("complex", x, y, type=C64), type=F32),
     ],
     "algebra.compare_predicates": [
-        lambda mask, n: compare("NE", mask, compare("LT", n, 0)),
-        lambda mask, n: compare("EQ", mask, compare("LT", n, 0)),
+        lambda mask, n, way=way: compare(way, mask, compare("LT", n, 0))
+        for way in ("EQ", "NE", "LT", "LE", "GT", "GE")
     ],
     "algebra.remainder_by_power_of_two": [lambda x: remainder(x, 1), lambda x: remainder(x, 4)],
     "algebra.reduce_one_term": [
