@@ -26,13 +26,22 @@ from aotxla.passes.schedule.shelf import Shelf
 from aotxla.passes.schedule.siblings import merge_siblings
 from aotxla.passes.schedule.sweeps import sweep
 from aotxla.passes.schedule.tiling import tile
-from aotxla.passes.simplify import algebra, carries, comparisons, control, fast_math, folding, movement
+from aotxla.passes.simplify import (
+    algebra,
+    carries,
+    comparisons,
+    control,
+    fast_math,
+    folding,
+    integers,
+    movement,
+)
 from aotxla.targets.processors import Target
 
 _EXPAND = Rules(
     collectives.RULES, composite.RULES, fft.RULES, linalg.RULES, random.RULES, sort.RULES, windows.RULES
 )
-_SIMPLIFY = Rules(folding.RULES, algebra.RULES, movement.RULES, control.RULES, carries.RULES)
+_SIMPLIFY = Rules(folding.RULES, algebra.RULES, integers.RULES, movement.RULES, control.RULES, carries.RULES)
 
 
 def optimise(

@@ -98,6 +98,7 @@ TILED_MATMUL_ROWS = 48
 TILE_SHARE_OF_L1 = 1 / 4  # for the largest array of a tile
 BATCH_SHARE_OF_L1 = 1 / 16  # the same for a tile of a loop, which has several such arrays
 SWEEP_SHARE_OF_L2 = 1 / 8  # and for a tile that ends in partial sums
+SWEPT_COLUMNS = 32  # at least, in a tile that cuts the minor dimension
 TERMS_PER_PARTIAL_SUM = 4  # at least, in each tile
 SCATTERED_TERMS = 16_000  # a scatter of so many pays for a fork
 WEIGHTS_SHARE_OF_L2 = 1 / 2  # for what every tile reads whole

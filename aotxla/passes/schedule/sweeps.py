@@ -55,6 +55,18 @@ def _terms(node: Node) -> Node:
     return node.operands[-1 if node.opcode == "scatter" else 0]
 
 
+def _summed(node: Node) -> dict[int, int]:
+    """The dimension of its terms that each summed axis runs along."""
+    number = -1 if node.opcode == "scatter" else 0
+    along = {n: axis.operands[number] for n, axis in enumerate(axes(node)) if axis.role is Role.REDUCED}
+    return {n: d for n, d in along.items() if d is not None}
+
+
+def _longest_sum(node: Node) -> int | None:
+    summed = _summed(node)
+    return max(summed, key=lambda n: _terms(node).dims[summed[n]], default=None)
+
+
 def _is_summed(node: Node, cut: int) -> bool:
     return node.opcode in _SUMS and axes(node)[cut].role is Role.REDUCED
 
@@ -87,20 +99,16 @@ class _Sweeper(Grouper):
                 continue
             tried.add(seed)
             group = self.grown(seed)
-            tried.update(group.cuts)
+            tried.update(x for x, cut in group.cuts.items() if x.opcode in _SUMS and _longest_sum(x) == cut)
             if (outputs := self.outputs(group)) and self.pays(seed, group, outputs):
                 return self.swept(group, outputs, tried)
         return self.computation
 
     def grown(self, seed: Node) -> Group:
         """Along its longest summed axis: what it is computed from, and the other sums of that."""
-        number = -1 if seed.opcode == "scatter" else 0
-        along = {n: axis.operands[number] for n, axis in enumerate(axes(seed)) if axis.role is Role.REDUCED}
-        summed = {n: _terms(seed).dims[d] for n, d in along.items() if d is not None}
-        if not summed:
+        if (cut := _longest_sum(seed)) is None:
             return Group({}, 0)
-        cut, ahead = max(summed, key=summed.__getitem__), set(postorder([seed]))
-        group = Group({}, summed[cut])
+        group, ahead = Group({}, _terms(seed).dims[_summed(seed)[cut]]), set(postorder([seed]))
 
         def admits(node: Node, *_: object) -> bool:
             return node is seed or all(x in group.cuts or x not in ahead for x in self.users[node])
@@ -167,7 +175,8 @@ class _Sweeper(Grouper):
         if min(tiles, group.extent) < 2 or any(x.shape.is_tuple for x in outputs):
             return False
         group.rows = cost.dividing_tile(group.extent, max(1, group.extent // tiles))
-        return True
+        is_minor = _summed(seed)[group.cuts[seed]] == _terms(seed).rank - 1 > 0
+        return not is_minor or group.rows >= cost.SWEPT_COLUMNS
 
     def swept(self, group: Group, outputs: Sequence[Node], tried: set[Node]) -> Computation:
         later = set(group.cuts)

@@ -52,7 +52,7 @@ def combine_with_true(node: Node) -> Node | None:
 
 @RULES("compare")
 def compare_predicates(node: Node) -> Node | None:
-    """p != q -> p ^ q, p < q -> ~p & q, and so on, which masks do at any width. JAX's `%` and `select` ask."""
+    """p != q -> p ^ q, p < q -> ~p & q, and so on: logic, which masks of any width can do."""
     p, q = node.operands
     if p.type is not PRED:
         return None

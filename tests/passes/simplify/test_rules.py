@@ -19,6 +19,7 @@ from aotxla.hlo.build import (
     concatenate,
     constant,
     constant_of,
+    convert,
     divide,
     dot,
     dynamic_slice,
@@ -51,7 +52,7 @@ from aotxla.hlo.evaluator import evaluate
 from aotxla.hlo.graph import Computation, Node
 from aotxla.hlo.literal import Literal
 from aotxla.hlo.shapes import Shape
-from aotxla.hlo.types import C64, F32, PRED, S8, S32, U32
+from aotxla.hlo.types import C64, F32, PRED, S8, S32, S64, U32, U64
 from aotxla.passes import simplify
 from aotxla.passes.rewrite import Rules
 
@@ -169,6 +170,22 @@ CASES = {
         lambda x: elementwise("imag", x),
         lambda x, y: elementwise("imag", elementwise("complex", x, y, type=C64), type=F32),
     ],
+    "integers.compare_apart": [
+        *(
+            lambda way=way, limit=limit: compare(way, iota((4, 6), 1), limit)
+            for way, limits in {"LT": (0, 6), "GE": (0, 6), "GT": (-1, 5), "LE": (-1, 5)}.items()
+            for limit in limits
+        ),
+        lambda n: compare("LT", multiply(and_(n, 7), iota((4, 6), 0)), 22),
+    ],
+    "integers.compute_in_32_bits": [
+        lambda n: subtract(convert(and_(n, 255), S64), iota((4, 6), 1, S64)),
+        lambda n, mask: select(mask, reverse(convert(n, S64), [0]), -1),
+        lambda n: compare("GT", convert(n, S64), iota((4, 6), 1, S64)),
+        lambda: convert(iota((4, 6), 1, U64), F32),
+        lambda: elementwise("shift-right-logical", iota((4, 6), 1, U64), 32),
+    ],
+    "integers.count_in_32_bits": [lambda mask: fold("add", convert(mask, S64), [1])],
     "algebra.compare_predicates": [
         lambda mask, n, way=way: compare(way, mask, compare("LT", n, 0))
         for way in ("EQ", "NE", "LT", "LE", "GT", "GE")
@@ -347,6 +364,18 @@ NEAR_MISSES = {
         lambda: elementwise("convert", constant(np.zeros(1 << 20), S8), type=F32),
     ],
     "folding.recognise_splat": [lambda: constant([0.0, -0.0], F32)],
+    "integers.compare_apart": [
+        lambda way=way, limit=limit: compare(way, iota((4, 6), 1), limit)
+        for way, limit in (("LT", 1), ("LT", 5), ("GE", 5), ("GT", 0), ("GT", 4), ("LE", 4))
+    ],
+    "integers.compute_in_32_bits": [
+        lambda n: add(convert(n, S64), 1),
+        lambda n: compare("LT", convert(n, U64), 9),
+        lambda: subtract(iota((4, 6), 1, U64), 1),
+        lambda: multiply(iota((4, 6), 1, S64), 1 << 30),
+        lambda n: elementwise("shift-right-logical", convert(n, S64), 40),
+    ],
+    "integers.count_in_32_bits": [lambda n: fold("add", convert(n, S64), [1])],
     "movement.compute_before_gather": [lambda x, n: divide(*rows_at(n, x), *rows_at(negate(n), x))],
     "movement.merge_slices": [lambda x, y: slice_along(concatenate([x, y], 1), 1, 5, 7)],
     "movement.pad_by_nothing": [lambda x, s: pad(x, s, [(-1, 0, 1), (0, 0, 0)])],
