@@ -146,9 +146,11 @@ def _bluestein(x: Node, sign: int) -> Node:
     chirp, response = (_tabled_chirp if padded <= _LONGEST_TABLE else _computed_chirp)(
         n, padded, sign, x.type
     )
-    spectrum = _complex(build.pad_along(_times(x, chirp), 0, -1, 0, padded - n), _FORWARD)
+    # In the routine's own blocks, so that one tile takes a block through every step.
+    rows = _in_blocks(x) if _suits_routine(padded, x.size // n) else x
+    spectrum = _complex(build.pad_along(_times(rows, chirp), 0, -1, 0, padded - n), _FORWARD)
     convolved = _complex(_times(spectrum, response), _INVERSE)
-    return _times(build.slice_along(convolved, -1, 0, n), chirp)
+    return _from_blocks(_times(build.slice_along(convolved, -1, 0, n), chirp), x.dims[:-1])
 
 
 def _tabled_chirp(n: int, padded: int, sign: int, type: ElementType) -> tuple[Node, Node]:
@@ -207,16 +209,27 @@ def _blocking(type: ElementType, rows: int) -> tuple[int, int]:
     return lanes, -(-rows // lanes)
 
 
-def _routine_on_rows(x: Node, result_row: Shape, points: int, sign: int) -> Node:
-    """A transform of so many complex points. A real row holds them as pairs of neighbours."""
-    rows, n = math.prod(x.dims[:-1]), result_row.size
+def _in_blocks(x: Node) -> Node:
+    """[blocks, lanes, the last dimension]"""
+    rows = math.prod(x.dims[:-1])
     lanes, blocks = _blocking(x.type, rows)
     padded = build.pad_along(build.reshape(x, (rows, x.dims[-1])), 0, 0, 0, blocks * lanes - rows)
-    padded = build.reshape(padded, (blocks, lanes, x.dims[-1]))
+    return build.reshape(padded, (blocks, lanes, x.dims[-1]))
+
+
+def _from_blocks(x: Node, outer_dims: tuple[int, ...]) -> Node:
+    n = x.dims[-1]
+    rows = build.slice_along(build.reshape(x, (x.size // n, n)), 0, 0, math.prod(outer_dims))
+    return build.reshape(rows, (*outer_dims, n))
+
+
+def _routine_on_rows(x: Node, result_row: Shape, points: int, sign: int) -> Node:
+    """A transform of so many complex points. A real row holds them as pairs of neighbours."""
+    blocks = _in_blocks(x)
+    lanes = blocks.dims[1]
     kind = "from_real" if x.type.kind == "float" else "to_real" if result_row.type.kind == "float" else "rows"
-    result = _routine(kind, padded, Shape(result_row.type, (lanes, n)), points, lanes, sign)
-    result = build.slice_along(build.reshape(result, (blocks * lanes, n)), 0, 0, rows)
-    return build.reshape(result, (*x.dims[:-1], n))
+    result = _routine(kind, blocks, Shape(result_row.type, (lanes, result_row.size)), points, lanes, sign)
+    return _from_blocks(result, x.dims[:-1])
 
 
 def _routine(kind: str, blocks: Node, result: Shape, points: int, lanes: int, sign: int) -> Node:
@@ -230,7 +243,7 @@ def _routine(kind: str, blocks: Node, result: Shape, points: int, lanes: int, si
         "fft.transform",
         (*arguments.items(), ("stages", stages), ("scale", scale)),
         work=2 * lanes * points * sum(stage.radix for stage in stages),
-        scratch=(Shape(real, (points + 1, 2, lanes)),) * 2,
+        scratch=tuple(Shape(real, (n, 2, lanes)) for n in (points + 1, min(points, _LARGEST_RADIX))),
         shared=(1, 2),
     )
     results = [Shape(result.type, blocks.dims[:-2] + result.dims)]
@@ -258,9 +271,10 @@ def _parting_twiddles(points: int, sign: int) -> np.ndarray[Any, Any]:
 
 
 def _positions(stages: tuple[Stage, ...]) -> np.ndarray[Any, Any]:
-    """Where the stages leave each frequency: at its index with the digits reversed."""
+    """Where the stages leave each frequency: at its index with the digits reversed. Nyquist's comes last."""
     radices = [stage.radix for stage in stages]
-    return np.arange(math.prod(radices)).reshape(radices).transpose().ravel()
+    points = math.prod(radices)
+    return np.append(np.arange(points).reshape(radices).transpose(), points)
 
 
 def _radices(n: int) -> list[int]:
