@@ -7,14 +7,15 @@ address of its own, which is all that a convolution needs besides.
 from __future__ import annotations
 
 import math
-from collections.abc import Callable, Hashable, Iterator
+from collections.abc import Callable, Hashable, Iterable, Iterator, Sequence
 from typing import NamedTuple
 
 from aotxla.emitters.elemental import Elemental
+from aotxla.emitters.extents import spread
 from aotxla.emitters.nest import Items, strips
 from aotxla.emitters.places import Memory
-from aotxla.hlo import index, types, views
-from aotxla.hlo.encoding import Encoding
+from aotxla.hlo import types, views
+from aotxla.hlo.encoding import Encoding, depth_of
 from aotxla.hlo.graph import Node
 from aotxla.hlo.index import Index
 from aotxla.loops.builder import Builder
@@ -42,7 +43,7 @@ class MatrixMultiply:
         self.node, self.lhs, self.schedule = step.hero, step.hero.operands[0], schedule
         self.batch, self.columns, self.panel = schedule.counts[0], self.node.dims[-1], self.node["panel"]
         self.rows, self.tile_rows = self.node.size // self.batch // self.columns, schedule.tile_rows
-        self.depth = self.lhs.size // self.batch // self.rows
+        self.depth, self.row_length = math.prod(depth_of(self.node)), self.lhs.size // self.batch // self.rows
         self.encoding = Encoding.of(self.node)
         self.b_depth = self.depth // self.encoding.parts
 
@@ -54,30 +55,51 @@ class MatrixMultiply:
             destination = None  # the last two tiles overlap, and threads would both store what they share
         with self.b.kernel("matmul", label, self.schedule.share) as items:
             scratch = self._scratch()
-            for done, (batch, outer, inner) in self._positions(items):
-                tile, number = (outer, inner) if self.schedule.has_panels_inside else (inner, outer)
-                for panel, form in self._forms(number):
-                    operands = self._columns_of(batch, tile, panel, form)
+            for batch, first_tile, panels, tiles in self._blocks(items):
+                for panel, form in (x for number in panels for x in self._forms(number)):
+                    operands = self._columns_of(batch, panel, form)
                     if scratch:
-                        # A call may begin in the middle of a panel.
-                        for _ in self._at_either_start(tile, done):
-                            self._unpack(scratch.pointer(is_written=True), operands, form)
+                        self._unpack(scratch.pointer(is_written=True), operands, form)
                         operands = Operands([], scratch.pointer(), [], None)
-                    self._tile(batch, tile, panel, form, operands, destination)
+                    for n in self.b.loop(*tiles):
+                        tile = self.b.name(first_tile + n, 0, (self.rows - 1) // self.tile_rows)
+                        ahead = self._ahead(panel, n) if self._prefetches(form) else None
+                        self._tile(batch, tile, panel, form, operands._replace(ahead=ahead), destination)
 
-    def _positions(self, items: Items) -> Iterator[tuple[Index, list[Index]]]:
-        """Each with a number that is 0 for the first of a call, and for no other in the middle of a panel."""
-        b, counts = self.b, self.schedule.counts
+    def _blocks(self, items: Items) -> Iterator[tuple[Index, Index, Iterable[Index], Items]]:
+        """A batch, the first tile of a band, and the panels and that band's tiles that come next."""
+        b, schedule, band = self.b, self.schedule, self.schedule.band
+        counts = [b.size(real, 0, bound) for real, bound in zip(schedule.real_counts, schedule.counts)]
+        batches = self.node.shape.segments(0, self.node["batch_rank"])
+        # Threads share the innermost loop that there is, and take whole trips of the others.
+        depth = 2 if band == 1 else 3
+        for outer, inner in self._runs(items, counts[: depth + 1], schedule.counts):
+            batch, first = spread(b, outer[0], batches), outer[1] * band
+            if band == 1:
+                yield batch, first, b.loop(*inner), (0, 1)
+                continue
+            is_whole = schedule.counts[1] == 1 or schedule.tiles == band * schedule.counts[1]
+            limit = inner[1] if is_whole else b.minimum(inner[1], b.size(schedule.tiles) - first)
+            for _ in b.only_if(b.is_nonnegative(0 if is_whole else limit - inner[0] - 1)):
+                yield batch, first, outer[2:], (inner[0], b.name(limit, 0, band))
+
+    def _runs(
+        self, items: Items, counts: Sequence[Index], bounds: Sequence[int]
+    ) -> Iterator[tuple[list[Index], Items]]:
+        """The items of one call, as a position in the outer loops and a stretch of the innermost one."""
+        b, (*outer, length), (start, limit) = self.b, counts, items
         if not self.schedule.share.is_forked:
-            for batch in b.loop(0, counts[0]):
-                for outer in b.loop(0, counts[1]):
-                    yield from ((inner, [batch, outer, inner]) for inner in b.loop(0, counts[2]))
-        else:
-            for item in b.loop(*items):
-                yield (
-                    item - items[0],
-                    [b.name(i, 0, count - 1) for i, count in zip(index.unflatten(item, counts), counts)],
-                )
+            yield from ((at, (0, length)) for at in _nested(b, outer))
+            return
+        runs, most = math.prod(bounds[: len(outer)]), bounds[len(outer)]
+        first, last = (b.name(b.unflatten(x, [runs, length])[0], 0, runs - 1) for x in (start, limit - 1))
+        for run in b.loop(first, last + 1):
+            at = [b.name(i, 0, n - 1) for i, n in zip(b.unflatten(run, outer), bounds)]
+            before = b.times(run, length)
+            yield (
+                at,
+                (b.clamp(start - before, 0, most - 1), b.name(b.minimum(limit - before, length), 1, most)),
+            )
 
     def _forms(self, panel: Index) -> Iterator[tuple[Index, Panel]]:
         """The last panel may be narrower, and then has code of its own."""
@@ -95,19 +117,18 @@ class MatrixMultiply:
         type = types.U32 if self.node.type.is_integer else self.node.type
         return whole.unpacking and Memory(self.b.temporary(type, self.depth * whole.width, "panel"))
 
-    def _at_either_start(self, tile: Index, items_done: Index) -> Iterator[None]:
-        b = self.b
-        yield from b.only_if(b.op("or", b.is_nonnegative(0 - tile), b.is_nonnegative(0 - items_done)))
-
-    def _columns_of(self, batch: Index, tile: Index, panel: Index, form: Panel) -> Operands:
+    def _columns_of(self, batch: Index, panel: Index, form: Panel) -> Operands:
         rhs, parameters = self.node.operands[form.operand], self.node.operands[2:][: self.encoding.parameters]
-        column, is_prefetched = panel * self.panel, self.schedule.prefetched and form is self.schedule.whole
+        column = panel * self.panel
         return Operands(
             [],
             self._columns(rhs, batch, column if form.operand == 1 else 0),
             [self._columns(parameter, batch, column) for parameter in parameters],
-            self._ahead(rhs, column, tile) if is_prefetched else None,
+            None,
         )
+
+    def _prefetches(self, form: Panel) -> bool:
+        return bool(self.schedule.prefetched) and form is self.schedule.whole
 
     def _unpack(self, scratch: Pointer, packed: Operands, form: Panel) -> None:
         assert form.unpacking is not None
@@ -147,7 +168,7 @@ class MatrixMultiply:
         first_row = b.clamp(tile * self.tile_rows, 0, self.rows - self.tile_rows)
         row, column = batch * self.rows + first_row, panel * self.panel
         operands = operands._replace(
-            rows=[self._pointer(self.lhs, (row + r) * self.depth) for r in range(self.tile_rows)]
+            rows=[self._pointer(self.lhs, (row + r) * self.row_length) for r in range(self.tile_rows)]
         )
         if destination and not form.summing and form.epilogue.limit == width:
             corner = destination.pointer(row * self.columns + column, is_written=True)
@@ -197,7 +218,7 @@ class MatrixMultiply:
         is_strided = all(isinstance(offset, int) for offset in row_offsets)
         encoding = self.encoding.unpacked if form.unpacking else self.encoding
         self.b.call(
-            "matmul.tile",
+            "bytes.tile" if encoding.is_hinted else "matmul.tile",
             result,
             columns,
             *parameters,
@@ -224,10 +245,10 @@ class MatrixMultiply:
         one_strip = math.prod(packed.dims[self.node["batch_rank"] + 1 :])
         return self._pointer(packed, matrix + column // strip * one_strip + column % strip)
 
-    def _ahead(self, weights: Node, column: Index, tile: Index) -> Pointer:
+    def _ahead(self, panel: Index, tile: Index) -> Pointer:
         """Each tile fetches its share of the next panel, or that panel's first tile would wait for memory."""
         share = self.b.clamp(tile * self.schedule.prefetched, 0, self.panel - self.schedule.prefetched)
-        return self._pointer(weights, (column + share) * self.b_depth)
+        return self._pointer(self.node.operands[1], (panel * self.panel + share) * self.b_depth)
 
     def _pointer(self, operand: Node, offset: Index) -> Pointer:
         """In the array that the plan has chosen to read the operand from."""
@@ -241,6 +262,14 @@ def _offsets(b: Builder, stretch: Stretch) -> Iterator[Index]:
     for strip in strips(b, stretch):
         for lane in b.lanes(strip.width):
             yield from (first + lane for first in strip.firsts)
+
+
+def _nested(b: Builder, counts: Sequence[Index]) -> Iterator[list[Index]]:
+    if not counts:
+        yield []
+        return
+    for outer in _nested(b, counts[:-1]):
+        yield from ([*outer, i] for i in b.loop(0, counts[-1]))
 
 
 def _moved(pointer: Pointer, by: Index) -> Pointer:

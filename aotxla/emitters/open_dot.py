@@ -9,7 +9,7 @@ from collections.abc import Iterator
 
 from aotxla.emitters.dot import MatrixMultiply, Operands
 from aotxla.emitters.extents import spread
-from aotxla.emitters.nest import Items, strips
+from aotxla.emitters.nest import strips
 from aotxla.emitters.places import Memory
 from aotxla.hlo import sizes
 from aotxla.hlo.index import Index
@@ -18,20 +18,6 @@ from aotxla.plan.schedule.records import Panel
 
 
 class OpenMatrixMultiply(MatrixMultiply):
-    def _positions(self, items: Items) -> Iterator[tuple[Index, list[Index]]]:
-        b, bounds = self.b, self.schedule.counts
-        counts = [b.size(real, 0, bound) for real, bound in zip(self.schedule.real_counts, bounds)]
-        batches = self.node.shape.segments(0, self.node["batch_rank"])
-        if not self.schedule.share.is_forked:
-            for number in b.loop(0, counts[0]):
-                batch = spread(b, number, batches)
-                for outer in b.loop(0, counts[1]):
-                    yield from ((inner, [batch, outer, inner]) for inner in b.loop(0, counts[2]))
-        else:
-            for item in b.loop(*items):
-                number, *others = (b.name(i, 0, n - 1) for i, n in zip(b.unflatten(item, counts), bounds))
-                yield item - items[0], [spread(b, number, batches), *others]
-
     def _tile(
         self,
         batch: Index,
@@ -51,7 +37,7 @@ class OpenMatrixMultiply(MatrixMultiply):
         def with_rows(height: int) -> Operands:
             rows = (self._row(top + r, count, segments) for r in range(height))
             return operands._replace(
-                rows=[self._pointer(self.lhs, (batch * self.rows + x) * self.depth) for x in rows]
+                rows=[self._pointer(self.lhs, (batch * self.rows + x) * self.row_length) for x in rows]
             )
 
         if destination and len(segments) == 1 and not form.summing and form.epilogue.limit == width:

@@ -19,21 +19,25 @@ class Encoding(NamedTuple):
 
     The `steps` make a weight of a code. Each is an arithmetic opcode, which takes the next of the operands
     after b, or the name of a type to round to. Those operands vary only with the depth's first dimension.
+
+    If `is_hinted`, the second half of each row of a is no part of the product. It has the same numbers in the
+    form of `templates/dot/bytes.c.j2`, which a tile may read instead.
     """
 
     code: ElementType | None = None
     factors: tuple[ElementType, ...] = ()
     steps: tuple[str, ...] = ()
+    is_hinted: bool = False
 
     @staticmethod
     def of(matmul: Node) -> Encoding:
         factors = tuple(TYPES[name] for name in matmul["factors"].split())
-        return Encoding(TYPES.get(matmul["code"]), factors, tuple(matmul["steps"].split()))
+        return Encoding(TYPES.get(matmul["code"]), factors, tuple(matmul["steps"].split()), matmul["hinted"])
 
     @property
-    def attributes(self) -> dict[str, str]:
+    def attributes(self) -> dict[str, str | bool]:
         code, factors = str(self.code or ""), " ".join(map(str, self.factors))
-        return {"code": code, "factors": factors, "steps": " ".join(self.steps)}
+        return {"code": code, "factors": factors, "steps": " ".join(self.steps), "hinted": self.is_hinted}
 
     @property
     def group(self) -> int:
@@ -57,3 +61,9 @@ class Encoding(NamedTuple):
     @property
     def parameters(self) -> int:
         return sum(step in ARITHMETIC for step in self.steps)
+
+
+def depth_of(matmul: Node) -> tuple[int, ...]:
+    """Those of a, without any hints."""
+    *outer, last = matmul.operands[0].dims[-matmul["depth_rank"] :]
+    return (*outer, last // 2 if matmul["hinted"] else last)

@@ -15,7 +15,7 @@ cumulative(x.., init..)   Like `reduce` along one `dimension`, but keeps each pa
 matmul(a, b..)            a[batch.., rows.., depth..] times b[batch.., depth.., columns], a `panel` of columns
                           at a time. With a `strip`, b is [batch.., strips, depth.., strip], and the last is
                           padded, or else a second b has the columns left over. b may be narrower, and
-                          `code`, `factors` and `steps` are an `Encoding`.
+                          `code`, `factors`, `steps` and `hinted` are an `Encoding`.
                           If `fixed`, b is a constant or a loop's invariant, and so not fresh in the cache.
 tiled(x..)                Runs `body` for each tile of a `grid`, in any order, and returns a tuple of the
                           tiles put together. `body` takes the tile's first row, then every x.
@@ -256,6 +256,7 @@ OPS: Mapping[str, Op] = {
         code=str,
         factors=str,
         steps=str,
+        hinted=bool,
     ),
     "prefix": _op(0, ops.ARRAYS, size=Size),
     "routine": _op(

@@ -91,6 +91,8 @@ def _passes(options: Options) -> Iterator[tuple[str, Pass]]:
 def _choose_routes(entry: Computation, target: Target) -> Computation:
     if not any(x.opcode == "dot" for c in Module(entry.name, entry).computations() for x in c.nodes):
         return entry
+    if (turned := dots.orient(entry, target)) is not entry:
+        entry = rewrite(turned, _SIMPLIFY)
     return rewrite(entry, dots.routes(target, invariants(entry)))
 
 

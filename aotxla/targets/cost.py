@@ -9,6 +9,7 @@ import math
 from collections.abc import Iterable
 from typing import NamedTuple
 
+from aotxla.hlo.encoding import depth_of
 from aotxla.hlo.graph import Node
 from aotxla.hlo.internal import ELEMENTWISE
 from aotxla.hlo.types import ElementType
@@ -109,8 +110,11 @@ LOWER_TILES = (1, 2, 3, 4, 6, 8)  # the heights for the last rows, if only a cal
 OPEN_PREFETCH_TILES = 2  # and so many tiles then fetch the next panel
 FMA_CHAINS = 8  # accumulators that keep the multipliers busy
 PANELS_SHARE_OF_L2 = 1 / 4  # if all the panels fit in this, each tile of rows runs over them
+BAND_SHARE_OF_L2 = 1 / 2  # otherwise the rows go in bands of this size
+SHORTEST_BAND = 32  # rows; with fewer, reading all the panels again for each band would cost more
 DILATED_PHASES = 4  # a convolution whose image is dilated this much at most skips the holes
 UNPACKED_ROWS = 16  # with no more rows than this, packing the other operand cannot pay
+COPIED_ROWS_COLUMNS = 128  # so many columns pay for transposing the rows first
 MATMUL_COLUMNS = 4  # with fewer, a loop nest is quicker
 VECTOR_DEPTH = 16  # the shortest contiguous stretch of depth that vectors run along
 DEPTH_CHUNK = 1024  # a far longer f32 product is summed chunk by chunk, which bounds its error
@@ -120,6 +124,10 @@ UNCOPIED_BYTES = 256 << 10  # and one this large has it on whichever side of a p
 STRIP_PADDING = 1 / 8  # the most that filling that packing's last strip may add
 SHORTEST_BLOCK = 8  # of weights that share a scale
 UNPACKING_TILES = 5  # so many tiles share a panel that is decoded once, rather than each decoding it
+HINTED_COLUMNS = 128  # so many pay for finding which of a row's bytes could saturate a 16-bit sum
+HINTED_EXCESS = (
+    1 / 4
+)  # for each word of a row, the most corrections with which such sums are still the quicker
 DECODED_VECTORS = 4  # in a tile that needs registers for its words and scales too
 
 # Factorisations and triangular solves
@@ -263,7 +271,7 @@ def work(node: Node) -> int:
     """The cost of all of a node's elements."""
     match node.opcode:
         case "matmul":
-            products = node.size * math.prod(node.operands[0].dims[-node["depth_rank"] :])
+            products = node.size * math.prod(depth_of(node))
             streamed = products // math.prod(node.dims[node["batch_rank"] : -1]) * STREAMING_COST
             return max(products // MATMUL_SPEEDUP, streamed) * node.type.bytes // 4
         case "routine":
@@ -363,10 +371,12 @@ def register_tile(
     vectors: int | None = None,
     strip: int = 0,
     is_decoded: bool = False,
+    steps: int = 1,
 ) -> Tile:
     """The tile that covers a product in the fewest cycles. `vectors` is given once panels are packed.
 
-    If the columns lie in strips, the tile has whole ones, or else an even share of one.
+    If the columns lie in strips, the tile has whole ones, or else an even share of one. It takes so many
+    `steps` along the depth at once.
     """
     across = math.ceil(columns / target.lanes(type))
     in_strip = strip // target.lanes(type) if 0 < strip < columns else 1
@@ -386,6 +396,7 @@ def register_tile(
         [vectors] if vectors else [v for v in range(1, widest + 1) if v % in_strip == 0 or in_strip % v == 0]
     )
     tiles = (Tile(r, v) for v in widths for r in range(1, min(rows, TILE_ROWS) + 1))
-    # Sums, a row of columns and a broadcast.
-    fitting = (t for t in tiles if t.rows == 1 or (t.rows + 1) * t.vectors + 1 <= target.vector_registers)
+    # Sums, a row of columns and a broadcast. A product of integers may need one more, before it is added.
+    registers = target.vector_registers - steps * (1 + type.is_integer)
+    fitting = (t for t in tiles if t.rows == 1 or (t.rows + steps) * t.vectors <= registers)
     return min((t for t in fitting if vectors or t.rows <= 3 or t.vectors <= 4), key=cycles)

@@ -1,4 +1,4 @@
-"""The instructions that add a few products of narrow numbers to each 32-bit sum of a vector.
+"""The instructions that add a few products of narrow numbers to each sum of a vector.
 
 A row here is a micro-kernel: the passes pack the operands for its types, and the register tile names it.
 """
@@ -28,6 +28,8 @@ DOT_INSTRUCTIONS = (  # best first
     DotInstruction("vpdpwssd", (S16, S16), S32, "x86_64", FEATURES["avx512vnni"], (16, 32, 64)),
     DotInstruction("vpdpwssd", (S16, S16), S32, "x86_64", FEATURES["avxvnni"], (16, 32)),
     DotInstruction("pmaddwd", (S16, S16), S32, "x86_64", None, (16, 32, 64)),
+    # Its sums saturate, so it takes only the rows of a product that have been looked over for that.
+    DotInstruction("vpmaddubsw", (U8, S8), S16, "x86_64", FEATURES["avx2"], (32, 64)),
     DotInstruction("vdpbf16ps", (BF16, BF16), F32, "x86_64", FEATURES["avx512bf16"], (16, 32, 64)),
     DotInstruction("sdot", (S8, S8), S32, "aarch64", DOTPROD, (16,)),
     DotInstruction("udot", (U8, U8), S32, "aarch64", DOTPROD, (16,)),

@@ -1,8 +1,10 @@
 """Each row of the table of dot instructions: that it is chosen, that it assembles, and what it computes."""
 
 import platform
+import re
 import shutil
 import subprocess
+from pathlib import Path
 
 import jax.numpy as jnp
 import numpy as np
@@ -16,7 +18,7 @@ from aotxla.targets.processors import find_target
 
 pytestmark = pytest.mark.skipif(platform.machine() != "x86_64", reason="needs x86-64")
 
-DEPTH, COLUMNS = 70, 90
+DEPTH, COLUMNS = 70, 140
 rng = np.random.default_rng(0)
 ROWS = rng.integers(-128, 128, (67, DEPTH), "i1")
 BYTES = rng.integers(-128, 128, (DEPTH, COLUMNS), "i1")
@@ -34,7 +36,8 @@ int main(void) {{
 }}
 """
 MNEMONICS = {
-    "avx2": {"pmaddwd"},
+    "avx2": {"pmaddwd", "vpmaddubsw"},
+    "avx512": {"vpmaddubsw"},
     "avx2-vnni": {"vpdpbusd", "vpdpwssd"},
     "avx512-bf16": {"vpdpbusd", "vpdpwssd", "vdpbf16ps"},
     "neon-dot": {"sdot", "udot"},
@@ -46,6 +49,8 @@ def products(a, b):
     pairs = [
         (a, BYTES),
         (a[:2], BYTES),
+        (a[:30, :64] >> 1, BYTES[:64]),
+        (a[:9, :64] >> 2, BYTES[:64]),
         (a[:3], jnp.asarray(BYTES >> 4, jnp.int4)),
         (a.astype("u1"), b),
         (a[:20], b),
@@ -78,6 +83,7 @@ def assert_right(*command):
     np.testing.assert_array_equal(
         np.frombuffer(done.stdout, "i4").reshape(-1, COLUMNS), products(ROWS, BYTES)
     )
+    return done.stderr.decode()
 
 
 def test_every_row_belongs_to_a_target_that_is_tested():
@@ -97,14 +103,57 @@ def test_this_processor(tmp_path):
 
 
 @pytest.mark.slow
-@pytest.mark.parametrize("target", ["avx2-vnni", "avx512-bf16"])
-def test_x86_rows_assemble_and_are_right_in_plain_c(target, tmp_path):
-    """No emulator here has these instructions. Plain C reads the same packed operands."""
-    arguments = sources(target, tmp_path)
-    run("cc", *c_flags(find_target(target)), *arguments, "-o", tmp_path / "tuned")
-    assert MNEMONICS[target] <= set(run("objdump", "-d", tmp_path / "tuned").split())
-    run("cc", "-DAOTXLA_PLAIN_C", *arguments, "-o", tmp_path / "plain")
-    assert_right(tmp_path / "plain")
+def test_plain_c_reads_the_same_packed_operands(tmp_path):
+    for target in "avx2", "avx512-bf16":
+        run("cc", "-DAOTXLA_PLAIN_C", *sources(target, tmp_path / target), "-o", tmp_path / "main")
+        assert_right(tmp_path / "main")
+
+
+def with_models(source):
+    """The same kernels, whose dot instructions are calls and need nothing of the processor."""
+
+    def calls(statement):
+        operands = {}
+        for number, (name, x) in enumerate(
+            re.findall(r'(?:\[(\w+)\] )?"[+=&]*[vxm]"\((\w+)\)', statement[0])
+        ):
+            operands[f"%[{name}]" if name else f"%{number}"] = x
+        text = ""
+        for mnemonic, listed in re.findall(r"(\w+) \{([^|]*)\|", statement[0]):
+            right, left, to = (operands[x] for x in listed.split(", "))
+            text += f"model_{mnemonic}(&{to}, &{left}, &{right}, sizeof {to});"
+        return text
+
+    source = re.sub(r'__asm__(?: volatile)?\(\s*"(?:%\{vex%\} )?v\w+ \{[^;]*;', calls, source)
+    source = re.sub(
+        r"(#(?:el)?if) .*(?=\n(?:  model_|XLA_INLINE .*add_products|  if .*UINT32_MAX))", r"\1 1", source
+    )
+    source = re.sub(r"#if XLA_GNU && .*(?=\n#define XLA_VECTORS)", "#if 1", source)
+    declared = "void model_{}(void *, const void *, const void *, __SIZE_TYPE__);\n"
+    return "".join(map(declared.format, sorted({*re.findall(r"model_(\w+)", source)}))) + source
+
+
+@pytest.mark.slow
+@pytest.mark.parametrize("target", ["avx512", "avx2-vnni", "avx512-bf16"])
+def test_x86_rows_assemble_and_are_right_on_a_model_of_the_instruction(target, tmp_path):
+    """QEMU has none of these instructions."""
+    if not Path("/usr/include/simde").exists():
+        pytest.skip("SIMDe must be installed")
+    arguments, main = sources(target, tmp_path), tmp_path / "main"
+    run("cc", *c_flags(find_target(target)), "-O1", *arguments, "-o", main)
+    assert MNEMONICS[target] <= set(run("objdump", "-d", main).split())
+    for file in tmp_path.glob("*kernels*.c"):
+        file.write_text(with_models(file.read_text()))
+    run(
+        "cc",
+        *arguments,
+        "-w",
+        "-fno-strict-aliasing",
+        Path(__file__).with_name("modelled_dots.c"),
+        "-o",
+        main,
+    )
+    assert MNEMONICS[target] <= set(assert_right(main).split())
 
 
 @pytest.mark.slow

@@ -8,7 +8,7 @@ import numpy as np
 
 from aotxla.errors import Error
 from aotxla.hlo import internal
-from aotxla.hlo.encoding import ARITHMETIC, Encoding
+from aotxla.hlo.encoding import ARITHMETIC, Encoding, depth_of
 from aotxla.hlo.evaluator.contraction import for_sums
 from aotxla.hlo.evaluator.conversion import convert
 from aotxla.hlo.evaluator.elementwise import compute
@@ -54,13 +54,14 @@ def cumulative(node: Node, *operands: Array) -> Value:
 @rule("matmul")
 def matmul(node: Node, a: Array, b: Array, *rest: Array) -> Array:
     encoding, batch_rank = Encoding.of(node), node["batch_rank"]
-    batch, depth = math.prod(a.shape[:batch_rank]), math.prod(a.shape[a.ndim - node["depth_rank"] :])
+    batch, depth = math.prod(a.shape[:batch_rank]), math.prod(depth_of(node))
 
     def as_matrices(packed: Array, *left_over: Array) -> Array:
         if node["strip"]:
             packed = np.concatenate([*np.moveaxis(packed, batch_rank, 0), *left_over], -1)
         return packed[..., : node.dims[-1]].reshape(batch, -1, node.dims[-1])
 
+    a = a[..., : depth_of(node)[-1]]
     a, b = a.reshape(batch, -1, depth), as_matrices(b, *(() if encoding.steps else rest))
     if encoding.factors:
         a = _codes(a, 2, encoding._replace(code=encoding.factors[0]))

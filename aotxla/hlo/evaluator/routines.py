@@ -36,6 +36,12 @@ def routine(node: Node, *operands: Array) -> Value:
     return results
 
 
+@ROUTINES("bytes.hint")
+def _hint(row: Array, **_: Any) -> list[Array]:
+    """All ones say that there is none."""
+    return [np.concatenate([row, np.full_like(row, -1)]).astype("<i2").view("<u4")]
+
+
 @ROUTINES("sort.by_rank")
 def _by_rank(keys: Array, values: Array, **_: Any) -> list[Array]:
     return [values[np.argsort(keys, kind="stable")]]

@@ -7,7 +7,7 @@ from collections.abc import Callable
 import numpy as np
 
 from aotxla.hlo import internal, messages
-from aotxla.hlo.encoding import ARITHMETIC, Encoding
+from aotxla.hlo.encoding import ARITHMETIC, Encoding, depth_of
 from aotxla.hlo.graph import Node
 from aotxla.hlo.inference.checks import calls, has_length, has_shape, in_range, refuse, show
 from aotxla.hlo.inference.contraction import reduced_types
@@ -54,7 +54,7 @@ def matmul(node: Node) -> Shape:
     a, b, *rest = node.operands
     batch_rank = in_range(node, "batch_rank", 0, a.rank)
     outer = a.rank - in_range(node, "depth_rank", 1, a.rank - batch_rank)
-    batch, depth = a.dims[:batch_rank], a.dims[outer:]
+    batch, depth = a.dims[:batch_rank], depth_of(node)
     columns = node.dims[-1] if node.dims else 0
     in_range(node, "panel", 1, columns)
     encoding, strip = _encoding(node), in_range(node, "strip", 0, columns)

@@ -9,15 +9,15 @@ from __future__ import annotations
 import math
 from collections.abc import Collection
 from dataclasses import dataclass, replace
-from functools import cached_property
+from functools import cached_property, partial
 
 from aotxla.hlo import build, internal
-from aotxla.hlo.graph import Node
+from aotxla.hlo.graph import Computation, Node, users_of
 from aotxla.hlo.patterns import is_fixed
-from aotxla.hlo.shapes import other_dims
+from aotxla.hlo.shapes import Shape, other_dims
 from aotxla.hlo.types import F32, F64, S32, U32
 from aotxla.hlo.views import stored_stride
-from aotxla.passes.rewrite import Rules
+from aotxla.passes.rewrite import Rules, map_bodies, map_nodes
 from aotxla.passes.schedule import products
 from aotxla.passes.schedule.matmuls import Factors, of_constant, of_variable, shelved
 from aotxla.passes.schedule.shelf import Shelf
@@ -84,6 +84,11 @@ class _Side:
         return stored_stride(self.as_columns(), -1) == 1
 
     @property
+    def transposed_size(self) -> int:
+        """How many elements are transposed, if it is to be the columns."""
+        return 0 if self.is_fixed or self.is_contiguous else self.array.size
+
+    @property
     def runs_along_depth(self) -> bool:
         return stored_stride(self.as_rows(), -1) == 1 and self.array.dims[self.depth[-1]] >= cost.VECTOR_DEPTH
 
@@ -98,6 +103,37 @@ def _sides(dot: Node, invariants: Collection[Node]) -> tuple[_Side, _Side]:
         _Side(a, dot["lhs_batch_dims"], dot["lhs_contracting_dims"], is_fixed(a, invariants)),
         _Side(b, dot["rhs_batch_dims"], dot["rhs_contracting_dims"], is_fixed(b, invariants)),
     )
+
+
+def orient(computation: Computation, target: Target) -> Computation:
+    """Turns a product round if its result is read that way, and fewer elements are then transposed.
+
+    An einsum orders its operands with no regard to that.
+    """
+    computation = map_bodies(computation, partial(orient, target=target))
+    users = users_of(computation.nodes)
+
+    def turn(old: Node, new: dict[Node, Node]) -> Node:
+        if old.opcode != "dot" or [user.opcode for user in users[old]] != ["transpose"]:
+            return new[old]
+        (lhs, rhs), [reader] = _sides(new[old], ()), users[old]
+        is_read_by_rows = reader["dimensions"][-1] == len(lhs.batch) + len(lhs.free) - 1
+        if not is_read_by_rows or min(lhs.width, rhs.width) < max(
+            cost.MATMUL_COLUMNS, target.lanes(old.type)
+        ):
+            return new[old]
+        is_cheaper = not rhs.is_fixed and lhs.transposed_size < rhs.transposed_size + old.size
+        return _swapped(new[old], lhs, rhs) if is_cheaper else new[old]
+
+    return map_nodes(computation, turn)
+
+
+def _swapped(dot: Node, lhs: _Side, rhs: _Side) -> Node:
+    """a b = (b' a')'"""
+    swapped = build.dot(rhs.array, lhs.array, (rhs.depth, lhs.depth), (rhs.batch, lhs.batch))
+    batch, middle = len(lhs.batch), len(lhs.batch) + len(rhs.free)
+    swapped = swapped.with_operands(swapped.operands, Shape(dot.type, swapped.dims))
+    return build.transpose(swapped, [*range(batch), *range(middle, dot.rank), *range(batch, middle)])
 
 
 def routes(target: Target, invariants: Collection[Node]) -> Rules:
@@ -122,9 +158,7 @@ def routes(target: Target, invariants: Collection[Node]) -> Rules:
             return None
         suits_swap = rhs.width < min(lhs.width, lanes // 2 + 1) or _spares_packing(lhs, rhs)
         if lhs.must_be_columns or (lhs.loads_as_vectors and suits_swap):
-            swapped = build.dot(rhs.array, lhs.array, (rhs.depth, lhs.depth), (rhs.batch, lhs.batch))
-            batch, middle = len(lhs.batch), len(lhs.batch) + len(rhs.free)
-            return build.transpose(swapped, [*range(batch), *range(middle, node.rank), *range(batch, middle)])
+            return _swapped(node, lhs, rhs)
         if rhs.loads_as_vectors or min(lhs.width, rhs.width) >= cost.MATMUL_COLUMNS:
             return None
         return _loop_nest(node, lhs, rhs)

@@ -14,7 +14,8 @@ from aotxla.hlo.encoding import Encoding
 from aotxla.hlo.graph import Node
 from aotxla.hlo.shapes import Shape
 from aotxla.hlo.spans import span
-from aotxla.hlo.types import BF16, S4, U4, ElementType
+from aotxla.hlo.types import BF16, S4, S8, S16, U4, U8, U32, ElementType
+from aotxla.hlo.views import stored_stride
 from aotxla.passes.schedule import products
 from aotxla.passes.schedule.shelf import Format, Shelf, strip_for
 from aotxla.passes.schedule.weights import Weights, weights_of
@@ -23,6 +24,7 @@ from aotxla.targets.dots import dot_instructions
 from aotxla.targets.processors import Target
 
 _IN_WORDS = (S4, U4, BF16)  # which shifts widen; the others have instructions that do it as they load
+_HINTED_BYTES = 64  # rows are whole vectors, with room after them for the longest list
 
 
 class Factors(NamedTuple):
@@ -86,13 +88,16 @@ def of_constant(target: Target, shelf: Shelf, x: Factors, weights: Weights, bloc
     if not kernel.factors and (code not in _IN_WORDS or x.b.dims[-2] % encoding.parts):
         encoding = encoding._replace(code=None)
 
-    strip = strip_for(x.columns, type, target)
-    stored = code.compute if code.is_integer else code
-    operands = [
-        shelf.packed(
-            weights.codes, Format(x.batch_rank, strip, stored, encoding._replace(steps=())), weights.layers
+    strip, offset = strip_for(x.columns, type, target), 0
+    if _suits_hints(x, encoding, strip):
+        # Variants share the packing, so those without the instruction have unsigned weights too.
+        encoding, offset = (
+            encoding._replace(code=U8, is_hinted=any(dot_instructions(target, S16))),
+            -code.limits.min,
         )
-    ]
+    stored = code.compute if code.is_integer else code
+    format = Format(x.batch_rank, strip, stored, Encoding(encoding.code, encoding.factors), offset)
+    operands = [shelf.packed(weights.codes, format, weights.layers)]
     for parameter in weights.parameters:
         blocks = x.b.dims[: x.batch_rank + 1]
         firsts = build.slice_of(
@@ -101,13 +106,17 @@ def of_constant(target: Target, shelf: Shelf, x: Factors, weights: Weights, bloc
         by_block = build.reshape(firsts, (*blocks, x.columns))
         operands.append(shelf.packed(by_block, Format(x.batch_rank, strip, parameter.type), weights.layers))
 
+    is_decoded, steps = encoding.parts > 1 or bool(encoding.steps), 1 + encoding.is_hinted
     tile = cost.register_tile(
-        target, type, x.rows, x.columns, strip=strip, is_decoded=encoding.parts > 1 or bool(encoding.steps)
+        target, type, x.rows, x.columns, strip=strip, is_decoded=is_decoded, steps=steps
     )
     panel = min(x.columns, tile.vectors * target.lanes(type))
     product = x.matmul(
-        _rows(x, kernel, encoding), *operands, panel=panel, strip=strip, fixed=True, encoding=encoding
+        _rows(target, x, kernel, encoding), *operands, panel=panel, strip=strip, fixed=True, encoding=encoding
     )
+    if offset:  # a b = a (b + offset) - offset sum(a)
+        excess = build.multiply(build.fold("add", x.a, [x.a.rank - 1]), offset)
+        return build.subtract(product, build.broadcast(excess, product.dims, range(excess.rank)))
     if not kernel.offset:
         return product
     return _without_offset(product, x, kernel, shelf.column_sums(weights.codes, x.batch_rank, weights.layers))
@@ -128,7 +137,12 @@ def of_variable(target: Target, x: Factors, is_fixed: bool, is_contiguous: bool)
     strip = panel if is_fixed or not (is_contiguous and stays_near) else 0
     operands = _pack(b, x.batch_rank, panel) if strip else [b]
     product = x.matmul(
-        _rows(x, kernel, encoding), *operands, panel=panel, strip=strip, fixed=is_fixed, encoding=encoding
+        _rows(target, x, kernel, encoding),
+        *operands,
+        panel=panel,
+        strip=strip,
+        fixed=is_fixed,
+        encoding=encoding,
     )
     if not kernel.offset:
         return product
@@ -160,9 +174,29 @@ def _kernel(target: Target, x: Factors, b: Node) -> _Kernel:
     return _Kernel()
 
 
-def _rows(x: Factors, kernel: _Kernel, encoding: Encoding) -> Node:
+def _suits_hints(x: Factors, encoding: Encoding, strip: int) -> bool:
+    """Whether bytes that the best instruction takes as 16-bit numbers could mostly stay bytes."""
+    is_large = x.depth % _HINTED_BYTES == 0 and x.columns >= cost.HINTED_COLUMNS and strip % 16 == 0
+    return encoding.factors == (S16, S16) and encoding.code in (S8, U8) and is_large and span(x.a).fits(S8)
+
+
+def _with_hints(a: Node) -> Node:
+    depth, narrow = a.dims[-1], products.narrow(a)
+    arguments = ("depth", depth), ("most", int(depth // 4 * cost.HINTED_EXCESS))
+    function = internal.Routine("bytes.hint", arguments, work=depth)
+    return build.element(
+        internal.routine(function, [build.convert(narrow, S8)], [Shape(U32, a.dims)], a.rank - 1), 0
+    )
+
+
+def _rows(target: Target, x: Factors, kernel: _Kernel, encoding: Encoding) -> Node:
+    if encoding.is_hinted:
+        return _with_hints(x.a)
     if not kernel.factors:
-        return x.a
+        # A tile would use a few bytes of a cache line at each step, and do so again for each panel.
+        is_spread = abs(stored_stride(x.a, -1) or 0) * x.a.type.bytes * x.depth > target.l2_bytes
+        is_copied = is_spread and x.depth_rank == 1 and x.columns >= cost.COPIED_ROWS_COLUMNS
+        return internal.store(x.a) if is_copied else x.a
     a = build.add(x.a, kernel.offset) if kernel.offset else x.a
     padded = (
         build.pad_along(a, 0, -1, 0, -x.depth % len(encoding.shifts)) if x.depth % len(encoding.shifts) else a

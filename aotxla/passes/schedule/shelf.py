@@ -30,6 +30,7 @@ class Format(NamedTuple):
     strip: int
     type: ElementType  # of each number
     encoding: Encoding = Encoding()  # with a code, the numbers are in words
+    offset: int = 0  # is added to each of those
 
 
 def strip_for(columns: int, sum: ElementType, target: Target) -> int:
@@ -86,7 +87,7 @@ def _chosen(stack: Node, layers: list[Node]) -> Node:
 
 def _in_strips(array: np.ndarray, format: Format) -> np.ndarray:
     array = (
-        _in_words(array, format.encoding)
+        _in_words(array, format.encoding, format.offset)
         if format.encoding.code
         else array.astype(format.type.dtype, copy=False)
     )
@@ -95,11 +96,12 @@ def _in_strips(array: np.ndarray, format: Format) -> np.ndarray:
     return np.ascontiguousarray(np.moveaxis(strips, -2, format.batch_rank))
 
 
-def _in_words(array: np.ndarray, encoding: Encoding) -> np.ndarray:
+def _in_words(array: np.ndarray, encoding: Encoding, offset: int) -> np.ndarray:
     code, shifts = encoding.code, encoding.shifts
     assert code is not None
     stored = array.astype(code.compute.dtype if code.is_integer else code.dtype, copy=False)
     bits = _padded(stored.view(unsigned(8 * code.bytes).dtype), -2, len(shifts))
+    bits = bits + offset if offset else bits
     words = np.zeros_like(bits[..., :: len(shifts), :], np.uint32)
     for n, shift in enumerate(shifts):
         words |= (bits[..., n :: len(shifts), :] & (1 << code.bits) - 1).astype(np.uint32) << shift

@@ -54,7 +54,8 @@ def rules(shelf: Shelf) -> Rules:
             return build.convert(looked_up(packed), node.type)
         # The codes come out of their words after the lookup, which so reads only views.
         words, shifts = map(looked_up, _words_and_shifts(packed, format))
-        return build.convert(_code(words, shifts, format.encoding.code), node.type)
+        codes = _code(words, shifts, format.encoding.code)
+        return build.convert(build.subtract(codes, format.offset) if format.offset else codes, node.type)
 
     return table_rules
 

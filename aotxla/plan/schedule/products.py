@@ -7,7 +7,7 @@ import math
 from collections.abc import Iterator, Sequence
 
 from aotxla.hlo import index, sizes, views
-from aotxla.hlo.encoding import Encoding
+from aotxla.hlo.encoding import Encoding, depth_of
 from aotxla.hlo.graph import Node
 from aotxla.hlo.shapes import row_major_strides
 from aotxla.hlo.sizes import Extent, Size, Symbol
@@ -21,12 +21,11 @@ from aotxla.targets.processors import Target
 
 def schedule_product(step: Step, node: Node, target: Target, epilogue: Pace, may_fork: bool) -> Product:
     lhs, columns, width = node.operands[0], node.dims[-1], node["panel"]
-    depth, batch = (
-        math.prod(lhs.dims[lhs.rank - node["depth_rank"] :]),
-        math.prod(node.dims[: node["batch_rank"]]),
-    )
+    encoding, strip, depth_dims = Encoding.of(node), node["strip"], depth_of(node)
+    depth, batch = math.prod(depth_dims), math.prod(node.dims[: node["batch_rank"]])
     rows, lanes = node.size // batch // columns, target.lanes(node.type)
-    tile_rows = cost.register_tile(target, node.type, rows, columns, math.ceil(width / lanes)).rows
+    vectors, steps = math.ceil(width / lanes), 1 + encoding.is_hinted
+    tile_rows = cost.register_tile(target, node.type, rows, columns, vectors, steps=steps).rows
     tiles, panels = math.ceil(rows / tile_rows), math.ceil(columns / width)
 
     real_batch, real_rows, real_columns = (
@@ -36,17 +35,15 @@ def schedule_product(step: Step, node: Node, target: Target, epilogue: Pace, may
     if epilogue.is_exact and isinstance(real_columns, Size):
         epilogue = epilogue._replace(end=real_columns)
 
-    encoding, strip = Encoding.of(node), node["strip"]
     has_left_over = len(node.operands) > 2 and not encoding.steps
 
     b_type = node.operands[1].type
     is_encoded = encoding.parts > 1 or b_type.bytes < node.type.bytes
-    unpacks = bool(is_encoded and strip and tiles >= cost.UNPACKING_TILES)
-    # The operand that the inner loop runs over is read again and again, so it should stay in cache.
+    unpacks = bool(is_encoded and strip and tiles >= cost.UNPACKING_TILES and not encoding.is_hinted)
     is_near = depth * columns * node.type.bytes <= target.l2_bytes * cost.PANELS_SHARE_OF_L2
-    has_panels_inside = is_near and not unpacks
-    is_cold = not is_near and batch == 1 and node["fixed"] and strip and width % strip == 0 and panels > 2
-    depth_dims = lhs.dims[lhs.rank - node["depth_rank"] :]
+    band = 1 if is_near and not unpacks else _band(step, node, tile_rows, target)
+    is_cold = not is_near and (node["fixed"] or band < tiles)
+    is_cold = is_cold and batch == 1 and strip and width % strip == 0 and panels > 2
     a_strides = _strides(step, lhs, depth_dims, 0)
 
     def panel(operand: int, width: int, height: int = tile_rows) -> Panel:
@@ -78,20 +75,40 @@ def schedule_product(step: Step, node: Node, target: Target, epilogue: Pace, may
         chained = (_chained(part, chains, read.parts) for part in passes)
         return Panel(width, operand, strips, vectors, tuple(chained), finish, summing, unpacking, lower)
 
-    real_counts = [sizes.ceil_divide(real_rows, tile_rows), sizes.ceil_divide(real_columns, width)]
-    sharing = min(tiles, cost.OPEN_PREFETCH_TILES) if isinstance(real_rows, Size) else tiles
+    real_tiles, real_panels = sizes.ceil_divide(real_rows, tile_rows), sizes.ceil_divide(real_columns, width)
+    counts = batch, math.ceil(tiles / band), panels, band
+    real_counts = (
+        real_batch,
+        sizes.ceil_divide(real_tiles, band),
+        real_panels,
+        sizes.minimum(real_tiles, band),
+    )
+    sharing = min(band, cost.OPEN_PREFETCH_TILES) if isinstance(real_rows, Size) else band
     work = cost.work(node) + node.size * epilogue.body_cost
-    real = real_work(work, node.shape), real_batch * sizes.product(real_counts)
+    real = real_work(work, node.shape), sizes.product(real_counts)
     return Product(
         tile_rows=tile_rows,
-        counts=(batch, tiles, panels) if has_panels_inside else (batch, panels, tiles),
-        real_counts=(real_batch, *real_counts[:: 1 if has_panels_inside else -1]),
-        has_panels_inside=has_panels_inside,
+        tiles=real_tiles,
+        band=band,
+        counts=counts,
+        real_counts=real_counts,
         prefetched=math.ceil(width / sharing) if is_cold and not unpacks else 0,
         whole=panel(1, width),
         last=panel(2 if has_left_over else 1, columns % width) if columns % width else None,
-        share=share(work, batch * tiles * panels, may_fork, real),
+        share=share(work, math.prod(counts), may_fork, real),
     )
+
+
+def _band(step: Step, node: Node, tile_rows: int, target: Target) -> int:
+    """As many tiles as stay in cache while the panels pass, if that spares more reading than it adds."""
+    a, b = node.operands[:2]
+    rows, batch = math.prod(node.dims[node["batch_rank"] : -1]), math.prod(node.dims[: node["batch_rank"]])
+    a_bytes = min(a.shape.bytes, step.bases[a].shape.bytes)  # windows overlap
+    cached = int(target.l2_bytes * cost.BAND_SHARE_OF_L2 * rows * batch // a_bytes)
+    tiles = math.ceil(rows / tile_rows)
+    if cached < cost.SHORTEST_BAND or b.shape.bytes > a_bytes + node.shape.bytes:
+        return tiles
+    return math.ceil(tiles / math.ceil(tiles * tile_rows / cached))
 
 
 def _chained(part: Pass, most_chains: int, parts: int) -> Pass:

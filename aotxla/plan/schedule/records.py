@@ -158,9 +158,10 @@ class Product:
     """The schedule of a matrix multiply. An item is one tile."""
 
     tile_rows: int
-    counts: tuple[int, int, int]  # of batches, and of the outer and the inner loop over tiles
+    tiles: Extent  # of rows, in one matrix
+    band: int  # so many tiles of rows meet every panel before the next do
+    counts: tuple[int, ...]  # of batches, bands, panels, and the tiles in a band
     real_counts: tuple[Extent, ...]
-    has_panels_inside: bool  # the inner loop runs over panels, not over tiles of rows
     prefetched: int  # elements of the next panel, for each step along the depth of b
     whole: Panel
     last: Panel | None  # if that is narrower

@@ -6,8 +6,19 @@ import numpy as np
 import pytest
 
 import aotxla
+from aotxla.stages import verifying
 from aotxla.targets.processors import host_target
-from tests.plans import assert_agrees, compiled, constant_bytes, normal, rng
+from tests.plans import (
+    assert_agrees,
+    compiled,
+    constant_bytes,
+    kernels,
+    nodes,
+    normal,
+    optimised,
+    planned,
+    rng,
+)
 
 
 @pytest.mark.parametrize("rows", [1, 37])
@@ -46,3 +57,61 @@ def test_every_f16_weight_is_widened_exactly():
     x = np.float16([[1, 0]])
     got = aotxla.compile(lambda x: jnp.matmul(x, weights, preferred_element_type="f4"), x)(x)
     np.testing.assert_array_equal(got[0], weights[0].astype("f4"))
+
+
+def bytes_near_saturation(rows, depth):
+    """Small numbers, with a few quads on each side of what 16 bits hold. The last rows are all extremes."""
+    a = rng.integers(-20, 20, (rows, depth), np.int8)
+    quads = [
+        (64, 64, 0, 0),
+        (64, 65, 0, 0),
+        (32, 32, 32, 33),
+        (-128, 0, 0, 0),
+        (-128, 0, -1, 0),
+        (127, -128, 2, -1),
+    ]
+    quads += [(127,) * 4, (-128,) * 4, (127, 127, -128, -128)]
+    for number, row in enumerate(a):
+        for group in rng.choice(depth // 8, 2, replace=False):
+            row[8 * group + number % 2 :: 2][:4] = quads[(number + group) % len(quads)]
+    a[rows - rows // 4 :] = rng.choice([-128, 127], (rows // 4, depth))
+    return a
+
+
+@pytest.mark.parametrize("target", ["native", pytest.param("x86-64", marks=pytest.mark.slow)])
+def test_products_of_bytes_never_saturate(target):
+    if target != "native" and host_target().architecture != "x86_64":
+        pytest.skip("this processor cannot run it")
+    signed = rng.choice(np.int8([-128, 127, 127, 127, 5]), (128, 200))
+    signed[:, 0], signed[:, -1] = 127, -128
+    pairs = [
+        (bytes_near_saturation(rows, 128), w)
+        for rows, w in [(37, signed), (1, signed), (6, signed.view("u1"))]
+    ]
+
+    def fn(*rows):
+        return [jnp.matmul(a, w, preferred_element_type="i4") for a, (_, w) in zip(rows, pairs)]
+
+    rows = [a for a, _ in pairs]
+    assert all(x["hinted"] for x in nodes(optimised(fn, *rows), "matmul"))
+    with verifying():
+        results = aotxla.compile(fn, *rows, target=target)(*rows)
+    for got, (a, w) in zip(results, pairs):
+        np.testing.assert_array_equal(got, a.astype("i4") @ w.astype("i4"))
+
+
+def test_attention_transposes_only_its_keys():
+    def attend(q, k, v):
+        return jnp.einsum("hqk,khd->qhd", jnp.tanh(jnp.einsum("qhd,khd->hqk", q, k)), v)
+
+    arguments = normal(3, 100, 2, 32) / 4
+    assert sorted(x.dims[-1] for x in nodes(optimised(attend, *arguments), "matmul")) == [32, 100]
+    assert_agrees(attend, *arguments)
+
+
+@pytest.mark.parametrize("threads", [1, 2])
+def test_many_rows_go_in_bands(threads):
+    a, b = normal(331, 1000), normal(1000, 130)
+    [product] = (x.schedule for x in kernels(planned(jnp.matmul, a, b)) if x.hero)
+    assert 1 < product.band < product.tiles
+    np.testing.assert_allclose(aotxla.compile(jnp.matmul, a, b, threads=threads)(a, b), a @ b, atol=1e-3)
