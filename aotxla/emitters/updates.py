@@ -4,13 +4,14 @@ from __future__ import annotations
 
 import math
 from collections.abc import Callable, Sequence
+from contextlib import nullcontext
 
 from aotxla.emitters.elemental import Elemental
-from aotxla.emitters.extents import packed, spread
+from aotxla.emitters.extents import packed
 from aotxla.emitters.nest import for_each_element
 from aotxla.emitters.places import Argument, Dense, Memory, Registers, Tile, Window, Writable
 from aotxla.emitters.reduce import Reduction, Values
-from aotxla.hlo import index, positions, sizes
+from aotxla.hlo import index, positions
 from aotxla.hlo.graph import Node
 from aotxla.hlo.index import Index
 from aotxla.hlo.patterns import monoid
@@ -21,7 +22,7 @@ from aotxla.loops.ir import Value
 from aotxla.loops.label import Label
 from aotxla.loops.scalars import Scalars
 from aotxla.plan.schedule.moves import schedule_copy
-from aotxla.plan.schedule.records import Nest, Share
+from aotxla.plan.schedule.records import Nest, Scatter
 from aotxla.plan.steps import Step
 from aotxla.targets import cost
 
@@ -98,16 +99,13 @@ def assemble(e: Elemental, step: Step, places: Sequence[Writable], label: Label)
 
 
 def scatter(e: Elemental, step: Step, places: Sequence[Writable], label: Label) -> None:
-    """Applies the windows in order. One that is even partly out of bounds is skipped whole."""
-    b, node, nest, windows = e.b, step.node, step.schedule, positions.Scattering(step.node)
-    assert nest is None or isinstance(nest, Nest)
-    in_registers, count = isinstance(places[0], Registers), math.prod(windows.batch_sizes)
+    """Applies the windows one by one. One that is even partly out of bounds is skipped whole."""
+    b, node, schedule, windows = e.b, step.node, step.schedule, positions.Scattering(step.node)
+    assert schedule is None or isinstance(schedule, Scatter)
+    in_registers = isinstance(places[0], Registers)
 
     def apply_window(batch: Sequence[Index]) -> None:
-        corner: list[Index] = [0] * windows.target.rank
-        vector_dim, starts = node["index_vector_dim"], {}
-        for d, source in zip(node["input_batching_dims"], node["scatter_indices_batching_dims"]):
-            corner[d] = batch[source - (source > vector_dim)]
+        corner, vector_dim, starts = windows.batched_corner(batch), node["index_vector_dim"], {}
         for component, d in enumerate(node["scatter_dims_to_operand_dims"]):
             at = positions.start_component(windows.indices, vector_dim, batch, component)
             starts[d] = (
@@ -134,25 +132,27 @@ def scatter(e: Elemental, step: Step, places: Sequence[Writable], label: Label) 
         for _ in [None] if in_registers else b.only_if(is_inside):
             for d, (start, last) in starts.items():
                 corner[d] = b.clamp(start, 0, last, is_inside=not in_registers)
-            if nest:
-                for_each_element(b, nest, apply_element, label if count == 1 else None)
+            if schedule and schedule.window:
+                for_each_element(b, schedule.window, apply_element, None if schedule.share else label)
             else:
                 for offset in range(math.prod(windows.window_sizes)):
                     apply_element(offset)
 
-    def apply_all() -> None:
-        segments = windows.batch.segments()
-        real = b.size(sizes.product(x.clamped for x in segments), 0, count) if nest else count
-        for number in b.loop(0, real, is_unrolled=nest is None):
-            item = spread(b, number, segments) if nest else number
-            at = zip(index.unflatten(item, windows.batch_sizes), windows.batch_sizes)
-            apply_window([b.name(i, 0, size - 1) for i, size in at])
+    def apply_all(outer: Sequence[Index]) -> None:
+        if len(outer) == len(windows.batch_sizes):
+            apply_window(outer)
+            return
+        size, real = windows.batch.dims[len(outer)], windows.batch.real_dims[len(outer)]
+        streams = schedule.streams if schedule and len(outer) == len(windows.batch_sizes) - 1 else 1
+        length = size // streams
+        for i in b.loop(0, b.size(real, 0, length) if schedule else length, is_unrolled=schedule is None):
+            for stream in range(streams):
+                apply_all([*outer, i + stream * length])
+        for i in range(streams * length, size):
+            apply_all([*outer, i])
 
-    if nest is None or count == 1:
-        apply_all()
-    else:
-        with b.kernel("scatter", label, Share(windows.updates[0].size * cost.SCALAR_SLOWDOWN)):
-            apply_all()
+    with b.kernel("scatter", label, schedule.share) if schedule and schedule.share else nullcontext():
+        apply_all([])
 
 
 def cumulative(e: Elemental, step: Step, places: Sequence[Writable], label: Label) -> None:

@@ -96,13 +96,16 @@ class Sum:
     def __floordiv__(self, divisor: int) -> Index:
         if divisor == 1:
             return self
-        whole = _sum({atom: f // divisor for atom, f in self.terms if f % divisor == 0}, 0)
-        rest = self - whole * divisor
-        if isinstance(rest, int):
-            return whole + rest // divisor
-        least = rest.low // divisor
-        if least == rest.high // divisor:
-            return whole + least
+        # The nearest multiples find r in (c * r + q) // c, where r is itself written x - k * q.
+        nearest = {atom: (f + divisor // 2) // divisor for atom, f in self.terms}
+        exact = {atom: f // divisor for atom, f in self.terms if f % divisor == 0}
+        for factors in (nearest, exact) if any(type(atom) is Quotient for atom in nearest) else (exact,):
+            whole = _sum(factors, 0)
+            rest = self - whole * divisor
+            least, most = (end // divisor for end in bounds(rest))
+            if least == most:
+                return whole + least
+        assert isinstance(rest, Sum)
         return whole + least + _quotient(Sum(rest.terms, rest.constant - least * divisor), divisor)
 
     def __mod__(self, divisor: int) -> Index:

@@ -64,7 +64,7 @@ def scatter(uses: Uses, step: Step) -> None:
     """Short windows go one element at a time, so what costs much is computed beforehand, in vectors."""
     update(uses, step)
     windows = positions.Scattering(step.node)
-    if windows.window.size <= cost.UNROLLED_INNER_EXTENT and windows.batch.size >= cost.SHORT_LOOP_ELEMENTS:
+    if windows.window.size < cost.VECTOR_ELEMENTS and windows.batch.size >= cost.SHORT_LOOP_ELEMENTS:
         for x in (windows.indices, *windows.updates):
             if uses.estimates.cone.get(unreshaped(x), 0) > cost.SCATTERED_BODY:
                 uses.read_whole(x, step)

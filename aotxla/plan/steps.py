@@ -16,7 +16,7 @@ from aotxla.hlo.graph import Computation, Node
 from aotxla.hlo.index import Index
 from aotxla.hlo.shapes import Shape
 from aotxla.hlo.views import unreshaped
-from aotxla.plan.schedule.records import Nest, Schedule
+from aotxla.plan.schedule.records import Nest, Product, Scatter, Schedule, Share
 
 Kind = Literal[
     "unrolled",  # computes every element of its outputs into C locals
@@ -88,6 +88,18 @@ class Step:
     @property
     def needs(self) -> list[Node]:
         return [*self.reads, *self.seed_reads]
+
+    @property
+    def shares(self) -> list[Share]:
+        """Those of its own kernels."""
+        own = self.schedule
+        if isinstance(own, Scatter):
+            own = own.share or own.window
+        if isinstance(own, Product):
+            own = own.share
+        nests = (nest for nest in (own, *self.writes.values()) if isinstance(nest, Nest))
+        boxes = [box.share for nest in nests for box in nest.boxes]
+        return [own, *boxes] if isinstance(own, Share) else boxes
 
 
 class Claim(NamedTuple):

@@ -69,6 +69,7 @@ ACCUMULATOR_VECTORS = 4  # independent chains that hide the latency of a cheap c
 JAMMED_RESULTS = 8  # that share their loads
 PAGE_BYTES = 4096
 CHEAP_BODY = 12  # the cost of a loop body that may be written out several times
+FORWARDED_ELEMENTS = 64  # so few are read while their stores are under way, so overlapping those stalls
 LONG_LOOP_TRIPS = 32  # in such a loop a clamp on every trip shows, so a tail is written apart
 LONG_LOOP_BODY = 48  # unless the body costs more than this
 
@@ -79,6 +80,9 @@ OPERATIONS_PER_CYCLE = 3
 INTERLEAVED_VECTORS = 4  # at most, in a trip of any other loop
 INTERLEAVED_CODE = 1600
 FORK_WORK = 250_000  # a few microseconds, which pays for moving the data between cores
+LONE_FORK_WORK = 1_000_000  # what pays for that even if the kernels around it do not fork..
+SERIAL_SHARE = 1 / 4  # ..and have more than this share of the work
+STREAMED_TERMS = 4000  # a scatter of so many in a row takes them from two places in turn
 SCALAR_SLOWDOWN = 8  # of an operation outside a vector loop
 PARTITIONS = 64  # outer loops are shared out until they make this many
 FEW_PARTITIONS = 16  # with fewer, a longer inner loop is shared instead
@@ -101,6 +105,7 @@ BATCH_SHARE_OF_L1 = 1 / 16  # the same for a tile of a loop, which has several s
 SWEEP_SHARE_OF_L2 = 1 / 8  # and for a tile that ends in partial sums
 SWEPT_COLUMNS = 32  # at least, in a tile that cuts the minor dimension
 TERMS_PER_PARTIAL_SUM = 4  # at least, in each tile
+SCATTERED_PER_PARTIAL_SUM = 2  # fewer, since these terms go one by one
 SCATTERED_TERMS = 16_000  # a scatter of so many pays for a fork
 WEIGHTS_SHARE_OF_L2 = 1 / 2  # for what every tile reads whole
 

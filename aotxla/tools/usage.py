@@ -7,7 +7,7 @@ from collections.abc import Iterator
 from aotxla.hlo.counting import trip_count
 from aotxla.hlo.graph import Computation
 from aotxla.hlo.types import F64
-from aotxla.plan.schedule.records import Nest, Product, Share
+from aotxla.plan.schedule.records import Nest, Product, Scatter
 from aotxla.plan.steps import Plan, Step
 from aotxla.targets import cost
 from aotxla.tools.machine import Core
@@ -24,7 +24,8 @@ def runs(plan: Plan, times: int | None = 1) -> Iterator[tuple[Step, int | None]]
 
 def lanes(step: Step) -> int | None:
     """The elements that a trip of its busiest loop takes. None for a routine, whose loops are its own."""
-    match step.schedule or next(iter(step.writes.values()), None):
+    schedule = step.schedule or next(iter(step.writes.values()), None)
+    match schedule.window if isinstance(schedule, Scatter) else schedule:
         case Nest(vector=None):
             return 1
         case Nest() as nest:
@@ -38,20 +39,11 @@ def lanes(step: Step) -> int | None:
 def _work(step: Step) -> int:
     trips = (trip_count(step.node) or cost.ASSUMED_TRIPS) if step.node.opcode == "loop" else 1
     inner = (x for callee in step.callees for x in callee.steps)
-    return sum(share.work for share in _shares(step)) or trips * sum(map(_work, inner))
-
-
-def _shares(step: Step) -> list[Share]:
-    match step.schedule:
-        case Share() as share:
-            return [share]
-        case Product() as product:
-            return [product.share]
-    return [box.share for nest in (step.schedule, *step.writes.values()) if nest for box in nest.boxes]
+    return sum(share.work for share in step.shares) or trips * sum(map(_work, inner))
 
 
 def threads(step: Step, available: int) -> int:
-    counts = (available if x.forks_within else x.items if x.is_forked else 1 for x in _shares(step))
+    counts = (available if x.forks_within else x.items if x.is_forked else 1 for x in step.shares)
     return min(available, max(counts, default=1))
 
 

@@ -35,6 +35,11 @@ def test_a_flat_offset_survives_any_reshape_without_a_division():
         assert index.flatten(index.unflatten(offset, dims), dims) == offset
 
 
+def test_a_transposed_offset_is_taken_apart_without_a_second_division():
+    row, column = index.unflatten(Variable(0, 97 * 17 - 1).index, (97, 17))
+    assert index.unflatten(index.flatten((column, row), (17, 97)), (17, 97)) == (column, row)
+
+
 def test_a_position_is_recovered_from_its_offset():
     position = tuple(Variable(0, size - 1).index for size in (4, 5, 6))
     assert index.unflatten(index.flatten(position, (4, 5, 6)), (4, 5, 6)) == position

@@ -46,6 +46,7 @@ def test_every_radix():
 @pytest.mark.parametrize("real", [np.float32, np.float64])
 def test_real_rows_in_whole_and_partial_blocks(real):
     check(real, ("RFFT", [37], [40]), ("IRFFT", [3, 7], [18]), ("RFFT", [2], [15]), ("IRFFT", [2], [15]))
+    check(real, ("RFFT", [21], [45]), ("IRFFT", [21], [45]), ("RFFT", [], [3]), ("IRFFT", [], [3]))
 
 
 def test_shortest_and_empty():

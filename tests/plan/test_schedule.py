@@ -97,3 +97,37 @@ def test_a_long_chain_runs_several_vectors_side_by_side():
 def test_short_rows_share_their_lanes(columns):
     schedule = nest(lambda x, v: jnp.tanh(x[:, ::-1] + v), normal(1001, columns), normal(columns))
     assert schedule.folded.extent == columns and schedule.lanes * columns % 16 == 0
+
+
+def test_axes_stay_apart_where_merging_them_would_take_a_division():
+    x, y = normal(2, 1, 40, 97)
+    assert nest(lambda x, y: (jnp.concatenate([x, y]) + 1)[0] * y[0], x, y).vector.extent == 97
+
+
+def test_a_light_kernel_forks_only_among_others_that_do():
+    def among_sums(x):
+        return jnp.exp(x), *(jnp.sum(jnp.sin(x[: 4000 + n])) for n in range(3))
+
+    for fn, forks in ((jnp.exp, True), (among_sums, False)):
+        shares = [share for step in kernels(checked(fn, normal(15_000))) for share in step.shares]
+        assert any(share.is_forked for share in shares) == forks
+
+
+@pytest.mark.parametrize("count", [5000, 5001])
+def test_a_scatter_takes_costly_updates_from_a_vector_loop_and_in_two_streams(count):
+    places = np.sort(np.random.default_rng(0).integers(-3, 4003, count))
+    plan = checked(lambda x, i: jax.ops.segment_sum(jnp.tanh(x), i, 4000), normal(count), places)
+    updates, scatter = kernels(plan)
+    assert updates.schedule.lanes >= 16
+    assert (scatter.schedule.streams, scatter.schedule.window) == (2, None)
+
+
+def test_a_scatter_that_overwrites_keeps_its_order():
+    places = np.random.default_rng(0).integers(0, 50, 5000)
+    *_, scatter = kernels(checked(lambda x, i, y: y.at[i].set(x), normal(5000), places, normal(50)))
+    assert scatter.schedule.streams == 1
+
+
+def test_a_pad_that_windows_slide_over_is_stored():
+    plan = checked(lambda x: lax.reduce_window(x, 0.0, lax.add, (1, 51), (1, 1), "SAME"), normal(3, 400))
+    assert [step.node.opcode for step in kernels(plan)] == ["pad", "reduce"]

@@ -69,8 +69,9 @@ def _by_merging(*rows: Array, n: int, less: Computation, **_: Any) -> list[list[
 def _transform(block: Array, *tables: Array, kind: str, scale: float, **_: Any) -> list[Array]:
     """It does not read the tables of twiddles. Only an inverse transform is scaled."""
     x = in_double(block)
-    if "real" in kind:
-        return [np.fft.rfft(x) if kind == "from_real" else np.fft.irfft(x)]
+    if kind.startswith(("from", "to")):
+        samples = 2 * x.shape[-1] - (1 if kind == "to_odd" else 2)
+        return [np.fft.rfft(x) if kind.startswith("from") else np.fft.irfft(x, samples)]
     result = (np.fft.fft if scale == 1 else np.fft.ifft)(x, axis=int(kind == "rows"))
     return [result.T if kind == "columns_to_rows" else result]
 

@@ -77,17 +77,19 @@ def _complex(x: Node, sign: int) -> Node:
     if n == 1:
         return x
     if _suits_routine(n, x.size // n):
-        return _routine_on_rows(x, Shape(x.type, (n,)), n, sign)
+        return _routine_on_rows("rows", x, Shape(x.type, (n,)), n, sign)
     return _folded(x, sign) if math.prod(_radices(n)) == n else _bluestein(x, sign)
 
 
 def _real_forward(x: Node) -> Node:
     n, half, type = x.dims[-1], x.dims[-1] // 2, types.complex_of(x.type)
+    if n % 2 and n > 1 and _suits_routine(n, x.size // n):
+        return _routine_on_rows("from_odd", x, Shape(type, (half + 1,)), n, _FORWARD)
     if n % 2:
         spectrum = _complex(build.elementwise("complex", x, 0, type=type), _FORWARD)
         return build.slice_along(spectrum, -1, 0, half + 1)
     if _suits_routine(half, x.size // n):
-        return _routine_on_rows(x, Shape(type, (half + 1,)), half, _FORWARD)
+        return _routine_on_rows("from_real", x, Shape(type, (half + 1,)), half, _FORWARD)
     even, odd = (build.slice_along(x, -1, first, n, 2) for first in (0, 1))
     spectrum = _complex(build.elementwise("complex", even, odd, type=type), _FORWARD)
     periodic = build.concatenate([spectrum, build.slice_along(spectrum, -1, 0, 1)], -1)
@@ -95,9 +97,11 @@ def _real_forward(x: Node) -> Node:
 
 
 def _real_inverse(x: Node, n: int) -> Node:
-    half = n // 2
-    if n % 2 == 0 and _suits_routine(half, x.size // x.dims[-1]):
-        return _routine_on_rows(x, Shape(x.type.real, (n,)), half, _INVERSE)
+    half, points = n // 2, n if n % 2 else n // 2
+    if n > 1 and _suits_routine(points, x.size // x.dims[-1]):
+        return _routine_on_rows(
+            "to_odd" if n % 2 else "to_real", x, Shape(x.type.real, (n,)), points, _INVERSE
+        )
     # Each term stands for its conjugate too, except the first and Nyquist terms, which count as real.
     re, im = _parts(x)
     im = build.pad_along(build.slice_along(im, -1, 1, (n + 1) // 2), 0, -1, 1, 1 - n % 2)
@@ -223,11 +227,10 @@ def _from_blocks(x: Node, outer_dims: tuple[int, ...]) -> Node:
     return build.reshape(rows, (*outer_dims, n))
 
 
-def _routine_on_rows(x: Node, result_row: Shape, points: int, sign: int) -> Node:
-    """A transform of so many complex points. A real row holds them as pairs of neighbours."""
+def _routine_on_rows(kind: str, x: Node, result_row: Shape, points: int, sign: int) -> Node:
+    """A transform of so many complex points. A real row of even length holds them as pairs of neighbours."""
     blocks = _in_blocks(x)
     lanes = blocks.dims[1]
-    kind = "from_real" if x.type.kind == "float" else "to_real" if result_row.type.kind == "float" else "rows"
     result = _routine(kind, blocks, Shape(result_row.type, (lanes, result_row.size)), points, lanes, sign)
     return _from_blocks(result, x.dims[:-1])
 

@@ -38,8 +38,12 @@ def _is_seed(node: Node, target: Target) -> bool:
     if node.opcode not in _SUMS or not _can_be_partial(node):
         return False
     if node.opcode == "scatter":
-        return _terms(node).size >= max(cost.SCATTERED_TERMS, 2 * cost.TERMS_PER_PARTIAL_SUM * node.size)
+        return _terms(node).size >= max(cost.SCATTERED_TERMS, 2 * _terms_per_partial(node) * node.size)
     return _is_large(_terms(node), target) and _terms(node).opcode in ELEMENTWISE
+
+
+def _terms_per_partial(node: Node) -> int:
+    return cost.SCATTERED_PER_PARTIAL_SUM if node.opcode == "scatter" else cost.TERMS_PER_PARTIAL_SUM
 
 
 def _is_large(x: Node, target: Target) -> bool:
@@ -162,7 +166,7 @@ class _Sweeper(Grouper):
         computed = [x for x in group.cuts if x.opcode not in VIEWS and not x.shape.is_tuple]
         largest = max(x.shape.bytes for x in (*computed, *map(_terms, sums)))
         # Partial sums must stay small beside their terms.
-        most = min(_terms(node).size // (cost.TERMS_PER_PARTIAL_SUM * node.size) for node in sums)
+        most = min(_terms(node).size // (_terms_per_partial(node) * node.size) for node in sums)
         if seed.opcode == "scatter":
             tiles = min(1 << max(most, 1).bit_length() - 1, cost.FEW_PARTITIONS)
         else:

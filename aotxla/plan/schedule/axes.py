@@ -60,7 +60,7 @@ def choose_loops(
     ]
     axes = [axis for axis in axes if axis.extent > 1 or axis.end]
 
-    def look() -> Trace:
+    def look(axes: Sequence[Axis]) -> Trace:
         trace = Trace([axis.extent for axis in axes], stored)
         body(trace, Point.at({axis: variable.index for axis, variable in zip(axes, trace.axes)}))
         return trace
@@ -68,7 +68,7 @@ def choose_loops(
     def is_even(split: tuple[int, int]) -> bool:
         return axes[split[0]].real // split[1] * split[1] == axes[split[0]].real
 
-    while split := next(filter(is_even, _splits(trace := look())), None):
+    while split := next(filter(is_even, _splits(trace := look(axes))), None):
         position, inner = split
         axis = axes[position]
         outer = Axis(axis.extent // inner, axis.stride * inner, axis.result_stride * inner)
@@ -76,7 +76,10 @@ def choose_loops(
             _ending(outer, axis.real // inner),
             replace(axis, extent=inner, end=None),
         )
-    variables = _merge(dict(zip(axes, trace.axes)), trace)
+    variables = _merge(apart := dict(zip(axes, trace.axes)), trace)
+    # The emitters find the parts of a merged axis by division, which the index algebra cannot always cancel.
+    if len(variables) < len(apart) and trace.reorders and look([*variables]).detours > trace.detours:
+        variables = apart
     loops, lanes = Loops(variables, trace, list(variables), is_exact), choose_lanes(target, trace)
 
     candidates = [axis for axis in reversed(variables) if lanes > 1 and (may_reorder or not axis.is_reduced)]

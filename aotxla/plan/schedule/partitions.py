@@ -37,6 +37,8 @@ def stretch(start: int, limit: int, pace: Pace, is_shared: bool = False) -> Stre
     repeatable = cost.LONG_LOOP_BODY if limit - start >= cost.LONG_LOOP_TRIPS * width else cost.CHEAP_BODY
     if pace.may_repeat and pace.body_cost > repeatable and pace.group == 1 and not is_shared:
         tail = "slides"
+    elif limit - start < cost.FORWARDED_ELEMENTS and ((limit - start) % width).bit_count() == 1:
+        tail = "remainder"
     return Stretch(start, limit, width, pace.group, tail if (limit - start) % width else "none")
 
 

@@ -168,5 +168,14 @@ class Product:
     share: Share
 
 
+@dataclass(frozen=True)
+class Scatter:
+    """The schedule of a scatter, which takes its windows one by one."""
+
+    window: Nest | None  # a short one is written out
+    streams: int  # so many parts of the last loop take turns, so that sums into one place overlap
+    share: Share | None  # a lone window's loops are the kernel
+
+
 # A routine's items are its batch, and a tiling's are its tiles, unless its rows are the lanes of a nest.
-Schedule = Nest | Product | Share
+Schedule = Nest | Product | Scatter | Share

@@ -10,13 +10,13 @@ from aotxla.hlo import build, positions, sizes, views
 from aotxla.hlo.graph import Node
 from aotxla.hlo.index import Index, Variable
 from aotxla.hlo.internal import Listing, routine_batch
-from aotxla.hlo.patterns import is_arg_extreme, monoids
+from aotxla.hlo.patterns import is_arg_extreme, monoid, monoids
 from aotxla.hlo.shapes import Shape
 from aotxla.hlo.types import PRED, S64
 from aotxla.plan.schedule.axes import Body, choose_lanes, choose_loops, interleave
 from aotxla.plan.schedule.partitions import Pace, partition, real_work, share, share_routine
 from aotxla.plan.schedule.products import schedule_product
-from aotxla.plan.schedule.records import Nest, Point, Schedule
+from aotxla.plan.schedule.records import Nest, Point, Scatter, Schedule, Share
 from aotxla.plan.schedule.trace import Trace
 from aotxla.plan.steps import Plan, Step
 from aotxla.targets import cost
@@ -27,15 +27,32 @@ Dims = Sequence[int]
 
 def schedule(plan: Plan, target: Target, may_fork: bool = True, wholes: Sequence[Node] = ()) -> Plan:
     """`wholes` are the arrays of which the results are windows, if the plan is a tile's."""
+
+    def choose(step: Step, may_fork: bool) -> None:
+        scheduler = _Scheduler(plan, step, target, may_fork, wholes)
+        step.margins = list(_margins(step))
+        step.schedule, step.writes = scheduler.main(), scheduler.writes()
+
+    steps = [step for step in plan.steps if step.kind != "unrolled"]
+    for step in steps:
+        choose(step, may_fork)
+    for step in _forked_in_vain(steps):
+        choose(step, may_fork=False)
     for step in plan.steps:
-        if step.kind != "unrolled":
-            scheduler = _Scheduler(plan, step, target, may_fork, wholes)
-            step.margins = list(_margins(step))
-            step.schedule, step.writes = scheduler.main(), scheduler.writes()
         is_tiled = step.node.opcode == "tiled"
         for callee in step.callees:
             schedule(callee, target, may_fork and not is_tiled, step.outputs if is_tiled else ())
     return plan
+
+
+def _forked_in_vain(steps: Sequence[Step]) -> list[Step]:
+    """Among kernels that run on one thread, a light one's fork only moves its arrays from core to core."""
+    shares = [share for step in steps for share in step.shares]
+    serial = sum(share.work for share in shares if not share.is_forked and not share.forks_within)
+    if serial <= cost.SERIAL_SHARE * sum(share.work for share in shares):
+        return []
+    forked = {step: [share.work for share in step.shares if share.is_forked] for step in steps}
+    return [step for step, works in forked.items() if works and max(works) < cost.LONE_FORK_WORK]
 
 
 def _margins(step: Step) -> Iterator[tuple[Node, list[Index]]]:
@@ -195,8 +212,8 @@ class _Scheduler:
         may_repeat = is_idempotent if along_rows else not self.step.in_place
         return replace(partition(loops, may_repeat, self.may_fork, chains), is_reduction=True)
 
-    def scatter(self, node: Node) -> Nest | None:
-        """The loops over one window, unless all the updates are written out."""
+    def scatter(self, node: Node) -> Scatter | None:
+        """None if all the updates are written out."""
         windows = positions.Scattering(node)
         if windows.updates[0].size <= cost.UNROLLED_INNER_EXTENT:
             return None
@@ -209,8 +226,14 @@ class _Scheduler:
                     trace.access(x.type, windows.destination((), at.offset), is_store)
             trace.call(node["to_apply"])
 
-        loops = choose_loops(self.target, windows.window, (), self.stored, update, may_reorder=True)
-        return partition(loops, False, self.may_fork and math.prod(windows.batch_sizes) == 1)
+        nest = None
+        if windows.window.size >= cost.VECTOR_ELEMENTS:
+            loops = choose_loops(self.target, windows.window, (), self.stored, update, may_reorder=True)
+            nest = partition(loops, False, self.may_fork and windows.batch.size == 1)
+        is_long = windows.batch.dims[-1:] >= (cost.STREAMED_TERMS,) and not windows.batch.extents
+        streams = 2 if is_long and windows.window.size == 1 and monoid(node["to_apply"]) else 1
+        work = Share(windows.updates[0].size * cost.SCALAR_SLOWDOWN)
+        return Scatter(nest, streams, work if windows.batch.size > 1 else None)
 
     def straight(self, listing: Listing) -> Nest:
         """Each thread would run the shared terms, so none of those may be a store."""

@@ -37,6 +37,7 @@ class Trace:
         self.tests: list[tuple[Index, bool]] = []  # for being nonnegative, with whether each is a seam
         self.costs = Counter({0: 1})  # by the bytes of the type that they are spent on, or 0 for any
         self.is_straight = True  # no control flow or calls, so it can be vectorised
+        self.reorders = False  # whether it met a transpose or the edge of an array
         self._stored = stored
         self._ready: dict[Node, int] = {}  # the cycle by which each computed element can be
         self._read: dict[tuple[Node, Index], Axes] = {}
@@ -52,6 +53,11 @@ class Trace:
     def chain(self) -> int:
         """The cycles of the longest run of ops that each wait for the one before."""
         return max(self._ready.values(), default=0)
+
+    @property
+    def detours(self) -> int:
+        """The clamps and divisions in its indices."""
+        return len(self._unclamped) + len({q for i in self.indices for q in index.quotients(i)})
 
     def read(self, node: Node, offset: Index = 0) -> Axes:
         """Returns the axes that the element changes with."""
@@ -94,6 +100,7 @@ class Trace:
                 self.spend(node, times * node.size)
 
     def generate(self, node: Node, offset: Index) -> Axes:
+        self.reorders |= node.opcode in ("concatenate", "dynamic-update-slice", "pad", "transpose")
         if node.opcode in views.VIEWS:
             return self.read(node.operands[0], views.operand_offset(node, offset, self.start))
         match node.opcode:
