@@ -25,6 +25,7 @@ odd { a = f32[] parameter(0)  b = f32[] parameter(1)  ROOT r = compare(add(a, a)
 """
 _OF_SIZES = {"prefix", "size", "undefined"}
 _DOT = "lhs_contracting_dims={1}, rhs_contracting_dims={0}"
+_BYTES = str((np.arange(64 * 128).reshape(64, 128) % 251 - 125).tolist()).replace("[", "{").replace("]", "}")
 
 
 def _square(n):
@@ -45,6 +46,8 @@ PROGRAMS = {
     "packed": "a = f32[40,30] parameter(0)  b = f32[70,30] parameter(1)"
     f" t = transpose(b), dimensions={{1,0}}  r = dot(a, t), {_DOT}",
     "paired": f"a = s8[40,31] parameter(0)  b = s8[31,70] parameter(1)  r = s32[40,70] dot(a, b), {_DOT}",
+    "hinted": f"a = s8[3,64] parameter(0)  b = s8[64,128] constant({_BYTES})"
+    f" r = s32[3,128] dot(a, b), {_DOT}",
     "tiled": "x = f32[301,400] parameter(0)  z = f32[] constant(0)"
     " s = reduce(x, z), dimensions={1}, to_apply=sum"
     " b = f32[301,400] broadcast(s), dimensions={0}  r = subtract(x, b)",
