@@ -229,7 +229,6 @@ def _build(
     link: PathName | Sequence[PathName],
     chosen: dict[str, Any],
 ) -> Library:
-    from aotxla import pipeline
     from aotxla.calls.built import open_built
     from aotxla.options import path, resolve
     from aotxla.toolchain import output
@@ -246,9 +245,8 @@ def _build(
     programs = (
         {e: m.program() for e, m in models.items()} if isinstance(models, Mapping) else models.program()
     )
-    sources = pipeline.generate(programs, options)
     files = [link] if isinstance(link, str | os.PathLike) else link
-    library = open_built(sources, by_entry, options.compiler_flags, files)
+    library, sources = open_built(programs, options, files)
     if sources.weights and weights_file:
         with output.staged_file(weights_file, "model.weights") as file:
             sources.weights.write(file)

@@ -54,6 +54,7 @@ class Options:
     variants: tuple[Target, ...] = ()
     custom_calls: Mapping[str, str] = field(default_factory=dict)  # target name -> the user's C function
     separate_weights: bool = False
+    constants_in_memory: bool = False  # large constants are handed to a run as weights are, and not linked
     with_examples: bool = False  # define each program's examples as a constant struct
     casadi: bool = False  # add the functions that CasADi looks for
     mpi: bool = False

@@ -6,7 +6,7 @@ from collections.abc import Mapping, Sequence
 from dataclasses import replace
 
 from aotxla.codegen import names
-from aotxla.codegen.commons import Commons
+from aotxla.codegen.commons import Commons, OnFile
 from aotxla.codegen.compute import Compute
 from aotxla.codegen.functions import Scope
 from aotxla.codegen.units import emit
@@ -14,9 +14,9 @@ from aotxla.collector import without_collection
 from aotxla.emitters.function import leaf_shapes, lower
 from aotxla.frontends.program import Program
 from aotxla.hlo.graph import Module
-from aotxla.library.assemble import assemble
+from aotxla.library.assemble import assemble, runtime_header
 from aotxla.library.entries import Entry, leaf_names, size_names
-from aotxla.library.sources import Sources
+from aotxla.library.sources import Sources, stamped
 from aotxla.loops.pipeline import refine
 from aotxla.loops.workspace import lay_out
 from aotxla.options import Options
@@ -28,15 +28,24 @@ from aotxla.stages import Stages, write_sources
 
 
 @without_collection()
-def generate(programs: Program | Mapping[str, Program], options: Options, portable: bool = False) -> Sources:
-    """A library of one function, or of several entry points by name."""
+def generate(
+    programs: Program | Mapping[str, Program],
+    options: Options,
+    portable: bool = False,
+    on_file: OnFile = lambda file, text: None,
+) -> Sources:
+    """A library of one function, or of several entry points by name.
+
+    `on_file` is given each file of kernels as soon as it is written, after the header that they include.
+    """
     if isinstance(programs, Program):
         programs = {"": programs}
     else:
         for name in programs:
             names.check_entry_name(name)
     check_logged_names([program.module for program in programs.values()], options.log)
-    commons = Commons()
+    commons = Commons(lambda file, text: on_file(file, stamped(options.name, text)))
+    commons.on_file(*runtime_header(options).popitem())
     entries = [_compile_entry(name, program, options, commons) for name, program in programs.items()]
     sources = assemble(entries, options, portable, list(commons.patterns))
     if options.debug_info:

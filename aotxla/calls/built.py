@@ -1,23 +1,54 @@
-"""From a model's sources to its library in this process, by way of the module that cffi builds."""
+"""From a program to its library in this process, by way of the module that cffi builds."""
 
 from __future__ import annotations
 
 import os
-from collections.abc import Iterable, Sequence
+from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import replace
 
+import numpy as np
+
+from aotxla import pipeline
 from aotxla.calls import fast_path
+from aotxla.calls.leaves import Array, aligned_array
 from aotxla.calls.library import MODULE, Library, function_types, functions_of, open_cached
 from aotxla.codegen import templates
-from aotxla.library.sources import Sources
+from aotxla.frontends.program import Program
+from aotxla.library.sources import Constants, Sources
+from aotxla.options import Options
 from aotxla.toolchain import build
 from aotxla.toolchain.extension import Extension
-from aotxla.toolchain.jobs import Command
 
 
 def open_built(
-    sources: Sources, entries: Iterable[str], flags: Command, link: Sequence[str | os.PathLike[str]]
-) -> Library:
+    programs: Program | Mapping[str, Program], options: Options, link: Sequence[str | os.PathLike[str]]
+) -> tuple[Library, Sources]:
+    """Separate weights are left to the caller."""
+    # A dump and a debugger show the files as `generate` writes them.
+    options = replace(options, constants_in_memory=not (options.separate_weights or options.dump))
+    kept_in = options.dump if options.debug_info else None
+    with build.Builder.open(options.name, options.compiler_flags, options.mpi, kept_in) as builder:
+        sources = pipeline.generate(programs, options, on_file=builder.begin)
+        weights = _in_memory(sources.weights) if sources.weights and options.constants_in_memory else None
+        sources, wrapper = _with_module(sources, programs if isinstance(programs, Mapping) else [""])
+        files = builder.library(sources, link, wrapper)
+    if files.module and not fast_path.is_available():
+        build.cached_module(fast_path.extension())
+    library = open_cached(files.library, files.module)
+    library.weights = weights
+    return library, sources
+
+
+def _in_memory(weights: Constants) -> Array:
+    memory = aligned_array((weights.bytes,))
+    start = 0
+    for chunk in weights.chunks():
+        memory[start : start + len(chunk)] = np.frombuffer(chunk, np.uint8)
+        start += len(chunk)
+    return memory
+
+
+def _with_module(sources: Sources, entries: Iterable[str]) -> tuple[Sources, Extension]:
     """The module gives the functions' own addresses, so that a call passes through no wrapper."""
     functions, spell = functions_of(sources.name, entries), templates.macros("library/module.c.j2")
     declarations, source = (
@@ -25,8 +56,4 @@ def open_built(
     )
     interface = f"{sources.name}_interface.c"
     model = {**sources.model, interface: sources.model[interface] + spell.table(functions)}
-    wrapper = Extension(MODULE, declarations, source, ("-O0",))
-    files = build.cached_library(replace(sources, model=model), flags, link, wrapper)
-    if files.module and not fast_path.is_available():
-        build.cached_module(fast_path.extension())
-    return open_cached(files.library, files.module)
+    return replace(sources, model=model), Extension(MODULE, declarations, source, ("-O0",))

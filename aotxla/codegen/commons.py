@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Hashable
+from collections.abc import Callable, Hashable
 from typing import Any
 
 import numpy as np
@@ -12,6 +12,8 @@ from aotxla.codegen.messages import Pattern
 from aotxla.errors import Error
 from aotxla.hlo.literal import Literal
 from aotxla.loops.workspace import round_up
+
+OnFile = Callable[[str, str], None]  # takes the name and the text of a file that is finished
 
 WEIGHTS_HEADER_BYTES = 64
 # Smaller weights are too often equal by chance, as fresh biases are. A layout that relied on it would not
@@ -41,7 +43,8 @@ class Section:
 
 
 class Commons:
-    def __init__(self) -> None:
+    def __init__(self, on_file: OnFile = lambda file, text: None) -> None:
+        self.on_file = on_file
         self.constants = Section()
         self.weights = Section(WEIGHTS_HEADER_BYTES, _SHARED_WEIGHT_BYTES)
         self.patterns: dict[Pattern, int] = {}  # of the messages between ranks

@@ -3,7 +3,8 @@
 from __future__ import annotations
 
 import os
-from collections.abc import Hashable, Iterator, Sequence
+from collections import Counter
+from collections.abc import Callable, Hashable, Sequence
 from dataclasses import dataclass, field
 from functools import partial
 from typing import Any, Literal, NamedTuple
@@ -14,9 +15,9 @@ from aotxla.codegen import stack
 from aotxla.codegen.commons import Commons
 from aotxla.codegen.compute import ExternalFunction
 from aotxla.codegen.expressions import written_at_use
-from aotxla.codegen.kernels import Captured, Distinct, find_calls
+from aotxla.codegen.kernels import Distinct, find_calls
 from aotxla.codegen.literals import can_initialise
-from aotxla.codegen.locals import Locals, Vocabulary
+from aotxla.codegen.locals import Locals, Vocabulary, kernel_name
 from aotxla.codegen.messages import spell_message
 from aotxla.codegen.statements import Printer
 from aotxla.codegen.support import Support
@@ -26,6 +27,7 @@ from aotxla.hlo.index import Variable
 from aotxla.hlo.origin import Origin, describe
 from aotxla.hlo.types import ElementType
 from aotxla.loops import ir
+from aotxla.loops.captures import Captured
 from aotxla.loops.ir import Block, Buffer, Pointer, Statement, Value
 from aotxla.loops.label import Label
 from aotxla.loops.prune import prune
@@ -77,7 +79,12 @@ class CFunction:
 class Functions:
     """Collects the functions, callees first, and all that the interface needs to know about them."""
 
-    def __init__(self, root: Block, scope: Scope, support: Support) -> None:
+    def __init__(
+        self, root: Block, scope: Scope, support: Support, on_added: Callable[[CFunction], None]
+    ) -> None:
+        self._on_added = on_added
+        self._taken: set[str] = set()
+        self._counts: Counter[str] = Counter()
         self.functions: list[CFunction] = []
         self.top_level_calls: list[tuple[ir.Kernel, CFunction]] = []
         self.constants: dict[int, np.ndarray[Any, Any]] = {}
@@ -92,17 +99,31 @@ class Functions:
         self._calls = find_calls(root)
         self._kernels: dict[Distinct, CFunction] = {}
         self._frames: dict[tuple[CFunction, str, int], CFunction] = {}
-        self._placed: set[Buffer] = set()
+        self._places: dict[tuple[Buffer, str], int] = {}
+        distinct = {call.callee for call in self._calls.values()}
+        self.kernels_left = len(distinct)
+        parts = (x.body for x in ir.walk(root) if isinstance(x, ir.Part))
+        self.length = sum(map(_length, (root, *parts, *(x.kernel.body for x in distinct))))
 
     def compute(self, block: Block, is_part: bool = False) -> CFunction:
         function = CFunction()
         function.body = self._print(function, self._printer(function, is_kernel=False), block)
-        return self._add(function, f"part_{len(self.functions)}" if is_part else "compute")
+        return self._add(function, self._numbered("part") if is_part else "compute")
 
     def _add(self, function: CFunction, suffix: str) -> CFunction:
         function.name = f"{self._scope.prefix}_{suffix}"
         self.functions.append(function)
+        self._on_added(function)
         return function
+
+    def _numbered(self, stem: str) -> str:
+        """It ends in a digit, as no public symbol does."""
+        name = stem
+        while name in self._taken or not name[-1].isdigit():
+            self._counts[stem] += 1
+            name = f"{stem}_{self._counts[stem] + stem[-1].isdigit()}"
+        self._taken.add(name)
+        return name
 
     def _printer(self, function: CFunction, is_kernel: bool) -> Printer:
         others, declare = partial(self._statement, function, is_kernel), partial(self._declare, is_kernel)
@@ -113,7 +134,7 @@ class Functions:
             text = printer.function_body(block, written_at_use(block, self._calls, results))
         function.support |= used
         function.types |= printer.types
-        function.length += sum(map(_length, _own_statements(block)))
+        function.length += _length(block)
         buffers = [thing for thing in printer.names if isinstance(thing, Buffer)]
         function.frame_bytes += stack.frame_bytes(block, buffers, self._options.target)
         return text
@@ -125,15 +146,18 @@ class Functions:
         is_small = buffer.bytes <= _INITIALISER_BYTES
         if not is_weight and is_small and (not buffer.size or can_initialise(literal.array)):
             return str(self._spell.table(name, buffer))
-        if buffer not in self._placed:
-            self._placed.add(buffer)
-            if is_weight:
-                buffer.place = self._scope.commons.weights.place(literal.array, self.weights)
-            else:
-                buffer.place = self._scope.commons.constants.place(literal.array, self.constants)
-        if is_kernel:  # a comparator, since a kernel is handed its constants
+        # A comparator is handed no table, unlike a kernel's caller.
+        kind = "weight" if is_weight or (self._options.constants_in_memory and not is_kernel) else "constant"
+        if (buffer, kind) not in self._places:
+            commons = self._scope.commons
+            section, taken = (
+                (commons.weights, self.weights) if kind == "weight" else (commons.constants, self.constants)
+            )
+            self._places[buffer, kind] = section.place(literal.array, taken)
+        buffer.place = self._places[buffer, kind]
+        if is_kernel:
             return str(self._spell.linked_constant(name, buffer, self._options.name))
-        return str(self._spell.from_table(name, buffer, "weight" if is_weight else "constant"))
+        return str(self._spell.from_table(name, buffer, kind))
 
     def _statement(self, caller: CFunction, is_kernel: bool, printer: Printer, statement: Statement) -> str:
         match statement:
@@ -186,7 +210,8 @@ class Functions:
         forks_within = any(isinstance(x, ir.Call) and x.forks for x in ir.walk(kernel.body))
         function.kernel = Signature(parameters, items, distinct.needs_scratch, forks_within)
         function.body = self._print(function, printer, kernel.body)
-        return self._add(function, f"{kernel.kind}_{len(self._kernels)}")
+        self.kernels_left -= 1
+        return self._add(function, self._numbered(kernel_name(kernel)))
 
     def _frame(self, kernel: CFunction, file: str, line: int) -> CFunction:
         """A function that calls the kernel, so that a backtrace shows the user's line."""
@@ -195,7 +220,7 @@ class Functions:
             frame = CFunction(kernel=kernel.kernel, stands_at=(file, line), may_inline=True)
             frame.callees[kernel], frame.types = None, kernel.types
             frame.frame_bytes = stack.call_bytes(len(kernel.kernel.parameters))
-            self._frames[kernel, file, line] = self._add(frame, f"step_{len(self._frames)}")
+            self._frames[kernel, file, line] = self._add(frame, self._numbered("step"))
         return self._frames[kernel, file, line]
 
     def _macro_argument(self, caller: CFunction, value: Hashable) -> Hashable:
@@ -235,19 +260,15 @@ class Functions:
                 return spell_message(macros, self._options.name, message, effect.shapes, pointers, patterns)
 
 
-def _own_statements(block: Block) -> Iterator[Statement]:
-    """Without those that are in other functions, or that the C compiler is not expected to see."""
+def _length(block: Block) -> int:
+    """Without what is in other functions, or what the C compiler is not expected to see."""
+    total = len(block.statements)
     for statement in block.statements:
-        yield statement
-        if isinstance(statement, ir.Forms):
-            yield from _own_statements(statement.vector)
-        elif not isinstance(statement, Value | ir.Kernel | ir.Part):
-            for inner in ir.blocks(statement):
-                yield from _own_statements(inner)
-
-
-def _length(statement: Statement) -> int:
-    return cost.LOOP_STATEMENTS if isinstance(statement, ir.For) and statement.is_vector else 1
+        if type(statement) is Value or isinstance(statement, ir.Kernel | ir.Part):
+            continue
+        total += cost.LOOP_STATEMENTS * (isinstance(statement, ir.For) and statement.is_vector)
+        total += sum(map(_length, ir.blocks(statement)[: 1 if isinstance(statement, ir.Forms) else None]))
+    return total
 
 
 def _file_and_line(origin: Origin) -> tuple[str, int]:

@@ -12,9 +12,8 @@ import numpy as np
 
 from aotxla.hlo.index import Quotient, Sum, Variable
 from aotxla.loops import ir
+from aotxla.loops.captures import Captured, captures
 from aotxla.loops.ir import Block, Buffer, Pointer, Value
-
-Captured = Value | Variable | Buffer
 
 # Fields of the IR that do not change what a function does.
 _INCIDENTAL = frozenset({"block", "kind", "label", "name", "origin", "work"})
@@ -42,39 +41,32 @@ def find_calls(root: Block) -> dict[ir.Kernel, Call]:
     distinct: dict[object, Distinct] = {}
 
     def visit(statement: ir.Statement) -> None:
+        if statement in calls:
+            return
         for block in ir.blocks(statement):
             for inner in block.statements:
                 if type(inner) is not Value:
                     visit(inner)
         if isinstance(statement, ir.Kernel):
-            captured, needs_scratch = _captures(statement)
-            form = _Form(captured, calls).of_function(statement)
-            callee = distinct.setdefault(form, Distinct(statement, captured, needs_scratch))
-            calls[statement] = Call(callee, list(captured))
-            callee.arguments.append(calls[statement].arguments)
+            calls[statement] = call = call_of(statement)
+            call.callee.arguments.append(call.arguments)
+
+    def call_of(kernel: ir.Kernel) -> Call:
+        match kernel.body.statements:
+            case [ir.Repeat(original, parameters) as repeat]:
+                visit(original)
+                given = dict(zip(parameters, ir.operands(repeat), strict=True))
+                callee, arguments = calls[original]
+                return Call(
+                    callee,
+                    [x.buffer if isinstance(x, Pointer) else x for x in map(given.__getitem__, arguments)],
+                )
+        captured, needs_scratch = captures(kernel)
+        form = _Form(captured, calls).of_function(kernel)
+        return Call(distinct.setdefault(form, Distinct(kernel, captured, needs_scratch)), list(captured))
 
     visit(ir.Part(root))
     return calls
-
-
-def _captures(kernel: ir.Kernel) -> tuple[dict[Captured, bool], bool]:
-    """What a kernel uses from outside, results first and scalars last; and whether it has temporaries."""
-    statements = [statement for block in ir.blocks(kernel) for statement in ir.walk(block)]
-    inside: set[object] = {*ir.blocks(kernel), *ir.defined(kernel)}
-    for statement in statements:
-        inside.update(ir.defined(statement), ir.blocks(statement))
-    captured: dict[Captured, bool] = {}
-    needs_scratch = False
-    for x in (x for statement in (*statements, kernel) for x in ir.operands(statement)):
-        if not isinstance(x, Pointer):
-            if x not in inside:
-                captured[x] = False
-        elif x.buffer.block in inside:
-            needs_scratch |= x.buffer.storage == "scratch"
-        else:
-            captured[x.buffer] = captured.get(x.buffer, False) or x.is_written
-    order = sorted(captured, key=lambda x: (not captured[x], not isinstance(x, Buffer)))
-    return {x: captured[x] for x in order}, needs_scratch
 
 
 class _Form:

@@ -10,7 +10,7 @@ from contextlib import contextmanager
 from aotxla.codegen import names
 from aotxla.hlo.index import Variable
 from aotxla.hlo.types import TYPES
-from aotxla.loops.ir import Buffer, Pointer, Value
+from aotxla.loops.ir import Buffer, Kernel, Pointer, Value
 
 _TEMPLATES_OWN = "began bounds buffers closure counters limit options scratch start status values"
 _LIBM = """
@@ -24,6 +24,7 @@ _RESERVED = frozenset(
 )
 _RESERVED_PATTERN = re.compile(rf"dims\d+|({'|'.join(TYPES)})(x\d+)?")
 
+_NUMBERS = re.compile(r"(\.\d+)+$")
 _LONGEST_STEM = 80  # so that its number is not cut off
 _COUNTERS = "ijkmnpq"
 _SHORT_NAMES = {
@@ -55,7 +56,7 @@ class Vocabulary:
     def __init__(self, library: str, leaves: Sequence[str], externals: Collection[str]) -> None:
         self._leaves, self._reserved = leaves, _RESERVED.union(externals)
         self._allowed: dict[str, str] = {}
-        self._own = re.compile(rf"{library}_(constants|\w+_\d+(_range|_partition)?)")
+        self._own = re.compile(rf"{library}_(constants|\w+\d(_range|_partition)?)")
 
     def allowed(self, text: str) -> str:
         """The nearest name that hides nothing that a function may need."""
@@ -72,7 +73,7 @@ class Vocabulary:
         """The name of an array, or of a scalar that was read from one."""
         if isinstance(thing, Buffer):
             is_leaf = thing.storage in ("argument", "result")
-            return self._leaves[thing.place] if is_leaf else thing.name or thing.storage
+            return self._leaves[thing.place] if is_leaf else _unnumbered(thing.name) or thing.storage
         if isinstance(thing, Variable) or thing.op != "load":
             return None
         buffer, offset = thing.operands[0][:2]
@@ -156,6 +157,19 @@ class Locals:
         self._visible[name] = None
         self._ever.add(name)
         return True
+
+
+def kernel_name(kernel: Kernel) -> str:
+    """Its kind, its last op and its result's shape, none of which an edit elsewhere changes."""
+    kind, label = kernel.kind, kernel.label
+    op = [] if kind == "matmul" else re.findall("[A-Za-z0-9]+", _unnumbered(label.instructions[0]))
+    shape = "x".join(str(size) for size in label.step.outputs[0].dims if size != 1) if label.step else ""
+    return "_".join(dict.fromkeys([kind, *op, shape]))[:_LONGEST_STEM].rstrip("_")
+
+
+def _unnumbered(name: str) -> str:
+    """Without the numbers that XLA appends."""
+    return _NUMBERS.sub("", name)
 
 
 def _is_one_of_several(load: Value) -> bool:

@@ -1,37 +1,35 @@
-"""Shares the functions among C files of about equal length, so that several compile at once."""
+"""Shares the functions among C files, each of which can compile while the next is being printed."""
 
 from __future__ import annotations
 
+import zlib
 from collections.abc import Iterator, Sequence
 
 from aotxla.codegen import stack
 from aotxla.codegen.compute import Compute, KernelCall, Temporary
 from aotxla.codegen.functions import CFunction, Functions, Scope
-from aotxla.codegen.support import Support
+from aotxla.codegen.support import Definition, Support
 from aotxla.loops import ir
 from aotxla.loops.workspace import Layout
 from aotxla.targets import cost
 
 _STATEMENT_BYTES = 50  # about, in the text of a routine
 
-Unit = dict[CFunction, None]  # an ordered set, callees first
 Bytes = dict[CFunction, int]
 
 
 def emit(root: ir.Block, layout: Layout, scope: Scope) -> Compute:
     support = Support(scope.options.target)
-    functions = Functions(root, scope, support)
+    units = _Units(root, scope, support)
+    functions = units.functions
     entry = functions.compute(root)
-    units = _distribute(functions.functions, support)
-    writer = _Writer(scope, support, functions, layout, _exported(units) | {entry})
-    files = {f"{scope.prefix}_kernels_{number}.c": unit for number, unit in enumerate(units)}
-    texts = {file: writer.unit(unit) for file, unit in files.items()}
+    units.end(exported=[entry])
     forks = any(f.kernel and (f.kernel.items or f.kernel.forks_within) for f in functions.functions)
     frames, below = _stack_estimates(functions.functions, support)
     interface = stack.interface_bytes(len(scope.leaves), forks)
     return Compute(
         symbol=entry.name,
-        units=texts,
+        units=units.texts,
         shared_bytes=layout.shared,
         worker_bytes=layout.worker,
         stack_bytes=stack.run_bytes(frames[entry] + below[entry], interface, scope.options.target),
@@ -42,38 +40,89 @@ def emit(root: ir.Block, layout: Layout, scope: Scope) -> Compute:
         failures=functions.failures,
         externals=tuple(functions.externals.values()),
         actions=tuple(functions.actions),
-        kernels=tuple(writer.describe(*call) for call in functions.top_level_calls),
+        kernels=tuple(units.describe(*call, layout) for call in functions.top_level_calls),
         temporaries=tuple(_temporaries(layout)),
     )
 
 
-def _distribute(functions: Sequence[CFunction], support: Support) -> list[Unit]:
-    """The longest goes first, each to the shortest file, together with the callees that it may inline."""
-    bundles: dict[CFunction, set[CFunction]] = {}
-    for function in functions:
-        inlined = (bundles[callee] for callee in function.callees if callee.may_inline)
-        bundles[function] = {function}.union(*inlined)
-    lengths = {
-        function: sum(
-            f.length + sum(len(d.text) // _STATEMENT_BYTES for d in support.definitions_of(f.support))
-            for f in bundles[function]
+class _Units:
+    """Takes functions as they are printed, callees first. One that may be inlined goes with each caller."""
+
+    def __init__(self, root: ir.Block, scope: Scope, support: Support) -> None:
+        self.functions = Functions(root, scope, support, self._add)
+        self.texts: dict[str, str] = {}
+        self._scope, self._support = scope, support
+        self._spell = support.macros("function/function.c.j2")
+        self._definitions: dict[CFunction, str] = {}
+        self._exported: set[CFunction] = set()
+        self._members: dict[CFunction, None] = {}  # of the next file, callees first
+        # It doubles only now and then, so that a small edit leaves it as it is.
+        share = self.functions.length // (2 * cost.UNITS * cost.UNIT_STATEMENTS)
+        self._least = cost.UNIT_STATEMENTS << share.bit_length()
+
+    def _add(self, function: CFunction) -> None:
+        if function.may_inline:
+            return
+        self._include(function)
+        is_last = not self.functions.kernels_left if function.kernel else function.name.endswith("_compute")
+        if is_last or len(self.texts) + 1 == cost.UNITS:
+            return
+        routines = sum(len(x.text) for x in self._routines()) // _STATEMENT_BYTES
+        length = routines + sum(member.length for member in self._members)
+        # The name has a say, so that the files after an edit soon end where they did before it.
+        if length >= self._least * (1 + zlib.crc32(function.name.encode()) % 2):
+            self.end([member for member in self._members if not member.may_inline])
+
+    def _include(self, function: CFunction) -> None:
+        for callee in function.callees:
+            if callee.may_inline and callee not in self._members:
+                self._include(callee)
+        self._members[function] = None
+
+    def _routines(self) -> list[Definition]:
+        return self._support.definitions_of(name for member in self._members for name in member.support)
+
+    def end(self, exported: Sequence[CFunction]) -> None:
+        self._exported.update(exported)
+        options, unit = self._scope.options, self._members
+        mentioned = dict.fromkeys(f for caller in unit for f in (*caller.callees, caller))
+        frames = [function for function in unit if function.stands_at]
+        file = f"{self._scope.prefix}_kernels_{len(self.texts)}.c"
+        self.texts[file] = self._spell.unit(
+            library=options.name,
+            target=options.target,
+            is_variant=bool(options.variants),
+            types=sorted({type for function in mentioned for type in function.types}, key=str),
+            externals=list(self.functions.externals.values()),
+            exported=[function for function in mentioned if function in self._exported],
+            routines=self._routines(),
+            frames=frames,
+            definitions=[self._definition(f) for f in (*(f for f in unit if not f.stands_at), *frames)],
         )
-        for function in functions
-        if not function.may_inline
-    }
-    count = max(1, min(cost.UNITS, len(lengths), sum(lengths.values()) // cost.UNIT_STATEMENTS))
-    members: list[set[CFunction]] = [set() for _ in range(count)]
-    totals = [0] * count
-    for function in sorted(lengths, key=lambda function: -lengths[function]):
-        shortest = totals.index(min(totals))
-        members[shortest] |= bundles[function]
-        totals[shortest] += lengths[function]
-    return [{function: None for function in functions if function in unit} for unit in members]
+        self._members = {}
+        self._scope.commons.on_file(file, self.texts[file])
 
+    def _definition(self, function: CFunction) -> str:
+        if function not in self._definitions:
+            if function.stands_at:
+                text = self._spell.frame(function, *function.callees)
+            else:
+                linkage = self._spell.linkage(function in self._exported, function.may_inline)
+                text = (self._spell.kernel if function.kernel else self._spell.compute)(function, linkage)
+            self._definitions[function] = text
+        return self._definitions[function]
 
-def _exported(units: Sequence[Unit]) -> set[CFunction]:
-    """The functions that another file calls."""
-    return {callee for unit in units for caller in unit for callee in caller.callees if callee not in unit}
+    def describe(self, kernel: ir.Kernel, function: CFunction, layout: Layout) -> KernelCall:
+        origin = kernel.label.origin
+        return KernelCall(
+            name=function.name,
+            instructions=kernel.label.instructions,
+            python_line=origin.python_line if origin else "",
+            source=self._definition(function),
+            work=kernel.work,
+            span=layout.spans[kernel],
+            step=kernel.label.step,
+        )
 
 
 def _stack_estimates(functions: Sequence[CFunction], support: Support) -> tuple[Bytes, Bytes]:
@@ -116,49 +165,3 @@ def _temporaries(layout: Layout) -> Iterator[Temporary]:
         if isinstance(buffer, ir.Buffer):
             assert buffer.storage == "workspace" or buffer.storage == "scratch"
             yield Temporary(buffer.name, buffer.storage, buffer.place, buffer.bytes, span)
-
-
-class _Writer:
-    def __init__(
-        self, scope: Scope, support: Support, functions: Functions, layout: Layout, exported: set[CFunction]
-    ) -> None:
-        self.scope, self.support, self.layout, self.exported = scope, support, layout, exported
-        self.externals = list(functions.externals.values())
-        self.spell = support.macros("function/function.c.j2")
-        self.definitions = {function: self._definition(function) for function in functions.functions}
-
-    def _definition(self, function: CFunction) -> str:
-        if function.stands_at:
-            return str(self.spell.frame(function, *function.callees))
-        linkage = self.spell.linkage(function in self.exported, function.may_inline)
-        return str((self.spell.kernel if function.kernel else self.spell.compute)(function, linkage))
-
-    def unit(self, unit: Unit) -> str:
-        options = self.scope.options
-        mentioned = dict.fromkeys(f for caller in unit for f in (*caller.callees, caller))
-        routines = self.support.definitions_of({name for function in unit for name in function.support})
-        frames = [function for function in unit if function.stands_at]
-        text: str = self.spell.unit(
-            library=options.name,
-            target=options.target,
-            is_variant=bool(options.variants),
-            types=sorted({type for function in mentioned for type in function.types}, key=str),
-            externals=self.externals,
-            exported=[function for function in mentioned if function in self.exported],
-            routines=routines,
-            frames=frames,
-            definitions=[self.definitions[f] for f in (*(f for f in unit if not f.stands_at), *frames)],
-        )
-        return text
-
-    def describe(self, kernel: ir.Kernel, function: CFunction) -> KernelCall:
-        origin = kernel.label.origin
-        return KernelCall(
-            name=function.name,
-            instructions=kernel.label.instructions,
-            python_line=origin.python_line if origin else "",
-            source=self.definitions[function],
-            work=kernel.work,
-            span=self.layout.spans[kernel],
-            step=kernel.label.step,
-        )

@@ -12,6 +12,7 @@ from aotxla.emitters.elemental import Elemental
 from aotxla.emitters.extents import spread
 from aotxla.emitters.fusion import emit_fusion
 from aotxla.emitters.places import Argument, Dense, Memory, Place, Registers, Window, constant_buffer
+from aotxla.emitters.repeats import Repeats
 from aotxla.emitters.straight import emit_straight
 from aotxla.hlo import internal, sizes
 from aotxla.hlo.graph import Computation, Node
@@ -75,6 +76,7 @@ class _Lowering:
     scalar_plans: dict[Computation, Plan] = field(default_factory=dict)
     functions: dict[Computation, ir.Function] = field(default_factory=dict)
     constants: dict[Literal, Buffer] = field(default_factory=dict)
+    repeats: Repeats = field(default_factory=Repeats)
 
     def run(
         self,
@@ -186,7 +188,8 @@ class _Emitter:
             return control.EMITTERS[node.opcode](self.e, step, outputs, self.lowering.run)
         places = [memory for memory in outputs if memory]
         if step.kind == "fusion":
-            emit_fusion(self.e, step, dict(zip(nodes, places)), label)
+            lower = partial(emit_fusion, self.e, step, dict(zip(nodes, places)), label)
+            self.lowering.repeats.emit(self.e, step, places, label, lower)
         elif node.opcode == "straight":
             emit_straight(self.e, step, places, label)
         elif node.opcode == "routine":

@@ -35,6 +35,7 @@ class Memory:
 
     def read(self, b: Scalars, offset: Index) -> Value:
         if (literal := self.buffer.literal) and isinstance(offset, int) and not literal.is_weight:
+            b.folded.add(self.buffer)
             return b.constant(literal.array.flat[offset], self.buffer.type)
         return b.load_unchanging(self.buffer, self.address(offset))
 

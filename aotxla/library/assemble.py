@@ -56,8 +56,8 @@ def assemble(
         described = description["entries"][entry.name] if entry.name else description
         described["mpi"] = ranks and ranks.describe(entry)
     weights_file = None
-    if options.separate_weights:
-        arrays = _merged([compute.weights for compute in computes])
+    arrays = _merged([compute.weights for compute in computes])
+    if options.separate_weights or arrays:
         weights_file = weights.file_of(arrays, [*units.values(), constants.digest, _json(description)])
         description["weights"] = {"bytes": weights_file.bytes, "header": weights_file.arrays[0].data.hex()}
     workspace = Workspace(max(c.shared_bytes for c in computes), max(c.worker_bytes for c in computes))
@@ -96,7 +96,7 @@ def assemble(
             description=_json(description),
         ),
         **units,
-        f"{name}_runtime.h": render("library/runtime.h.j2", headers=map(kept.get, _RUNTIME_HEADERS)),
+        **runtime_header(options),
     }
     runtime = {
         name + file.removeprefix("NAME"): render("library/runtime.c.j2", source=text)
@@ -127,6 +127,15 @@ def assemble(
         call_graphs=graphs,
         weights=weights_file,
     )
+
+
+def runtime_header(options: Options) -> dict[str, str]:
+    """By its name. It is all that the files of kernels include."""
+    headers = map(runtime_files().get, _RUNTIME_HEADERS)
+    template = templates.shared().get_template("library/runtime.h.j2")
+    return {
+        f"{options.name}_runtime.h": template.render(name=options.name, headers=headers, ranks=options.mpi)
+    }
 
 
 @cache

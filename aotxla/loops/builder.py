@@ -35,6 +35,7 @@ class Builder:
         self._known: dict[Hashable, Value] = {}
         self._bound: dict[Hashable, Variable] = {}
         self._blocks: dict[Variable, Block] = {}
+        self.folded: set[Buffer] = set()  # the constants of which some element is now part of the code
         self._from_data: set[Variable] = set()
         self.symbols: dict[Symbol, Index] = {}  # the value of each, where it is in scope
         self._at_most: dict[Variable, tuple[Extent, Block]] = {}  # what is known inside that block

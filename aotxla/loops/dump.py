@@ -51,6 +51,8 @@ class Names:
                     else ""
                 )
                 return f"kernel {statement.kind} ({', '.join(statement.label.instructions)}){shared}:"
+            case ir.Repeat(original):
+                return f"repeat {original.kind} ({', '.join(original.label.instructions)}) on {parts}"
             case ir.Call():
                 return f"call {statement.macro}({parts})"
             case ir.Effect():

@@ -195,6 +195,15 @@ class Kernel:
 
 
 @dataclass(eq=False, slots=True)
+class Repeat:
+    """The whole body of a kernel that is an earlier one again, with operands in place of what that takes."""
+
+    original: Kernel
+    parameters: tuple[Value | Variable | Buffer, ...]
+    operands: tuple[Pointer | Value | Index, ...]
+
+
+@dataclass(eq=False, slots=True)
 class Part:
     """A stretch of a long compute function, made a function of its own with the same signature."""
 
@@ -233,6 +242,7 @@ Statement = (
     | Call
     | Effect
     | Kernel
+    | Repeat
     | Part
     | Restore
 )
@@ -264,6 +274,7 @@ _DEFINED: dict[type, Callable[[Any], tuple[Value | Variable | Buffer, ...]]] = {
 _PARTS: dict[type, Callable[[Any], tuple[Any, ...]]] = {
     Value: attrgetter("operands"),
     Call: attrgetter("operands"),
+    Repeat: attrgetter("operands"),
     Effect: attrgetter("operands"),
     Store: attrgetter("pointer", "value"),
     Scatter: attrgetter("pointer", "offsets", "value"),

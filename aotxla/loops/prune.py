@@ -40,6 +40,8 @@ def prune(root: Block, needed: Iterable[ir.Value] = ()) -> None:
         if item in parents:
             statement: Statement = item
             pending.append(parents[statement])
+            if type(statement) is ir.Repeat:  # it needs all that the original writes
+                pending += (x for x in statement.parameters if type(x) is ir.Buffer)
             # A call may read what it writes. So may a store's loop, but that is a load of its own.
             is_store = isinstance(statement, ir.Store | ir.Scatter)
             for x in ir.operands(statement):

@@ -149,7 +149,7 @@ NARROW_SIDES = 8  # fewer right-hand sides than this fill no vector, and gain no
 
 # C compile time
 FUNCTION_STATEMENTS = 1200
-UNIT_STATEMENTS = 1500  # a file for each this many, so that several build at once
+UNIT_STATEMENTS = 600  # a file ends at one to two times this many, so that several build at once
 UNITS = 8
 CALL_STATEMENTS = 4
 LOOP_STATEMENTS = 25  # what compiling a vector loop costs, in statements

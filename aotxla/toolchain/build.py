@@ -58,6 +58,12 @@ class Builder:
         with scratch(name) as (_, jobs):
             yield cls(toolchain, jobs, kept_in)
 
+    def begin(self, file: str, text: str) -> None:
+        """A file that the sources will have."""
+        self._objects.add({file: text})
+        if file.endswith(".c"):
+            self._objects.start(file)
+
     def library(
         self, sources: Sources, link: Sequence[str | os.PathLike[str]], wrapper: Extension | None
     ) -> Cached:

@@ -11,7 +11,15 @@ from aotxla.toolchain.cc import Toolchain
 from aotxla.toolchain.jobs import Jobs
 
 _INCLUDED = re.compile(r'^#include "(.+)"', re.MULTILINE)
-_STRING_OR_COMMENT = re.compile(r'("(?:[^"\\\n]|\\.)*")|/\*.*?\*/')  # on one line, so that none moves
+_STRING_OR_COMMENT = re.compile(r'("(?:[^"\\\n]|\\.)*")|/\*.*?\*/')
+_ROUTINE = re.compile(r"(xla_\w+?)(?:_v\d+)?\b")
+
+
+def _essence(text: str) -> str:
+    """Without numbers that an edit elsewhere changes: of instructions in comments, and of static routines."""
+    numbers: dict[str, int] = {}
+    code = _STRING_OR_COMMENT.sub(r"\1", text)
+    return _ROUTINE.sub(lambda name: f"{name[1]}#{numbers.setdefault(name[0], len(numbers))}", code)
 
 
 class Objects:
@@ -21,7 +29,8 @@ class Objects:
         self._settings = cache.key_of(
             toolchain.identity(jobs), *(flag.replace(str(jobs.folder.resolve()), "") for flag in flags)
         )
-        self._keys: dict[str, str] = {}  # by file name, as the next two are
+        self._is_debugged = any(flag.startswith("-g") for flag in (*toolchain.compiler, *toolchain.flags))
+        self._keys: dict[str, str] = {}  # by file name, as the others are
         self._sources: dict[str, str] = {}
         self._paths: dict[str, str] = {}
         self._compiled: list[str] = []
@@ -36,9 +45,8 @@ class Objects:
                     (self._jobs.folder / file).write_bytes(text.encode())
                 self._keys[file] = ""  # a header may name itself
                 headers = [x for x in _INCLUDED.findall(text) if x in files or x in self._keys]
-                # Comments name instructions, whose numbers change with any edit before them.
-                code = _STRING_OR_COMMENT.sub(r"\1", text)
-                self._keys[file] = cache.key_of(self._settings, file, code, *map(key_of, headers))
+                code = f"{file}\n{text}" if self._is_debugged else _essence(text)
+                self._keys[file] = cache.key_of(self._settings, code, *map(key_of, headers))
             return self._keys[file]
 
         for file in files:

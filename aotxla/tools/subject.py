@@ -6,7 +6,6 @@ from collections.abc import Callable, Sequence
 from dataclasses import dataclass, replace
 from functools import cached_property
 
-from aotxla import pipeline
 from aotxla.calls.built import open_built
 from aotxla.calls.executable import Executable
 from aotxla.calls.leaves import Array
@@ -27,8 +26,7 @@ class Subject:
 
     @cached_property
     def library(self) -> Library:
-        sources = pipeline.generate(self.program, self.options)
-        return open_built(sources, [""], self.options.compiler_flags, self.link)
+        return open_built(self.program, self.options, self.link)[0]
 
     def build(self) -> Executable:
         return Executable(self.library, Signature.from_json(self.program.structure), self.threads, seed=0)

@@ -50,7 +50,7 @@ def test_equal_kernels_are_one_function_named_by_what_their_arguments_share(tmp_
 
 AWKWARD = [
     *("f32", "sqrtf", "memcpy", "i", "lane", "start", "bounds", "counters", "scratch", "values", "closure"),
-    *("add_1", "xla_exp_f32", "XLA_LOAD", "aotxla_result", "model_loop_0", "NAN", "é"),
+    *("add_1", "xla_exp_f32", "XLA_LOAD", "aotxla_result", "model_loop_add_40000", "NAN", "é"),
 ]
 
 

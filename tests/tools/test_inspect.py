@@ -76,7 +76,7 @@ def test_the_report(model, capsys):
     assert re.search(rf"argument +inputs.{re.escape(MARKUP)} +f32\[128,256\]", report)
     assert re.search(r"Workspace +1\d\d KiB", report) and re.search(r"Stack +[\d.]+ KiB", report)
     assert re.search(r"Weights +256 KiB", report) and re.search(r"FLOPs +16.8 M", report)
-    assert re.search(rf"s +[\d.]+% +16.8 M +\d+ +1 +\d+% +\w+_matmul_\d+ +net.py:{PRODUCT_LINE} ", report)
+    assert re.search(rf"s +[\d.]+% +16.8 M +\d+ +1 +\d+% +\w+_matmul_\w+ +net.py:{PRODUCT_LINE} ", report)
     assert sum(map(float, re.findall(r"s +([\d.]+)%", report))) > 99
 
 

@@ -83,6 +83,8 @@ class _Copier:
                     found.store(n, {at: Pick(part, 0)})
             case Value(type, op, operands, detail):
                 self.copies[statement] = b.read(type, op, *self.copy(operands), detail=detail)
+            case ir.Repeat(original, parameters, operands):
+                b.add(ir.Repeat(original, parameters, self.copy(operands)))
             case _:
                 self._copy_structure(statement)
 
