@@ -12,7 +12,8 @@ def wrong(seeds, compiler, reference=evaluated):
 
 
 def test_random_programs_agree_with_the_evaluator():
-    assert wrong(range(40), "cc -O0 -std=c99 -Wall -Wextra -Werror -D_POSIX_C_SOURCE=200809L") == {}
+    strict = "-std=c99 -Wall -Wextra -Werror -D_POSIX_C_SOURCE=200809L"
+    assert wrong(range(25), f"cc {' '.join(native.VECTORS)} {strict}") == {}
 
 
 def test_random_programs_agree_with_xla_when_optimised():

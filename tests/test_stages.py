@@ -21,6 +21,7 @@ from aotxla.targets.processors import AVX2
 _COMBINERS = """
 sum { a = f32[] parameter(0)  b = f32[] parameter(1)  ROOT r = add(a, b) }
 less { a = f32[] parameter(0)  b = f32[] parameter(1)  ROOT r = compare(a, b), direction=LT }
+lower { a = s16[] parameter(0)  b = s16[] parameter(1)  ROOT r = compare(a, b), direction=LT }
 odd { a = f32[] parameter(0)  b = f32[] parameter(1)  ROOT r = compare(add(a, a), add(b, a)), direction=LT }
 """
 _OF_SIZES = {"prefix", "size", "undefined"}
@@ -61,7 +62,8 @@ PROGRAMS = {
     "suffixes": "x = f32[4,30] parameter(0)  z = f32[] constant(0)"
     " r = reduce-window(x, z), window={size=1x30 pad=0_0x0_29}, to_apply=sum",
     "ranks": "x = f32[3,30] parameter(0)  r = sort(x), dimensions={1}, to_apply=less",
-    "radix": "x = f32[2,600] parameter(0)  r = sort(x), dimensions={1}, to_apply=less",
+    "radix": "x = s16[8200] parameter(0)  r = sort(x), dimensions={0}, to_apply=lower",
+    "network": "x = f32[2,600] parameter(0)  r = sort(x), dimensions={1}, to_apply=less",
     "merges": "x = f32[30] parameter(0)  r = sort(x), dimensions={0}, to_apply=odd",
     "top": "x = f32[2,600] parameter(0)  r = topk(x), k=3",
     "fft": "x = c64[2,48,60] parameter(0)  r = fft(x), fft_type=FFT, fft_length={48,60}",

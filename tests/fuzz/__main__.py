@@ -16,7 +16,7 @@ def main():
     parser = argparse.ArgumentParser(prog="python -m tests.fuzz", description=__doc__)
     parser.add_argument("--first", type=int, default=0, help="the first seed")
     parser.add_argument("--count", type=int, default=20_000)
-    parser.add_argument("--cc", type=compiler_command, default="cc -O0", help=compiler_command.__doc__)
+    parser.add_argument("--cc", type=compiler_command, default="vectors", help=compiler_command.__doc__)
     parser.add_argument("--xla", action="store_true", help="compare with XLA, not with the evaluator")
     parser.add_argument("--save", type=Path, help="a folder for the shrunken cases")
     options = parser.parse_args()

@@ -113,8 +113,12 @@ class Case:
 
 
 def compiler_command(text):
-    """A C compiler with its flags. Two words stand for cc with ASan, and with the flags of a real build."""
-    named = {"sanitized": native.ADDRESS_SANITIZER, "optimised": c_flags(host_target())}
+    """A C compiler with its flags. Three words stand for cc: vectors, sanitized and optimised."""
+    named = {
+        "vectors": native.VECTORS,
+        "sanitized": native.ADDRESS_SANITIZER,
+        "optimised": c_flags(host_target()),
+    }
     return ["cc", *named[text]] if text in named else shlex.split(text)
 
 

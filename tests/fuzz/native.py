@@ -25,8 +25,9 @@ from aotxla.stages import verifying
 from aotxla.toolchain import folders
 
 WAYS = ("on one thread", "in pieces, last first, with donation", "on threads, with donation")
+VECTORS = ("-O0", "-DXLA_SLOW_VECTORS", "-Wno-psabi")  # of every width, whatever this processor has
 ADDRESS_SANITIZER = (
-    "-O0",
+    *VECTORS,
     "-DSANITIZED",
     "-fsanitize=address,undefined,float-cast-overflow",
     "-fno-sanitize-recover=all",

@@ -5,6 +5,7 @@ import jax.numpy as jnp
 import ml_dtypes
 import numpy as np
 import pytest
+from fuzz.cases import Case, compiler_command, faults
 
 import aotxla
 from aotxla.hlo.parser import parse
@@ -35,12 +36,19 @@ def sort_module(shapes, comparator):
 
 
 def test_floats_keep_their_order_and_their_bits_at_every_length():
-    xs = [awkward_floats((3, n)) for n in (0, 1, 2, 4, 5, 33, 128, 129, 2048)]
+    xs = [awkward_floats((3, n)) for n in (0, 1, 2, 4, 5, 32, 33, 128, 129, 2048, 8193)]
     results = aotxla.compile(lambda xs: [(jnp.sort(x), jnp.argsort(x)) for x in xs], xs)(xs)
     for x, (values, order) in zip(xs, results):
         expected = np.argsort(x, kind="stable")
         np.testing.assert_array_equal(order, expected)
         assert_same_bits(values, np.take_along_axis(x, expected, -1))
+
+
+@pytest.mark.parametrize("compiler", ["vectors", "cc -O0 -DAOTXLA_PLAIN_C"])
+def test_the_network_at_every_width(compiler):
+    texts = [sort_module([f"s32[{n}]", f"f32[{n}]"], "r = compare(a0, b0), direction=LT") for n in (40, 700)]
+    cases = [Case(text, target=target) for text in texts for target in ("sse2", "avx2", "avx512")]
+    assert faults(cases, compiler_command(compiler)) == [None] * len(cases)
 
 
 @pytest.mark.parametrize("n", [20, 300])
@@ -70,8 +78,8 @@ def test_several_keys_along_an_inner_dimension(n):
 @pytest.mark.parametrize(
     ("comparator", "routine", "key"),
     [
-        ("r = compare(a0, b0), direction=GT", "sort.by_rank", np.negative),
-        ("r = compare(abs(b0), abs(a0)), direction=GT", "sort.by_rank", np.abs),
+        ("r = compare(a0, b0), direction=GT", "sort.by_network", np.negative),
+        ("r = compare(abs(b0), abs(a0)), direction=GT", "sort.by_network", np.abs),
         ("r = compare(subtract(a0, b0), f32[] constant(0)), direction=LT", "sort.by_merging", np.positive),
         ("r = compare(abs(abs(a0)), abs(b0)), direction=LT", "sort.by_merging", np.abs),
     ],

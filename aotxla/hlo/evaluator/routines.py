@@ -42,7 +42,7 @@ def _hint(row: Array, **_: Any) -> list[Array]:
     return [np.concatenate([row, np.full_like(row, -1)]).astype("<i2").view("<u4")]
 
 
-@ROUTINES("sort.by_rank")
+@ROUTINES("sort.by_network", "sort.by_rank")
 def _by_rank(keys: Array, values: Array, **_: Any) -> list[Array]:
     return [values[np.argsort(keys, kind="stable")]]
 

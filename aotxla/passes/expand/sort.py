@@ -20,9 +20,10 @@ from aotxla.passes.rewrite import Rules, inline, rewrite
 
 RULES = Rules()
 
-_LONGEST_NETWORK = 4  # rows up to this length are sorted by selects, which fuse and stay in registers
-_LONGEST_RANKED = 128  # up to this, comparing all pairs in vectors is quicker than a radix sort
-_SHORTEST_FOR_WIDE_DIGITS = 2048  # from this, saving a pass is worth 8 times the counters
+_LONGEST_EXCHANGED = 4  # rows up to this length are sorted by selects, which fuse and stay in registers
+_LONGEST_RANKED = 32  # up to this, comparing all pairs in vectors is quicker than a network..
+_LONGEST_WIDE_RANKED = 128  # ..or than the two that 64-bit keys take
+_LONGEST_NETWORK = 8192  # past this it leaves the nearest cache, and a radix sort is quicker
 _ELEMENTS_PER_KEPT = 32  # topk keeps a heap if the row is so many times longer than k, and else sorts it
 _LONGEST_ROW = 2**31 - 1
 
@@ -95,7 +96,7 @@ def _check_length(node: Node, rows: Node) -> None:
 
 
 def _sort_rows(rows: list[Node], less: Computation) -> list[Node]:
-    if rows[0].dims[-1] <= _LONGEST_NETWORK:
+    if rows[0].dims[-1] <= _LONGEST_EXCHANGED:
         return _exchange_neighbours(rows, less)
     keys = [_keys_of(rows, less, key) for key in _recognise_keys(less)]
     if len(keys) == len(rows) == 1:
@@ -124,9 +125,16 @@ def _exchange_neighbours(rows: list[Node], less: Computation) -> list[Node]:
 def _sort_by(keys: Node, values: Node) -> Node:
     """The values, in the order of their unsigned keys."""
     n = keys.dims[-1]
-    if n <= _LONGEST_RANKED:
-        arguments = (("key", keys.type), ("value", values.type), ("n", n))
+    arguments = (("key", keys.type), ("value", values.type), ("n", n))
+    if _is_ranked(keys):
         return _on_rows(internal.Routine("sort.by_rank", arguments, 2 * n * n), [keys, values], values.shape)
+    if keys.type is not U64 and n <= _LONGEST_NETWORK:
+        levels = (n - 1).bit_length()
+        size, work = 1 << levels, levels**2 << levels
+        function = internal.Routine(
+            "sort.by_network", (*arguments, ("size", size)), work, scratch=(Shape(U64, (size,)),)
+        )
+        return _on_rows(function, [keys, values], values.shape)
     if keys.type is U64 or values.type.bits not in (8, 16, 32):
         return _take(values, _order([keys]))
     return _radix_sort(keys, values)
@@ -134,16 +142,20 @@ def _sort_by(keys: Node, values: Node) -> Node:
 
 def _order(keys: Sequence[Node]) -> Node:
     """The indices that sort by several keys: a stable sort by each, from the least significant."""
-    if keys[0].dims[-1] > _LONGEST_RANKED:  # the radix sort takes 32 bits at a time
-        keys = [part for key in keys for part in _words(key)]
+    keys = [part for key in keys for part in _words(key)]
     order = _sort_by(keys[-1], build.iota(keys[0].dims, keys[0].rank - 1))
     for key in reversed(keys[:-1]):
         order = _sort_by(_take(key, order), order)
     return order
 
 
+def _is_ranked(keys: Node) -> bool:
+    return keys.dims[-1] <= (_LONGEST_WIDE_RANKED if keys.type is U64 else _LONGEST_RANKED)
+
+
 def _words(key: Node) -> list[Node]:
-    if key.type is not U64:
+    """The sorts of longer rows take 32 bits at a time."""
+    if key.type is not U64 or _is_ranked(key):
         return [key]
     return [build.convert(build.elementwise("shift-right-logical", key, 32), U32), build.convert(key, U32)]
 
@@ -151,7 +163,7 @@ def _words(key: Node) -> list[Node]:
 def _radix_sort(keys: Node, values: Node) -> Node:
     """Each key and its value move as one 64-bit item. Packing them fuses with whatever makes them."""
     n, value_bits = keys.dims[-1], types.unsigned(values.type.bits)
-    bits = 11 if keys.type is U32 and n >= _SHORTEST_FOR_WIDE_DIGITS else 8
+    bits = 11 if keys.type is U32 else 8
     digits = -(-keys.type.bits // bits)
     scratch = (Shape(U32, (digits, 1 << bits)), Shape(U64, (n,)))
     arguments = (("n", n), ("digits", digits), ("bits", bits))
