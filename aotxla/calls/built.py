@@ -33,7 +33,7 @@ def open_built(
         sources, wrapper = _with_module(sources, programs if isinstance(programs, Mapping) else [""])
         files = builder.library(sources, link, wrapper)
     if files.module and not fast_path.is_available():
-        build.cached_module(fast_path.extension())
+        build.cached_module(fast_path.extension(), meanwhile=templates.compile_ahead())
     library = open_cached(files.library, files.module)
     library.weights = weights
     return library, sources

@@ -10,6 +10,7 @@ from aotxla.codegen.support import Support
 from aotxla.hlo.index import Index, Quotient, Sum, Variable
 from aotxla.loops import ir
 from aotxla.loops.ir import Block, Buffer, Pointer, Statement, Value
+from aotxla.targets import cost
 
 _ATTRIBUTE_KEYWORDS = {"type": "total_order"}
 _INDEX_TESTS = {"is_nonnegative": ("GE", "LE"), "is_zero": ("EQ", "EQ")}  # and with both sides negated
@@ -32,6 +33,16 @@ def _macro(support: Support, op: str) -> Any:
 def _is_cast(pointer: Pointer, value: Value) -> bool:
     """Whether an access is to something other than one element of the buffer."""
     return pointer.buffer.storage != "variable" and value.type is not pointer.buffer.type
+
+
+def _is_long(value: Value) -> bool:
+    """Whether it is inlined, and then costs the C compiler as much as dozens of other statements."""
+    if value.type.kind != "float":
+        return False
+    if value.type.lanes > 1:
+        return value.op in cost.TRANSCENDENTAL
+    is_branch = value.op in ("maximum", "minimum") and not value.detail and value.operands[1].op != "constant"
+    return is_branch and value.block.lane_level is None
 
 
 def _renamed(bind: ir.Bind) -> Variable | None:
@@ -60,6 +71,7 @@ class Printer:
         self._open: dict[Block | None, list[str]] = {}  # the lines so far of each block, outermost first
         self._depth = 0  # of loops
         self._at_use: Container[Value] = ()
+        self._inlined = 0  # long ops
         self._literals: dict[Value, str] = {}
 
     def define(self, thing: Value | Variable | Buffer, name: str) -> str:
@@ -163,6 +175,12 @@ class Printer:
             return self.test(value.operands[0], _INDEX_TESTS[value.op])
         if value.op == "index":
             return str(self.loops.index_value(value.type, self.index(value.operands[0])))
+        if self._exceeds_budget(value):
+            return str(
+                self.loops.outlined(
+                    value.op.replace("-", "_"), value.type, [*map(self.value, value.operands)]
+                )
+            )
         # A macro may look at a constant. Of other operands it sees only which are names, and which equal.
         operands = [self.value(x) for x in value.operands]
         blanks = [
@@ -173,6 +191,15 @@ class Printer:
         key = value.op, value.type, value.detail, value.block.lane_level is None, *types, *blanks
         stencil = self.support.stencil(key, lambda: self._operation(value, blanks).translate(_TO_FORMAT))
         return stencil.format(*operands)
+
+    def _exceeds_budget(self, value: Value) -> bool:
+        """A function inlines so many long ops, and more as it grows. It calls one copy of the rest."""
+        if not _is_long(value):
+            return False
+        if self._inlined >= cost.INLINED_OPS + len(self.names) // cost.STATEMENTS_PER_INLINED_OP:
+            return True
+        self._inlined += 1
+        return False
 
     def _operation(self, value: Value, operands: Sequence[str]) -> str:
         first, last = value.operands[0], value.operands[-1]

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import math
 import pickle
-from collections.abc import Callable, MutableMapping
+from collections.abc import Callable, Iterator, MutableMapping
 from contextlib import suppress
 from functools import cache
 from types import CodeType
@@ -22,7 +22,7 @@ from aotxla.toolchain import folders
 
 def environment(**context: Any) -> jinja2.Environment:
     """A new one, whose templates all see `context`. Jinja binds an imported template's globals for good."""
-    env = jinja2.Environment(
+    env = _Environment(
         loader=_LOADER,
         undefined=jinja2.StrictUndefined,
         trim_blocks=True,
@@ -31,7 +31,6 @@ def environment(**context: Any) -> jinja2.Environment:
         auto_reload=False,
         optimized=False,  # folding constants is a third of the time to compile a template, and saves nothing
     )
-    env.context_class = _Context
     env.globals.update({name.upper(): type for name, type in types.TYPES.items()})
     env.globals.update(
         signed=types.signed,
@@ -78,6 +77,22 @@ class _Context(jinja2.runtime.Context):
         if keywords:
             keywords.pop("_loop_vars", None)
         return function(*arguments, **keywords)
+
+
+class _Environment(jinja2.Environment):
+    context_class = _Context
+
+    def make_globals(self, own: MutableMapping[str, Any] | None) -> MutableMapping[str, Any]:
+        """Each import compares the keys of two of these, which is slow with Jinja's chain of mappings."""
+        return {**self.globals, **(own or {})}
+
+
+def compile_ahead() -> Iterator[None]:
+    """Compiles one more of the templates that kernels need at each step, for a process that would be idle."""
+    for folder in ("function", "dot", "elemental", "routines"):
+        for path in sorted((folders.TEMPLATES / folder).rglob("*.j2")):
+            shared().get_template(path.relative_to(folders.TEMPLATES).as_posix())
+            yield
 
 
 def _of_one_lane(function: Callable[..., Any]) -> Callable[..., Any]:

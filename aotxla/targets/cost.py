@@ -153,6 +153,8 @@ UNIT_STATEMENTS = 600  # a file ends at one to two times this many, so that seve
 UNITS = 8
 CALL_STATEMENTS = 4
 LOOP_STATEMENTS = 25  # what compiling a vector loop costs, in statements
+INLINED_OPS = 64  # of those that are long, in one function
+STATEMENTS_PER_INLINED_OP = 24  # and one more for each this many
 INLINED_KERNEL_WORK = 4000  # a kernel this short, inside a loop, is left to the C compiler to inline
 
 _GENERATED = (ELEMENTWISE | VIEWS | {"gather", "iota", "map", "pad"}) - {"store"}

@@ -6,7 +6,7 @@ import contextlib
 import os
 import shutil
 import tempfile
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Iterable, Iterator, Mapping, Sequence
 from pathlib import Path
 from typing import NamedTuple
 
@@ -98,13 +98,16 @@ class Builder:
         return Cached(library, module and cache.store(module_key, module))
 
 
-def cached_module(source: Extension) -> Path | None:
-    """An extension that holds no model."""
+def cached_module(source: Extension, meanwhile: Iterable[None] = ()) -> Path | None:
+    """An extension that holds no model. Steps of `meanwhile` are taken for as long as it is building."""
     toolchain = Toolchain.find(())
     if (module := cache.find(source.key)) or not extension.can_build(toolchain):
         return module
     with scratch(source.name) as (_, jobs), extension.Build(source, toolchain, jobs) as build:
         build.link()
+        for _ in meanwhile:
+            if build.has_ended():
+                break
         module = build.result()
         return module and cache.store(source.key, module)
 

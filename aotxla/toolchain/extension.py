@@ -6,6 +6,7 @@ import atexit
 import contextlib
 import json
 import os
+import selectors
 import shlex
 import subprocess
 import sys
@@ -99,6 +100,12 @@ class Build:
 
     def link(self) -> None:
         self._say("ready")
+
+    def has_ended(self) -> bool:
+        assert self._server and self._server.stdout
+        with selectors.DefaultSelector() as selector:
+            selector.register(self._server.stdout, selectors.EVENT_READ)
+            return bool(selector.select(0))
 
     def result(self) -> Path | None:
         """The module's file. A model runs without one, so a failure is only a warning."""

@@ -12,14 +12,17 @@ from aotxla.toolchain.jobs import Jobs
 
 _INCLUDED = re.compile(r'^#include "(.+)"', re.MULTILINE)
 _STRING_OR_COMMENT = re.compile(r'("(?:[^"\\\n]|\\.)*")|/\*.*?\*/')
-_ROUTINE = re.compile(r"(xla_\w+?)(?:_v\d+)?\b")
+_VERSION = re.compile(r"_v\d+$")
+_ROUTINE = re.compile(r"(xla_\w+)")
 
 
 def _essence(text: str) -> str:
     """Without numbers that an edit elsewhere changes: of instructions in comments, and of static routines."""
-    numbers: dict[str, int] = {}
-    code = _STRING_OR_COMMENT.sub(r"\1", text)
-    return _ROUTINE.sub(lambda name: f"{name[1]}#{numbers.setdefault(name[0], len(numbers))}", code)
+    pieces = _ROUTINE.split(_STRING_OR_COMMENT.sub(r"\1", text))
+    names = dict.fromkeys(pieces[1::2])
+    renamed = {name: f"{_VERSION.sub('', name)}#{number}" for number, name in enumerate(names)}
+    pieces[1::2] = map(renamed.__getitem__, pieces[1::2])
+    return "".join(pieces)
 
 
 class Objects:
@@ -45,7 +48,7 @@ class Objects:
                     (self._jobs.folder / file).write_bytes(text.encode())
                 self._keys[file] = ""  # a header may name itself
                 headers = [x for x in _INCLUDED.findall(text) if x in files or x in self._keys]
-                code = f"{file}\n{text}" if self._is_debugged else _essence(text)
+                code = _essence(text) if "_kernels_" in file and not self._is_debugged else f"{file}\n{text}"
                 self._keys[file] = cache.key_of(self._settings, code, *map(key_of, headers))
             return self._keys[file]
 
