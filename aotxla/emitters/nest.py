@@ -11,6 +11,7 @@ from aotxla.hlo import index
 from aotxla.hlo.index import Index
 from aotxla.loops.builder import Builder
 from aotxla.loops.label import Label
+from aotxla.loops.scalars import Scalars
 from aotxla.plan.schedule.records import Axis, Box, Nest, Point, Stretch
 
 Items = tuple[Index, Index]  # those that one call of a kernel covers
@@ -99,7 +100,7 @@ def _open_strips(b: Builder, stretch: Stretch, trips: Items | None, given: Index
 class Cursor:
     """A position in the loops that are open."""
 
-    b: Builder
+    b: Scalars
     nest: Nest
     box: Box
     items: Items
@@ -147,6 +148,19 @@ class Cursor:
             for stretch in others:
                 yield from strips(self.b, stretch)
 
+    def on_each_side(self, row: Callable[[Cursor], None]) -> None:
+        """In the interior the indices have narrower ranges, so tests and clamps fold away."""
+        b, at, interior = self.b, self.indices, self.box.interior
+        if not interior:
+            row(self)
+            return
+
+        def inside() -> None:
+            row(self._moved([*interior], [b.name(at[x], span[0], span[-1]) for x, span in interior.items()]))
+
+        ends = (end for x, span in interior.items() for end in (at[x] - span[0], span[-1] - at[x]))
+        b.branch(b.all_of([*map(b.is_nonnegative, ends)]), inside, lambda: row(self))
+
     def lanes(self) -> Iterator[Lane]:
         """The vector loop, in which each vector of the strip and each unrolled position comes in turn."""
         vector, unrolled, folded = self.nest.vector, self.nest.unrolled, self.nest.folded
@@ -161,7 +175,7 @@ class Cursor:
                     )
 
 
-def kernels(b: Builder, nest: Nest, kind: str, label: Label | None) -> Iterator[Cursor]:
+def kernels(b: Scalars, nest: Nest, kind: str, label: Label | None) -> Iterator[Cursor]:
     """Opens a kernel for each box, or with no label stays in the current function."""
     for box in nest.boxes:
         if label is None:
@@ -171,9 +185,15 @@ def kernels(b: Builder, nest: Nest, kind: str, label: Label | None) -> Iterator[
                 yield Cursor(b, nest, box, items)
 
 
-def for_each_element(b: Builder, nest: Nest, body: Callable[[Index], None], label: Label | None) -> None:
+def for_each_element(b: Scalars, nest: Nest, body: Callable[[Index], None], label: Label | None) -> None:
     """Runs `body` on each row-major offset, in any order."""
-    for cursor in kernels(b, nest, "loop", label if nest.axes else None):
-        for inner in cursor.over(nest.axes):
+    depth = nest.axes.index(nest.vector) if nest.vector else len(nest.axes)
+
+    def row(cursor: Cursor) -> None:
+        for inner in cursor.over(nest.axes[depth:]):
             for lane in inner.lanes():
                 body(lane.point.offset)
+
+    for kernel in kernels(b, nest, "loop", label if nest.axes else None):
+        for cursor in kernel.over(nest.axes[:depth]):
+            cursor.on_each_side(row)

@@ -70,6 +70,7 @@ JAMMED_RESULTS = 8  # that share their loads
 PAGE_BYTES = 4096
 CHEAP_BODY = 12  # the cost of a loop body that may be written out several times
 FORWARDED_ELEMENTS = 64  # so few are read while their stores are under way, so overlapping those stalls
+INTERIOR_ELEMENTS = 8192  # a loop over so many is written again for the rows that meet no edge
 LONG_LOOP_TRIPS = 32  # in such a loop a clamp on every trip shows, so a tail is written apart
 LONG_LOOP_BODY = 48  # unless the body costs more than this
 

@@ -131,3 +131,12 @@ def test_a_scatter_that_overwrites_keeps_its_order():
 def test_a_pad_that_windows_slide_over_is_stored():
     plan = checked(lambda x: lax.reduce_window(x, 0.0, lax.add, (1, 51), (1, 1), "SAME"), normal(3, 400))
     assert [step.node.opcode for step in kernels(plan)] == ["pad", "reduce"]
+
+
+def test_rows_that_meet_no_edge_have_code_of_their_own():
+    def laplacian(u):
+        p = jnp.pad(u, 1)
+        return p[2:, 1:-1] + p[:-2, 1:-1] + p[1:-1, 2:] + p[1:-1, :-2] - 4 * u
+
+    [box] = nest(laplacian, normal(101, 99)).boxes
+    assert list(box.interior.values()) == [range(1, 100)]

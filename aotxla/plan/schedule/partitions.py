@@ -113,7 +113,23 @@ def _box(loops: Loops, ranges: Mapping[Axis, range], pace: Pace, may_fork: bool)
     items = share(work, math.prod(counts[axis] for axis in shared), may_fork, real)
     shared = shared if items.is_forked else ()
     stretches = (stretch(*ends, pace, n == 0 and loops.vector in shared) for n, ends in enumerate(segments))
-    return Box(ranges, tuple(stretches), shared, items)
+    return Box(ranges, tuple(stretches), shared, items, _interior(loops, ranges, size))
+
+
+def _interior(loops: Loops, ranges: Mapping[Axis, range], size: int) -> dict[Axis, range]:
+    """The longest stretch of each outer axis that has edges, if those are a small part of a long loop."""
+    if loops.vector is None or size < cost.INTERIOR_ELEMENTS or loops.trace.cost > cost.LONG_LOOP_BODY:
+        return {}
+    interior = {}
+    for axis in loops.axes[: loops.axes.index(loops.vector)]:
+        span = ranges[axis]
+        if not axis.end and (cuts := [cut for cut in loops.cuts(axis) if span.start < cut < span.stop]):
+            longest = max(
+                itertools.starmap(range, itertools.pairwise([span.start, *cuts, span.stop])), key=len
+            )
+            if cost.PATCH_SHARE * (len(span) - len(longest)) <= len(span):
+                interior[axis] = longest
+    return interior
 
 
 def _real_length(axis: Axis, start: int, limit: int) -> Extent:

@@ -81,6 +81,7 @@ class Box(NamedTuple):
     stretches: tuple[Stretch, ...]  # of the vector axis, cut at the edges of pads; threads divide the first
     shared: tuple[Axis, ...]  # threads divide these loops, as one
     share: Share
+    interior: Mapping[Axis, range]  # of outer axes: rows that meet no edge have code of their own
 
 
 @dataclass(frozen=True)
