@@ -52,9 +52,9 @@ PROGRAMS = {
     "tiled": "x = f32[301,400] parameter(0)  z = f32[] constant(0)"
     " s = reduce(x, z), dimensions={1}, to_apply=sum"
     " b = f32[301,400] broadcast(s), dimensions={0}  r = subtract(x, b)",
-    "straight": "x = f32[24] parameter(0)  h = f32[24] iota(), iota_dimension=0 "
-    + "".join(f"x{n} = slice(x), slice={{[{n}:{n + 1}]}} s{n} = sine(x{n}) " for n in range(24))
-    + f"t = concatenate({', '.join(f's{n}' for n in range(24))}), dimensions={{0}}"
+    "straight": "x = f32[32] parameter(0)  h = f32[32] iota(), iota_dimension=0 "
+    + "".join(f"x{n} = slice(x), slice={{[{n}:{n + 1}]}} s{n} = sine(x{n}) " for n in range(32))
+    + f"t = concatenate({', '.join(f's{n}' for n in range(32))}), dimensions={{0}}"
     " p = compare(t, h), direction=LT  r = select(p, t, h)",
     "barrier": "x = f32[9,30] parameter(0)  y = multiply(x, x)  z = opt-barrier(y)  r = add(z, y)",
     "windows": "x = f32[9,30] parameter(0)  z = f32[] constant(0)"

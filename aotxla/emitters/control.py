@@ -8,7 +8,6 @@ from typing import Protocol
 
 from aotxla.emitters import tuple as tuples
 from aotxla.emitters.elemental import Elemental
-from aotxla.emitters.nest import for_each_element
 from aotxla.emitters.places import Argument, Memory, Place, Registers, Tile, Window
 from aotxla.emitters.tuple import Slot
 from aotxla.hlo import internal
@@ -18,7 +17,7 @@ from aotxla.hlo.index import Index
 from aotxla.hlo.types import PRED, S64, U32
 from aotxla.loops import ir
 from aotxla.loops.label import Label
-from aotxla.plan.schedule.records import Nest, Share
+from aotxla.plan.schedule.records import Share
 from aotxla.plan.steps import Home, Plan, Step
 from aotxla.targets import cost
 
@@ -128,7 +127,7 @@ def tiled(e: Elemental, step: Step, outputs: Sequence[Memory | None], run: Run) 
         start = b.clamp(number * grid.rows, 0, grid.extent - grid.rows)
         if grid.start and grid.rows > 1:
             b.define_symbol(grid.start, start)
-        elif not isinstance(step.schedule, Nest):
+        else:
             b.note_at_most(start, rows - 1)
         parts: list[Memory] = []
         for n, (array, node, cut) in enumerate(zip(arrays, step.outputs, grid.result_dims)):
@@ -141,9 +140,6 @@ def tiled(e: Elemental, step: Step, outputs: Sequence[Memory | None], run: Run) 
                 parts.append(Memory(array.buffer, array.base + first))
         run(body, [Registers([b.integer(start, S64)]), *arguments], parts)
 
-    if isinstance(step.schedule, Nest):
-        for_each_element(b, step.schedule, run_tile, label)
-        return list(arrays)
     assert isinstance(step.schedule, Share)
     whole, rest = divmod(grid.extent, grid.rows)
     with b.kernel("tiles", label, step.schedule) as (start, limit):

@@ -1,8 +1,14 @@
-"""Emits a `straight` op: one kernel, with the terms that all lanes share and then a loop over the others."""
+"""Emits a `straight` op: one kernel, with the terms that all lanes share and then a loop over the others.
+
+Each part of a long listing is a kernel inside that one. Terms wait for later parts in a small array.
+"""
 
 from __future__ import annotations
 
-from collections.abc import Sequence
+import itertools
+from collections import Counter, defaultdict
+from collections.abc import Iterator, Sequence
+from contextlib import contextmanager
 
 from aotxla.emitters.elemental import Elemental
 from aotxla.emitters.nest import kernels
@@ -10,47 +16,121 @@ from aotxla.emitters.places import Place
 from aotxla.hlo import views
 from aotxla.hlo.index import Index
 from aotxla.hlo.internal import Listing, Term
-from aotxla.loops.ir import Value
+from aotxla.hlo.types import ElementType
+from aotxla.loops.ir import Buffer, Value
 from aotxla.loops.label import Label
 from aotxla.loops.scalars import Scalars
-from aotxla.plan.schedule.records import Nest
+from aotxla.plan.schedule.records import Nest, Share
 from aotxla.plan.steps import Step
+from aotxla.targets import cost
+
+Shelf = tuple[ElementType, int]  # the type of the terms that wait in one array, and the lanes of each
 
 
 def emit_straight(e: Elemental, step: Step, places: Sequence[Place], label: Label) -> None:
     assert isinstance(step.schedule, Nest)
-    b, nest = e.b, step.schedule
-    listing: Listing = step.node["listing"]
-    bundles = {start: range(start, limit) for start, limit in listing.bundles}
-    values: dict[int, Value] = {}
-
-    def emit(line: int, row: Index) -> None:
-        term = listing.terms[line]
-        operands = [values[x] for x in term.operands]
-        match term.opcode, term.detail:
-            case "constant", _:
-                values[line] = b.constant(term.value, term.type)
-            case "load", (number, offset, stride):
-                x = step.node.operands[number]
-                base = step.bases[x]
-                values[line] = e.value(base, views.address_in(base, x, offset + stride * row, e.start))
-            case "store", (number, offset, stride):
-                places[number].write(b, offset + stride * row, operands[0])
-            case _:
-                values[line] = b.apply(term.opcode, operands, term.type, dict(term.detail))
-
-    for cursor in kernels(b, nest, "straight", label):
-        for line in range(listing.shared):
-            if line in bundles:
-                calls = [listing.terms[n] for n in bundles[line]]
-                arguments = [[values[x] for x in column] for column in zip(*(x.operands for x in calls))]
-                values.update(zip(bundles[line], _side_by_side(b, calls[0], arguments)))
-            elif line not in values:
-                emit(line, 0)
+    nest, listing = step.schedule, step.node["listing"]
+    ends = sorted({0, listing.shared, *listing.cuts, len(listing.terms)})
+    parts = [range(*pair) for pair in itertools.pairwise(ends)]
+    for cursor in kernels(e.b, nest, "straight", label):
+        writer = _Writer(e, step, places, _slots(listing, parts, nest.lanes) if listing.cuts else {})
+        for part in (part for part in parts if part.start < listing.shared):
+            with writer.function(label):
+                writer.write(part, 0, 0)
         for inner in cursor.over(nest.axes):
-            for lane in inner.lanes():
-                for line in range(listing.shared, len(listing.terms)):
-                    emit(line, lane.point.offset)
+            for part in (part for part in parts if part.start >= listing.shared):
+                with writer.function(label):
+                    for lane in inner.lanes():
+                        writer.write(part, lane.point.offset, lane.number)
+
+
+def _is_made_anew(term: Term) -> bool:
+    return term.opcode == "constant" or (term.opcode == "load" and not term.operands and term.detail[2] <= 1)
+
+
+def _slots(listing: Listing, parts: Sequence[range], lanes: int) -> dict[int, tuple[Shelf, int]]:
+    """Where each term waits that a later part reads. Its place is free again after the last such part."""
+    last = {x: part for part in parts for line in part for x in listing.terms[line].operands}
+    slots: dict[int, tuple[Shelf, int]] = {}
+    counts: Counter[Shelf] = Counter()
+    free: dict[Shelf, list[int]] = defaultdict(list)
+    ending: dict[range, list[int]] = defaultdict(list)
+    for part in parts:
+        for line in part:
+            if last.get(line, part) != part and not _is_made_anew(listing.terms[line]):
+                shelf = listing.terms[line].type, 1 if line < listing.shared else lanes
+                slots[line] = shelf, free[shelf].pop() if free[shelf] else counts[shelf]
+                counts[shelf] = max(counts[shelf], slots[line][1] + 1)
+                ending[last[line]].append(line)
+        for line in ending[part]:
+            if part.start < listing.shared or line >= listing.shared:
+                free[slots[line][0]].append(slots[line][1])
+    return slots
+
+
+class _Writer:
+    def __init__(
+        self, e: Elemental, step: Step, places: Sequence[Place], slots: dict[int, tuple[Shelf, int]]
+    ) -> None:
+        self.e, self.b, self.step, self.places, self.slots = e, e.b, step, places, slots
+        self.listing: Listing = step.node["listing"]
+        self.bundles = {start: range(start, limit) for start, limit in self.listing.bundles}
+        self.values: dict[int, Value] = {}
+        counts = {shelf: slot + 1 for shelf, slot in sorted(slots.values(), key=lambda place: place[1])}
+        self.shelves: dict[Shelf, Buffer] = {
+            (type, lanes): e.b.temporary(type, count * lanes, "terms")
+            for (type, lanes), count in counts.items()
+        }
+
+    @contextmanager
+    def function(self, label: Label) -> Iterator[None]:
+        if not self.listing.cuts:
+            yield
+            return
+        with self.b.kernel("terms", label, Share(cost.LISTING_PART * cost.SCALAR_SLOWDOWN)):
+            yield
+
+    def write(self, part: range, row: Index, lane: Index) -> None:
+        terms = self.listing.terms
+        values = self.values = {} if self.listing.cuts else self.values
+
+        def waiting(line: int) -> tuple[Buffer, Index]:
+            shelf, slot = self.slots[line]
+            return self.shelves[shelf], slot * shelf[1] + (lane if line >= self.listing.shared else 0)
+
+        def value(line: int) -> Value:
+            if line not in values:
+                is_stored = line in self.slots
+                values[line] = self.b.load(*waiting(line)) if is_stored else self._term(terms[line], [], row)
+            return values[line]
+
+        bundled = range(0)
+        for line in sorted(part, key=lambda line: self.step.in_place and terms[line].opcode == "store"):
+            term = terms[line]
+            if line in self.bundles:
+                bundled = self.bundles[line]
+                columns = zip(*(terms[n].operands for n in bundled))
+                values.update(zip(bundled, _side_by_side(self.b, term, [[*map(value, x)] for x in columns])))
+            elif term.opcode == "store":
+                number, offset, stride = term.detail
+                self.places[number].write(self.b, offset + stride * row, value(term.operands[0]))
+            elif line not in bundled:
+                values[line] = self._term(term, list(map(value, term.operands)), row)
+            if line in self.slots:
+                self.b.store(*waiting(line), values[line])
+
+    def _term(self, term: Term, operands: Sequence[Value], row: Index) -> Value:
+        b = self.b
+        if term.opcode == "constant":
+            return b.constant(term.value, term.type)
+        if term.opcode != "load":
+            return b.apply(term.opcode, operands, term.type, dict(term.detail))
+        number, offset, stride, *moves = term.detail
+        for start, (limit, step) in zip(operands, moves):
+            offset += b.clamp(b.convert(start, start.type.compute), 0, limit) * step
+        x = self.step.node.operands[number]
+        base = self.step.bases[x]
+        return self.e.value(base, views.address_in(base, x, offset + stride * row, self.e.start))
 
 
 def _side_by_side(b: Scalars, call: Term, arguments: Sequence[Sequence[Value]]) -> list[Value]:

@@ -15,7 +15,7 @@ from typing import Generic, NamedTuple, TypeVar
 from aotxla.hlo.encoding import Encoding
 from aotxla.hlo.graph import Node
 from aotxla.hlo.internal import ELEMENTWISE
-from aotxla.hlo.shapes import other_dims
+from aotxla.hlo.shapes import other_dims, row_major_strides
 from aotxla.hlo.table import OpcodeTable
 
 Key = TypeVar("Key", bound=Hashable)
@@ -280,6 +280,23 @@ def _routine(node: Node) -> Iterator[Axis]:
     """Only the batch is known."""
     for d in range(node["batch_rank"]):
         yield _axis(node, d, *(None if n in node["routine"].shared else d for n in range(len(node.operands))))
+
+
+@_axes("straight")
+def _straight(node: Node) -> Iterator[Axis]:
+    """Only the lanes are known, and only if they are a whole dimension of each array that has them."""
+    listing = node["listing"]
+    accesses = {(x.opcode, x.detail[0], x.detail[2]) for x in listing.terms if x.opcode in ("load", "store")}
+    arrays = {"store": node.shape.elements, "load": [x.shape for x in node.operands]}
+    found: dict[str, list[int | None]] = {kind: [None] * len(shapes) for kind, shapes in arrays.items()}
+    for kind, number, stride in accesses:
+        dims = arrays[kind][number].dims
+        pairs = list(zip(dims, row_major_strides(dims)))
+        if stride and (listing.lanes, stride) not in pairs:
+            return
+        found[kind][number] = pairs.index((listing.lanes, stride)) if stride else None
+    if listing.lanes > 1 and len(accesses) == len({access[:2] for access in accesses}):
+        yield Axis(Role.PARALLEL, tuple(found["store"]), tuple(found["load"]))
 
 
 # Control flow

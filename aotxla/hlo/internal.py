@@ -183,7 +183,6 @@ class Grid(NamedTuple):
     extent: int
     rows: int
     result_dims: tuple[int, ...]  # the dimension of each result that the rows run along
-    is_vectorised: bool  # a tile is one row in C locals, and the loop over the rows is a vector loop
     start: Symbol | None = None  # stands for a tile's first row, in the extents of its arrays
 
 
@@ -191,6 +190,8 @@ class Term(NamedTuple):
     """In a listing: an elementwise op (the detail has its attributes), a constant, a load or a store.
 
     The detail of the last two is the array's number, the offset in lane 0, and the stride from lane to lane.
+    A load's operands are integers, for each of which the detail goes on with a (limit, step). Clamped to
+    [0, limit], each adds so many steps to the offset.
     """
 
     opcode: str
@@ -216,6 +217,7 @@ class Listing:
     shared: int  # so many of the first run once, and the others once in each lane
     lanes: int
     bundles: tuple[tuple[int, int], ...]  # stretches of shared terms that are alike, and run side by side
+    cuts: tuple[int, ...] = ()  # the lines at which a long listing goes on in another C function
 
 
 def straight(operands: Iterable[Node], listing: Listing, results: Iterable[Shape]) -> Node:

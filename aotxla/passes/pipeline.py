@@ -69,8 +69,7 @@ def _passes(options: Options) -> Iterator[tuple[str, Pass]]:
     yield "static", remove_bounded_sizes
     if (relaxations := fast_math.rules(options)).by_opcode:
         yield "relaxed", partial(rewrite, rules=relaxations)
-    unrolling = linalg.INEXACT_RULES if options.fast_math else Rules()
-    yield "simplified", partial(rewrite, rules=Rules(_EXPAND, _SIMPLIFY, unrolling))
+    yield "simplified", partial(rewrite, rules=Rules(_EXPAND, _SIMPLIFY))
     yield "trimmed", carries.drop_unread
     if options.mpi:
         yield "overlapped", overlap
@@ -78,9 +77,9 @@ def _passes(options: Options) -> Iterator[tuple[str, Pass]]:
     yield "routed", partial(_choose_routes, target=target)
     yield "laid-out", partial(_lay_out, target=target)
     yield "batched", _at_fixed_sizes(partial(tile_batches, target=target))
-    liberties = Liberties(is_inexact=options.fast_math, is_finite=options.finite_math)
-    yield "dissolved", _at_fixed_sizes(partial(dissolve, target=target, liberties=liberties))
     yield "swept", _at_fixed_sizes(partial(sweep, target=target))
+    liberties = Liberties(is_inexact=options.fast_math, is_finite=options.finite_math)
+    yield "dissolved", partial(dissolve, target=target, liberties=liberties)
     yield "packed", partial(_pack, target=target)
     yield "contracted", contract
     yield "tiled", partial(tile, target=target)
@@ -97,7 +96,7 @@ def _choose_routes(entry: Computation, target: Target) -> Computation:
 
 
 def _at_fixed_sizes(run: Pass) -> Pass:
-    """For a pass whose loops and listings cannot stop at an open size."""
+    """For a pass whose loops cannot stop at an open size."""
     return lambda entry: entry if any(x.shape.extents for x in entry.parameters) else run(entry)
 
 

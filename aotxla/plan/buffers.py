@@ -191,4 +191,4 @@ def _fills_window(step: Step, output: Node, box: Shape) -> bool:
 
 def _can_overwrite(step: Step, output: Node, operand: Node) -> bool:
     alike = operand.type is output.type and operand.size == output.size
-    return alike and step.kind == "fusion" and output in step.outputs and step.reads.get(operand, False)
+    return alike and step.stores_last and output in step.outputs and step.reads.get(operand, False)

@@ -16,8 +16,8 @@ from aotxla.hlo.patterns import is_invariant
 from aotxla.hlo.views import unreshaped
 from aotxla.plan import lineage
 from aotxla.plan.buffers import Assigner
+from aotxla.plan.registers import carried_in_registers
 from aotxla.plan.steps import Delivery, Home, Interface, Plan, Pool, Step
-from aotxla.plan.vectors import carried_in_registers
 from aotxla.targets import cost
 
 PlanCallee = Callable[[Computation, Interface], Plan]

@@ -115,10 +115,6 @@ class _Fuser:
             return False
         if node.opcode in VIEWS or node.opcode == "iota":
             return True
-        if node in self.estimates.vectors and any(
-            step.kind != "fusion" and use.copies > 1 for (step, _), use in uses.items()
-        ):
-            return False
         evaluations = sum(use.evaluations for use in uses.values())
         copies = sum(use.copies for use in uses.values())
         if any(path == SEED for _, path in uses):
@@ -136,7 +132,7 @@ class _Fuser:
             or node.opcode in cost.TRANSCENDENTAL
         ):
             return False
-        small = node.size <= cost.SHARED_REGISTER_ELEMENTS and node not in self.estimates.vectors
+        small = node.size <= cost.SHARED_REGISTER_ELEMENTS
         return small and all(step.kind == "unrolled" for step, _ in self.uses.places[node])
 
     def is_better_generated(self, node: Node) -> bool:

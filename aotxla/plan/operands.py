@@ -9,10 +9,10 @@ from aotxla.hlo.counting import stacks
 from aotxla.hlo.graph import Node
 from aotxla.hlo.index import Index, Variable
 from aotxla.hlo.patterns import is_invariant
-from aotxla.hlo.views import unreshaped
+from aotxla.hlo.views import VIEWS, unreshaped
+from aotxla.plan.registers import carried_in_registers
 from aotxla.plan.steps import Step
-from aotxla.plan.uses import ELSEWHERE, Use, Uses
-from aotxla.plan.vectors import carried_in_registers
+from aotxla.plan.uses import ELSEWHERE, SAME, Use, Uses
 from aotxla.targets import cost
 
 
@@ -37,9 +37,18 @@ def read_elements(uses: Uses, step: Step) -> None:
         uses.read(x, step, uses.path(number), Use(x.size))
 
 
-def read_through_views(uses: Uses, step: Step) -> None:
-    for x in step.node.operands:
-        uses.read_in_place(x, step, lambda address, axes: True)
+def run_listing(uses: Uses, step: Step) -> None:
+    """An operand of which each lane reads only its own element may be overwritten, as in a fusion."""
+    listing: internal.Listing = step.node["listing"]
+    loads = (term.detail for term in listing.terms if term.opcode == "load")
+    scattered = {number for number, *address in loads if address != [0, 1]}
+    stores_early = listing.cuts or any(term.opcode == "store" for term in listing.terms[: listing.shared])
+    for number, x in enumerate(step.node.operands):
+        if stores_early or number in scattered or x.size != listing.lanes or unreshaped(x).opcode in VIEWS:
+            uses.read_in_place(x, step, lambda address, axes: True)
+        else:
+            step.bases[x] = x
+            uses.read_whole(x, step, SAME)
 
 
 def assemble(uses: Uses, step: Step) -> None:
@@ -116,7 +125,7 @@ SPECIAL: dict[str, Callable[[Uses, Step], None]] = {
     "loop": run_loop,
     "routine": call_routine,
     "scatter": scatter,
-    "straight": read_through_views,
+    "straight": run_listing,
     "switch": pass_operands,
     "tiled": pass_operands,
 }

@@ -12,8 +12,8 @@ from aotxla.plan import control
 from aotxla.plan.buffers import Assigner
 from aotxla.plan.fusion import fuse
 from aotxla.plan.order import order_steps
+from aotxla.plan.registers import carried_in_registers
 from aotxla.plan.steps import Delivery, Interface, Plan, Step
-from aotxla.plan.vectors import carried_in_registers
 from aotxla.plan.verify import verify
 
 
@@ -76,4 +76,4 @@ def _tile_interface(step: Step, outer: Plan) -> Interface:
         for x, cut, output in zip(tiled["body"].results, grid.result_dims, step.outputs)
     ]
     in_registers = control.numbers([True, *carried_in_registers(tiled)])
-    return Interface(in_registers, tuple(results), is_in_vector_loop=grid.is_vectorised)
+    return Interface(in_registers, tuple(results))

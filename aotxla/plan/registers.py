@@ -6,10 +6,9 @@ from aotxla.hlo.graph import Computation, Node
 from aotxla.hlo.internal import ELEMENTWISE
 from aotxla.hlo.patterns import is_invariant
 from aotxla.hlo.types import TOKEN
-from aotxla.hlo.views import VIEWS
+from aotxla.hlo.views import VIEWS, unreshaped
 from aotxla.plan.lineage import aliases
 from aotxla.plan.steps import Interface
-from aotxla.plan.vectors import carried_in_registers, vectorised
 from aotxla.targets import cost
 
 _UPDATERS = {"dynamic-update-slice", "loop", "scatter", "switch"}
@@ -19,7 +18,7 @@ class Estimates:
     """One pass from the parameters on, ahead of fusion, which works from the results back."""
 
     def __init__(self, computation: Computation, users: dict[Node, list[Node]], interface: Interface) -> None:
-        self.users, self.vectors = users, set() if interface.is_in_vector_loop else vectorised(computation)
+        self.users, self.epilogues = users, _with_epilogues(computation)
         self.carried = {
             node: carried_in_registers(node) for node in computation.nodes if node.opcode == "loop"
         }
@@ -75,7 +74,7 @@ class Estimates:
             case opcode if opcode in VIEWS and first not in self.registers:
                 # It is read where it lies, by vector loops too.
                 return cost.fits_registers(node) and (node.size == 1 or self.outlives_source(node))
-        return cost.fits_registers(node) and node not in self.vectors
+        return cost.fits_registers(node) and node not in self.epilogues
 
     def is_short(self, reduce: Node) -> bool:
         x, operands = reduce.operands[0], sum(map(self.read_cost, reduce.operands))
@@ -109,6 +108,34 @@ class Estimates:
         while source.opcode in ("reshape", "transpose"):
             source = source.operands[0]
         return 2 * node.size <= source.size and not self.updated.isdisjoint(aliases(source))
+
+
+def carried_in_registers(node: Node) -> list[bool]:
+    """For each operand of a loop, a switch or a tiling: whether it is passed as C locals."""
+    small = [cost.fits_registers(x) for x in node.operands]
+    if node.opcode != "loop":
+        return small
+    # Vectors would have to wait for what C locals had stored again.
+    stored = _with_epilogues(node["body"])
+    results = map(unreshaped, node["body"].results)
+    return [fits and x not in stored and not _is_stored_by_lanes(x) for fits, x in zip(small, results)]
+
+
+def _with_epilogues(computation: Computation) -> set[Node]:
+    """The products and the reduces that have loops however small they are, and what those loops finish."""
+    found: set[Node] = set()
+    for node in computation.nodes:
+        op = node.operands[0] if node.opcode == "get-tuple-element" else node
+        is_fused = node.opcode in ELEMENTWISE and node.size >= cost.VECTOR_ELEMENTS
+        has_loops = op.opcode == "matmul" or (op.opcode == "reduce" and not cost.is_short_reduce(op))
+        if has_loops or (is_fused and not found.isdisjoint(map(unreshaped, node.operands))):
+            found.add(node)
+    return found
+
+
+def _is_stored_by_lanes(node: Node) -> bool:
+    op = node.operands[0] if node.opcode == "get-tuple-element" else node
+    return op.opcode == "straight" and op["listing"].lanes > 1 and node.size >= cost.VECTOR_ELEMENTS
 
 
 def _updated(node: Node) -> tuple[Node, ...]:

@@ -38,7 +38,6 @@ class Interface:
     results: tuple[Delivery, ...]
     # For a result, the parameter that starts in its memory, or in which a reference had best be built.
     shared: Mapping[int, int] = field(default_factory=dict)
-    is_in_vector_loop: bool = False  # then it should be scalar code itself
     # For a result, a read-only parameter that may have its address.
     aliased: Mapping[int, int] = field(default_factory=dict)
     owned: frozenset[int] = frozenset()  # the parameters that it may overwrite
@@ -84,6 +83,11 @@ class Step:
     schedule: Schedule | None = None
     writes: Mapping[Node, Nest] = field(default_factory=dict)
     margins: Sequence[tuple[Node, Sequence[Index]]] = ()  # of a pad, each with its corner
+
+    @property
+    def stores_last(self) -> bool:
+        """Whether it loads all that an element needs before it stores that, and so can work in place."""
+        return self.kind == "fusion" or self.node.opcode == "straight"
 
     @property
     def needs(self) -> list[Node]:

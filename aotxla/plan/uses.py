@@ -48,9 +48,9 @@ class Uses:
             use = use._replace(depth=use.depth + cost.MERGING_RESHAPE_DEPTH)
         uses[step, path] = use.merged(uses.get((step, path), use))
 
-    def read_whole(self, node: Node, step: Step) -> None:
+    def read_whole(self, node: Node, step: Step, path: int = ELSEWHERE) -> None:
         self.stored.add(unreshaped(node))
-        self.read(node, step, ELSEWHERE, Use(node.size))
+        self.read(node, step, path, Use(node.size))
 
     def read_value(self, node: Node, step: Step, in_registers: bool) -> None:
         if in_registers:

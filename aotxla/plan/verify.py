@@ -103,6 +103,6 @@ class _Player:
 
 
 def _may_overwrite(step: Step, output: Node, old: Node) -> bool:
-    if step.kind == "fusion":
+    if step.stores_last:
         return step.in_place and step.reads[old] and output in step.outputs
     return old not in step.reads and output in step.seeds and unreshaped(step.seeds[output]) is old

@@ -34,9 +34,14 @@ FOLDED_GROWTH = 256  # and beyond that, this many times the largest that it came
 
 # Dissolving
 DISSOLVED_ELEMENTS = 2048  # of one array, in each lane
+DISSOLVED_SUM = 32  # the most terms of one sum
 DISSOLVED_TERMS = 30_000  # of one listing, which bounds the C compiler's time
-DISSOLVING_MARGIN = 0.6  # straight code must cost less than this share of the loops, as it is longer
-LEAST_DISSOLVING_GAIN = 400  # and this much less, since it fuses with nothing
+LISTING_PART = 2500  # terms in one C function, whose time to compile grows faster than its length
+UNCUT_PARTS = 4  # a listing this short stays whole, since terms that wait for a later part cost time
+LONG_LISTING = 1500  # one of so many terms, or of larger arrays, spills, and is slow to compile and to fetch
+LONG_LISTING_COST = 0.6  # which adds this share
+DISSOLVING_MARGIN = 0.85  # straight code must cost less than this share of the loops
+LEAST_DISSOLVING_GAIN = 400  # and without lanes this much less, since it fuses with nothing
 LEAST_SURVIVING_SHARE = (0.7, 0.05)  # of a region's arithmetic: as a rule, and if products with 0 may go
 TERMS_MADE = 1.5  # for each that may be kept, before a region is given up
 WRITTEN_VECTORS = 12  # lanes that make this many vectors at most need no loop
@@ -99,7 +104,6 @@ ASSUMED_TRIPS = 16  # of a loop whose count is data
 
 # Tiling
 FEWEST_TILES = 4
-VECTORISED_ROWS = 16  # this many small rows make a vector loop
 TILED_MATMUL_ROWS = 48
 TILE_SHARE_OF_L1 = 1 / 4  # for the largest array of a tile
 BATCH_SHARE_OF_L1 = 1 / 16  # the same for a tile of a loop, which has several such arrays
@@ -139,7 +143,6 @@ DECODED_VECTORS = 4  # in a tile that needs registers for its words and scales t
 # Factorisations and triangular solves
 UNROLLED_SOLVE_WORK = 256  # LU up to 6 x 6 and Cholesky up to 8 x 8
 UNROLLED_BATCH_SOLVE_WORK = 64  # the vector loop over a batch takes far longer to compile
-UNROLLED_INEXACT_ORDER = 12  # with fast math, Cholesky and substitution on any number of sides
 LARGEST_UNBLOCKED = 32  # up to here, products save less than the copies round them cost
 FACTOR_BLOCK = 24  # the columns of a panel, which are whole tiles of a product
 DOUBLE_BLOCKS = 500  # from this many steps on, panels are twice as wide
@@ -180,12 +183,12 @@ def operation(opcode: str, type: ElementType) -> int:
     return cost * (4 if type.kind == "complex" or type.compute is not type else 1)
 
 
-def latency(node: Node) -> int:
+def latency(opcode: str, type: ElementType) -> int:
     """The cycles from its operands to one element."""
-    if node.opcode == "gather":
+    if opcode == "gather":
         return 20
-    work = operation(node.opcode, node.type)
-    return work if node.type.is_integer or node.type.kind == "pred" else 5 * work // 2 + bool(work)
+    work = operation(opcode, type)
+    return work if type.is_integer or type.kind == "pred" else 5 * work // 2 + bool(work)
 
 
 def interleaved_vectors(work: int, chain: int) -> int:

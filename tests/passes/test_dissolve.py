@@ -11,6 +11,7 @@ from jax import lax
 from plans import nodes, normal, optimised
 
 import aotxla
+from aotxla.emitters.straight import emit_straight
 from aotxla.hlo import build
 from aotxla.hlo.evaluator import evaluate
 from aotxla.hlo.graph import Computation
@@ -51,6 +52,13 @@ def indexed(x):
     x = x.at[np.array([4, 1, 4, 40])].add(x[np.array([0, 2, 3, 1])] ** 2).at[np.array([0, 5])].set(x[2:4])
     x = lax.dynamic_update_slice(lax.pad(x, np.float32(2), [(1, -1, 1)]), -x[:2], [3])
     return jnp.where(x > 0.5, x / 3, x[:4].max())
+
+
+def shuffled(x, order, table):
+    """Its indices are data, and some are out of bounds."""
+    picked = x.at[order].get(mode="clip") + table.at[7 * order].get(mode="clip")[:, 1]
+    x = x.at[order].add(picked, mode="drop").at[order[0]].set(picked[1], mode="drop")
+    return lax.cummax(x, reverse=True) + jnp.cumsum(x), x.argmax()
 
 
 def listings(fn, *args, **options):
@@ -110,6 +118,56 @@ def test_constant_indices_are_followed(dims, options):
         entry = optimised(fn, x, **options)
     assert nodes(entry, "straight") and not nodes(entry, "gather", "scatter", "pad")
     assert_close(evaluate(entry, x)[1:], jax.jit(fn)(x))
+
+
+@pytest.mark.parametrize("rows", [None, 37])
+def test_indices_that_are_data_are_selected_or_loaded(rows):
+    batch = () if rows is None else (rows,)
+    fn = shuffled if rows is None else jax.vmap(shuffled, (0, 0, None))
+    order = np.random.default_rng(0).integers(-1, 8, (*batch, 3), np.int32)
+    args = normal(*batch, 5), order, normal(40, 2)
+    with everywhere():
+        entry, compiled = optimised(fn, *args, target=AVX2), aotxla.compile(fn, *args)
+    assert not nodes(entry, "gather", "scatter", "cumulative", "reduce")
+    assert_close(evaluate(entry, *args)[1:], jax.jit(fn)(*args))
+    assert_close(compiled(*args), jax.jit(fn)(*args))
+
+
+def test_a_batch_of_small_systems_goes_in_the_lanes():
+    fn = jax.vmap(jnp.linalg.solve)
+    assert [listing.lanes for listing in listings(fn, normal(37, 3, 3), normal(37, 3, 1))] == [37]
+
+
+@pytest.mark.parametrize("dims", [(9,), (11, 9)])
+def test_a_long_listing_goes_on_in_other_functions(dims):
+    fn, x = jnp.vectorize(accelerations, signature="(n)->(n)"), normal(*dims, dtype=np.float32) / 2
+    with everywhere(), mock.patch.object(cost, "LISTING_PART", 50):
+        entry, compiled = optimised(fn, x, target=AVX2), aotxla.compile(fn, x)
+    assert not nodes(entry, "routine") and any(x["listing"].cuts for x in nodes(entry, "straight"))
+    assert_close(compiled(x), jax.jit(fn)(x))
+
+
+def test_a_carry_of_a_few_vectors_is_updated_where_it_lies():
+    def step(x, y):
+        return (x[1] / (y + x[0] * x[0]), jnp.sqrt(x[0] * x[0] + y)), x[0]
+
+    def fn(x, ys):
+        return lax.scan(step, (x, -x), ys)
+
+    args = normal(14), 1 + normal(20, 14) ** 2
+    assert [listing.lanes for listing in listings(fn, *args)] == [14]
+    assert_close(aotxla.compile(fn, *args)(*args), jax.jit(fn)(*args))
+
+
+def test_the_lanes_end_at_an_open_size():
+    fn = jax.vmap(spin)
+    example = jax.ShapeDtypeStruct(jax.export.symbolic_shape("rows, 3"), np.float32)
+    with mock.patch("aotxla.emitters.function.emit_straight", wraps=emit_straight) as emitter:
+        compiled = aotxla.compile(fn, example, dims={"rows": (1, 100)})
+    assert [call.args[1].schedule.axes[0].end is not None for call in emitter.call_args_list] == [True]
+    for rows in (1, 9, 100):
+        w = normal(rows, 3, dtype=np.float32)
+        assert_close(compiled(w), jax.jit(fn)(w))
 
 
 @pytest.mark.parametrize("is_finite", [False, True])

@@ -109,13 +109,18 @@ def straight(node: Node, *operands: Array) -> Value:
         match term.opcode, term.detail:
             case "constant", _:
                 values[line] = np.full(listing.lanes, term.value)
-            case "load", (number, offset, stride):
-                values[line] = operands[number].flat[offset + stride * lanes]
+            case "load", (number, offset, stride, *moves):
+                moved = sum(_clamped(x, limit) * step for x, (limit, step) in zip(xs, moves))
+                values[line] = operands[number].flat[offset + stride * lanes + moved]
             case "store", (number, offset, stride):
                 results[number].flat[offset + stride * lanes] = xs[0]
             case _:
                 values[line] = compute(term.opcode, xs, term.type, dict(term.detail))
     return results
+
+
+def _clamped(x: Array, limit: int) -> Array:
+    return np.array([min(max(int(start), 0), limit) for start in x], np.int64)
 
 
 @rule("effect")

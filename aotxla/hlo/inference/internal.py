@@ -111,8 +111,8 @@ def straight(node: Node) -> Shape:
     for line, term in enumerate(listing.terms):
         is_right = all(0 <= x < line for x in term.operands)
         if term.opcode in arrays:
-            number, offset, stride = term.detail
-            last = offset + stride * (listing.lanes - 1)
+            number, offset, stride, *moves = term.detail
+            last = offset + stride * (listing.lanes - 1) + sum(limit * step for limit, step in moves)
             is_right &= stride == 0 or line >= listing.shared
             is_right &= any(x.type is term.type and last < x.size for x in arrays[term.opcode][number:][:1])
         if not is_right:

@@ -4,8 +4,9 @@ Each element becomes a term of its own. Constants are followed through them, com
 go, so a rotation or a Jacobian costs only what its nonzeros do. One dimension may stay whole, and go in the
 lanes: a batch, a horizon's stages, or a Jacobian's tangents.
 
-`regions` finds the stretches, `elements` runs one on the `terms` of an algebra, `listing` writes those out
-in an `order`, and `prices` says whether to keep the result, which is one `straight` op.
+`regions` finds the stretches of `soluble` ops, `elements` runs one by `operations` on the `terms` of an
+algebra, `listing` writes those out in an `order`, and `prices` says whether to keep the result, which
+is one `straight` op.
 """
 
 from __future__ import annotations
@@ -14,6 +15,7 @@ import math
 from collections.abc import Mapping
 from dataclasses import dataclass, replace
 from functools import cached_property
+from graphlib import CycleError, TopologicalSorter
 
 from aotxla.hlo import build, internal
 from aotxla.hlo.graph import Computation, Node
@@ -21,7 +23,8 @@ from aotxla.hlo.patterns import is_known
 from aotxla.passes.dissolve import prices
 from aotxla.passes.dissolve.elements import Elements
 from aotxla.passes.dissolve.listing import listing
-from aotxla.passes.dissolve.regions import Cutting, Finder, Region
+from aotxla.passes.dissolve.regions import Finder, Region
+from aotxla.passes.dissolve.soluble import reads
 from aotxla.passes.dissolve.terms import Liberties, Terms
 from aotxla.passes.rewrite import map_bodies, map_nodes
 from aotxla.passes.schedule.contraction import fusions
@@ -29,30 +32,31 @@ from aotxla.targets import cost
 from aotxla.targets.processors import Target
 
 
-@dataclass
+@dataclass(eq=False)
 class _Solution:
     region: Region
-    cutting: Cutting
     operands: list[Node]
     listing: internal.Listing
     gain: float
 
 
-def dissolve(computation: Computation, target: Target, liberties: Liberties) -> Computation:
+def dissolve(
+    computation: Computation, target: Target, liberties: Liberties, is_open: bool = False
+) -> Computation:
     """Dissolves what pays in a computation, and in the bodies and branches inside it."""
-    computation = map_bodies(computation, lambda body: dissolve(body, target, liberties))
+    is_open |= any(x.shape.extents for x in computation.parameters)
+    computation = map_bodies(computation, lambda body: dissolve(body, target, liberties, is_open))
     for _ in range(cost.DISSOLVING_ROUNDS):
-        solutions = sorted(_Solver(computation, target, liberties).solutions(), key=lambda x: -x.gain)
+        solutions = _Solver(computation, target, liberties, is_open).solutions()
         chosen: list[_Solution] = []
         taken: set[Node] = set()
-        for solution in solutions:
+        for solution in sorted(solutions, key=lambda x: -x.gain):
             if taken.isdisjoint(solution.region.members):
                 taken.update(solution.region.members)
                 chosen.append(solution)
-        # Regions of different cuttings might each need the other first, so those of the others wait.
-        together = [x for x in chosen if x.cutting is chosen[0].cutting]
-        computation = _outline(computation, together) if together else computation
-        if len(together) == len(chosen):
+        computation = _outline(computation, chosen) if chosen else computation
+        # What is left of a region that has lost some members to a better one may still pay.
+        if all(2 * len(taken & x.region.members.keys()) > len(x.region.members) for x in solutions):
             break
     return computation
 
@@ -62,6 +66,7 @@ class _Solver:
     computation: Computation
     target: Target
     liberties: Liberties
+    is_open: bool  # a call may have less of any dimension, and only the lanes can stop early
 
     @cached_property
     def fused(self) -> Mapping[Node, Node]:
@@ -70,27 +75,28 @@ class _Solver:
 
     def solutions(self) -> list[_Solution]:
         found: list[_Solution] = []
-        finder = Finder(self.computation, may_reorder=self.liberties.is_inexact)
-        for cutting in finder.cuttings(has_lanes=self.target.vector_bytes > 0):
-            rivals = {node: solution for solution in found for node in solution.region.members}
-            for region in cutting.regions:
-                gains = [rivals[x].gain for x in region.members if x in rivals]
-                before = prices.as_arrays(region, self.target)
-                allowed = min(
-                    before * cost.DISSOLVING_MARGIN, before - max([cost.LEAST_DISSOLVING_GAIN, *gains])
-                )
-                # The options promise that products with zero go, so the smallest regions need not gain.
-                is_small = before <= 2 * cost.LEAST_DISSOLVING_GAIN and region.extent == 1 and not gains
-                lenient = (
-                    before + 2 * cost.KERNEL_OVERHEAD if is_small and self.liberties.is_finite else allowed
-                )
-                if solved := self.solve(region, allowed, max(allowed, lenient)):
-                    operands, code = solved
-                    found.append(_Solution(region, cutting, operands, code, before - self.price(code)))
+        tried: set[frozenset[tuple[Node, int]]] = set()
+        finder = Finder(self.computation, cost.REGISTER_ELEMENTS if self.is_open else cost.DISSOLVED_ELEMENTS)
+        rivals: dict[Node, _Solution] = {}
+        for region in finder.regions(has_lanes=self.target.vector_bytes > 0):
+            if (key := frozenset(region.members.items())) in tried:
+                continue
+            tried.add(key)
+            before = prices.as_arrays(region, self.target)
+            lost = sum(rival.gain for rival in {rivals[x] for x in region.members if x in rivals})
+            least = min(cost.LEAST_DISSOLVING_GAIN, cost.KERNEL_OVERHEAD if region.extent > 1 else math.inf)
+            allowed = min(before * cost.DISSOLVING_MARGIN, before - max(least, lost or -math.inf))
+            # The options promise that products with zero go, so the smallest regions need not gain.
+            is_small = before <= 2 * cost.LEAST_DISSOLVING_GAIN and region.extent == 1 and not lost
+            is_promised = is_small and self.liberties.is_finite
+            lenient = 2 * (before + cost.KERNEL_OVERHEAD) if is_promised else allowed
+            if solved := self.solve(region, allowed, max(allowed, lenient)):
+                found.append(_Solution(region, *solved, before - self.price(region, *solved)))
+                rivals |= dict.fromkeys(region.members, found[-1])
         return found
 
-    def price(self, code: internal.Listing) -> float:
-        return prices.as_listing(code, self.target)
+    def price(self, region: Region, operands: list[Node], code: internal.Listing) -> float:
+        return prices.as_listing(code, region, operands, self.target)
 
     def solve(
         self, region: Region, allowed: float, lenient: float
@@ -104,6 +110,7 @@ class _Solver:
         vectors = math.ceil(extent / width)
         # Constants that differ from row to row, as a Jacobian's seeds do, are followed vector by vector.
         is_written_out = self.liberties.is_finite and vectors <= cost.WRITTEN_VECTORS and _has_seeds(region)
+        is_written_out &= not self.is_open
         lanes, trips = (min(width, extent), 1) if is_written_out else (extent, vectors)
         least = prices.at_least(region, width, cost.LEAST_SURVIVING_SHARE[self.liberties.is_finite])
         if least > lenient or least / trips > cost.DISSOLVED_TERMS:
@@ -115,14 +122,15 @@ class _Solver:
         if stores is None:
             return None
         code = listing(terms, stores, lanes, self.target.vector_bytes > 0)
-        is_cheap = self.price(code) <= (lenient if terms.has_dropped_product else allowed)
+        price = self.price(region, list(elements.operands), code)
+        is_cheap = price <= (lenient if terms.has_dropped_product else allowed)
         is_kept = is_cheap and len(code.terms) <= cost.DISSOLVED_TERMS
         return _without_unread(list(elements.operands), code) if is_kept else None
 
 
 def _has_seeds(region: Region) -> bool:
     """Whether it has lanes, and they read constants that are not all alike."""
-    read = (x for node, stride in region.members.items() if stride for x in node.operands)
+    read = (x for node, stride in region.members.items() if stride for x in reads(node))
     sources = (x.operands[0] if x.opcode == "broadcast" else x for x in read if is_known(x))
     return any(region.extent in x.dims for x in sources)
 
@@ -139,6 +147,12 @@ def _without_unread(operands: list[Node], code: internal.Listing) -> tuple[list[
 
 def _outline(computation: Computation, solutions: list[_Solution]) -> Computation:
     owners = {node: solution for solution in solutions for node in solution.region.outputs}
+    needs = {x: owners[x].operands if x in owners else x.operands for x in computation.nodes}
+    try:
+        order = list(TopologicalSorter(needs).static_order())
+    except CycleError as cycle:  # regions with different lanes may each need the other first
+        least = min((owners[x] for x in cycle.args[1] if x in owners), key=lambda x: x.gain)
+        return _outline(computation, [x for x in solutions if x is not least])
     results: dict[Node, Node] = {}
 
     def outline(node: Node, new: dict[Node, Node]) -> Node:
@@ -153,4 +167,4 @@ def _outline(computation: Computation, solutions: list[_Solution]) -> Computatio
                 results[output] = result
         return results.get(node, new[node])
 
-    return map_nodes(computation, outline, order=solutions[0].cutting.order)
+    return map_nodes(computation, outline, order=order)

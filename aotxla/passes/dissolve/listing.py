@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import itertools
+import math
 from collections import Counter, defaultdict
 from collections.abc import Sequence
 
@@ -29,7 +30,20 @@ def listing(terms: Terms, stores: Sequence[Term], lanes: int, has_vectors: bool)
     shared = len(writer.lines)
     for group in order({x: needs[x] & in_lanes for x in rows if x in in_lanes}, rows, {}):
         writer.write(group)
-    return Listing(tuple(writer.lines), shared, lanes, tuple(writer.bundled))
+    cuts = _cuts(shared, len(writer.lines), writer.bundled)
+    return Listing(tuple(writer.lines), shared, lanes, tuple(writer.bundled), cuts)
+
+
+def _cuts(shared: int, length: int, bundles: Sequence[tuple[int, int]]) -> tuple[int, ...]:
+    """Parts of about equal length, none of which has both shared terms and others, or half a bundle."""
+    if length <= cost.UNCUT_PARTS * cost.LISTING_PART:
+        return ()
+    cuts = {shared}
+    for start, limit in ((0, shared), (shared, length)):
+        count = math.ceil((limit - start) / cost.LISTING_PART)
+        cuts.update(start + (limit - start) * n // count for n in range(count))
+    firsts = {line: start for start, limit in bundles for line in range(start, limit)}
+    return tuple(sorted({firsts.get(cut, cut) for cut in cuts} - {0, length}))
 
 
 def _live(rows: Sequence[Term] | dict[int, Term], stores: Sequence[Term]) -> dict[int, Term]:

@@ -3,31 +3,70 @@
 from __future__ import annotations
 
 import math
+from collections.abc import Sequence
 
+from aotxla.hlo import views
 from aotxla.hlo.graph import Node
 from aotxla.hlo.internal import ELEMENTWISE, Listing, Term
 from aotxla.hlo.patterns import is_known
 from aotxla.hlo.views import VIEWS
+from aotxla.passes.dissolve import soluble, systems
 from aotxla.passes.dissolve.regions import Region
 from aotxla.targets import cost
 from aotxla.targets.processors import Target
 
 
+def arithmetic(node: Node) -> int:
+    """Of all its elements, one by one."""
+    op = soluble.maker(node)
+    if op.opcode == "routine":
+        return 2 * systems.products(op) if node["index"] == 0 else 0
+    if op.opcode == "cumulative":
+        return node.size
+    if soluble.is_indexed(op):  # each element is selected, or loaded on its own
+        return cost.steps(op) * (1 if soluble.is_lookup(op) else soluble.choices(op))
+    return cost.arithmetic(op) * (2 if op is not node else 1)
+
+
 def as_arrays(region: Region, target: Target) -> float:
-    return sum(_array(node, region, target) for node in region.members if node.opcode not in VIEWS)
+    """Where rows are long, loops are given the benefit of the doubt: their loads are taken to be free."""
+    computed = sum(_array(node, region, target) for node in region.members if node.opcode not in VIEWS)
+    loaded = (x for x in _loaded(region) if region.is_narrow and not cost.fits_registers(x))
+    return computed + sum(x.size / _width(x, target) for x in loaded)
+
+
+def _loaded(region: Region) -> dict[Node, int]:
+    """The arrays from outside, each with its stride from lane to lane, which for a broadcast is left out."""
+    read = (pair for node in region.members for pair in region.reads(node)[soluble.is_lookup(node) :])
+    outside = ((x, stride) for x, stride in read if x not in region.members and not is_known(x))
+    return dict((x.operands[0], 0) if x.opcode == "broadcast" else (x, stride) for x, stride in outside)
+
+
+def _width(node: Node, target: Target) -> float:
+    """Vectors run along the last dimension, or else along another with their elements shuffled."""
+    lanes, last = target.lanes(node.type), next((n for n in reversed(node.dims) if n > 1), 1)
+    return last / math.ceil(last / lanes) if last >= cost.VECTOR_ELEMENTS else max(1, lanes / 2)
 
 
 def _array(node: Node, region: Region, target: Target) -> float:
-    users = region.graph[node]
+    users = list(map(soluble.maker, region.graph[node]))
+    op = soluble.maker(node)
+    if op.opcode == "routine":  # each row of each item is a short loop
+        return arithmetic(node) / 2 + cost.KERNEL_OVERHEAD * (node.size // max(node.dims[-1:], default=1))
     if node.opcode != "dot" and (cost.fits_registers(node) or all(map(_is_unrolled_reduce, users))):
-        return cost.arithmetic(node)
-    # Vectors run along the last dimension, or else along another with their elements shuffled.
-    lanes, last = target.lanes(node.type), next((n for n in reversed(node.dims) if n > 1), 1)
-    width = last / math.ceil(last / lanes) if last >= cost.VECTOR_ELEMENTS else max(1, lanes / 2)
+        is_loaded = node.size >= cost.VECTOR_ELEMENTS and any(map(_loads_vectors, users))
+        return arithmetic(node) + is_loaded * cost.GATHER_COST * min(node.size, cost.REGISTER_ELEMENTS)
+    if soluble.is_indexed(node):
+        return cost.steps(node) * (1 if node.opcode == "gather" else cost.SCALAR_SLOWDOWN)
+    width = _width(node, target)
     is_read_in_step = all(x.opcode in ELEMENTWISE or x.opcode == "reduce" for x in users)
     is_fused = node.opcode in ELEMENTWISE and (is_read_in_step or len(users) == 1)
     stored = 0 if is_fused else cost.MEMORY_COST * _written(node, region) / width + cost.KERNEL_OVERHEAD
-    return cost.arithmetic(node) / width + stored
+    return arithmetic(node) / width + stored
+
+
+def _loads_vectors(user: Node) -> bool:
+    return user.opcode in (*ELEMENTWISE, "concatenate") and not cost.fits_registers(user)
 
 
 def _written(node: Node, region: Region) -> int:
@@ -49,21 +88,21 @@ def at_least(region: Region, width: int, surviving: float) -> float:
     def share(stride: int) -> float:
         return math.ceil(region.extent / width) / region.extent if stride else 1
 
-    def accesses(x: Node, stride: int) -> float:
-        return x.size * (share(stride) if stride <= 1 else 1)
+    def accesses(x: Node, stride: int, is_store: bool) -> float:
+        return x.size * share(stride) * _access(stride, is_store, width)
 
     members = region.members
-    read = {x: stride for node, stride in members.items() for x in node.operands if x not in members}
-    loads = sum(x.size * share(stride) for x, stride in read.items() if not is_known(x))
-    arithmetic = sum(
-        cost.arithmetic(x) * (1 / width if x.opcode in cost.TRANSCENDENTAL else share(stride))
+    loads = sum(accesses(x, stride, False) for x, stride in _loaded(region).items())
+    computed = sum(
+        arithmetic(x) * (1 / width if x.opcode in cost.TRANSCENDENTAL else share(stride))
         for x, stride in members.items()
     )
-    stores = sum(accesses(x, members[x]) for x in region.outputs)
-    return cost.KERNEL_OVERHEAD + stores + surviving * (loads + arithmetic)
+    stores = sum(accesses(x, members[x], True) for x in region.outputs)
+    price = stores + surviving * (loads + computed)
+    return cost.KERNEL_OVERHEAD + price * _for_length(region, price / math.ceil(region.extent / width))
 
 
-def as_listing(listing: Listing, target: Target) -> float:
+def as_listing(listing: Listing, region: Region, operands: Sequence[Node], target: Target) -> float:
     shares = [1.0] * listing.shared
     for start, limit in listing.bundles:
         count = limit - start
@@ -73,10 +112,26 @@ def as_listing(listing: Listing, target: Target) -> float:
         math.ceil(listing.lanes / (lanes := target.lanes(term.type))) * _term(term, lanes)
         for term in listing.terms[listing.shared :]
     )
-    return cost.KERNEL_OVERHEAD + once + sum(each)
+    in_lanes = {operands[x.detail[0]] for x in listing.terms if x.opcode == "load" and x.detail[2]}
+    gathered = sum(cost.GATHER_COST * x.size for x in map(views.source, in_lanes) if _is_in_locals(x))
+    return cost.KERNEL_OVERHEAD + gathered + (once + sum(each)) * _for_length(region, len(listing.terms))
 
 
-def _term(term: Term, lanes: int) -> int:
+def _for_length(region: Region, terms: float) -> float:
+    return 1 + cost.LONG_LISTING_COST * (min(1, terms / cost.LONG_LISTING) if region.is_narrow else 1)
+
+
+def _is_in_locals(x: Node) -> bool:
+    return cost.fits_registers(x) and x.opcode not in ("constant", "dot", "get-tuple-element", "parameter")
+
+
+def _access(stride: int | None, is_store: bool, lanes: int) -> float:
+    if stride in (0, 1) or lanes == 1:
+        return 1
+    return min(lanes, 1 + lanes * cost.vector_access(stride, is_store, lanes, cost.UNROLLED_INNER_EXTENT))
+
+
+def _term(term: Term, lanes: int) -> float:
     if term.opcode in ("load", "store"):
-        return lanes if term.detail[2] > 1 else 1
+        return _access(None if term.detail[3:] else term.detail[2], term.opcode == "store", lanes)
     return 0 if term.opcode in ("constant", "negate") else cost.operation(term.opcode, term.type)

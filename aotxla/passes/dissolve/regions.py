@@ -2,97 +2,78 @@
 
 from __future__ import annotations
 
-import itertools
 import math
-from collections.abc import Iterator, Mapping, Sequence
-from dataclasses import dataclass, field
+from collections.abc import Iterable, Iterator, Mapping, Sequence
+from dataclasses import dataclass
+from functools import cache
 from typing import NamedTuple
 
-from aotxla.hlo import dimensions
-from aotxla.hlo.dimensions import Axis, Links, Role
-from aotxla.hlo.graph import Computation, Node, users_of
+from aotxla.hlo import views
+from aotxla.hlo.dimensions import Axis, Role
+from aotxla.hlo.graph import Computation, Node
 from aotxla.hlo.internal import ELEMENTWISE
-from aotxla.hlo.patterns import is_known, monoid
+from aotxla.hlo.patterns import is_known
 from aotxla.hlo.shapes import row_major_strides
-from aotxla.hlo.types import F32, F64
 from aotxla.hlo.views import VIEWS
+from aotxla.passes.dissolve import soluble
+from aotxla.passes.dissolve.soluble import is_lookup, maker, reads
 from aotxla.targets import cost
-
-_MOVES = (VIEWS - {"windows"}) | {"concatenate", "dynamic-update-slice", "gather", "pad", "store"}
-_KINDS = ("float", "pred", "signed", "unsigned")
 
 
 @dataclass(eq=False)
 class Region:
     graph: Mapping[Node, list[Node]]  # each node of the computation, with its users
     extent: int  # of the dimension that goes in the lanes
-    members: dict[Node, int] = field(
-        default_factory=dict
-    )  # in order, with the stride of that dimension, or 0
-    outputs: list[Node] = field(default_factory=list)
+    members: dict[Node, int]  # in order, with the stride of that dimension, or 0
+    strides: dict[Node, list[int]]  # for each member, those of what it reads
+    outputs: list[Node]
+    is_narrow: bool = False  # each lane's elements would be C locals
+
+    def reads(self, node: Node) -> list[tuple[Node, int]]:
+        return list(zip(reads(node), self.strides[node]))
 
 
-@dataclass
-class Cutting:
-    """Regions that can all be taken out at once."""
+class Piece(NamedTuple):
+    """The part of one dimension that the lanes run along."""
 
-    regions: list[Region]
-    order: list[Node]  # of all nodes: whatever a region reads comes before all its members
-
-
-def data_count(node: Node) -> int:
-    """How many operands come before those that are indices."""
-    if node.opcode in ("dynamic-slice", "gather", "scatter"):
-        return 1
-    return 2 if node.opcode == "dynamic-update-slice" else len(node.operands)
+    d: int
+    within: int  # the step along the dimension
+    size: int
+    lanes: int  # that lie between two of those steps
 
 
-def _indices(node: Node) -> range:
-    return range(1, 2) if node.opcode == "scatter" else range(data_count(node), len(node.operands))
-
-
-def _is_soluble(node: Node, may_reorder: bool) -> bool:
-    """Whether it is known at compile time which elements each element comes from."""
-    arrays = (node, *node.operands)
-    if is_known(node) or any(x.shape.is_tuple or x.type.kind not in _KINDS or not x.size for x in arrays):
-        return False
-    if not all(is_known(node.operands[n]) for n in _indices(node)):
-        return False
-    match node.opcode:
-        case "reduce":
-            is_in_order = cost.is_expression(node) or cost.fits_registers(node.operands[0])
-            is_short = is_in_order or (may_reorder and cost.terms(node) <= cost.UNROLLED_REDUCE_TERMS)
-            return is_short and node.type.compute is node.type and bool(monoid(node["to_apply"]))
-        case "dot":
-            is_plain = {x.type for x in arrays} in ({F32}, {F64})
-            return is_plain and cost.steps(node) <= cost.UNROLLED_REDUCE_TERMS * node.size
-        case "scatter":
-            combiner = node["to_apply"]
-            return bool(monoid(combiner)) or combiner.root is combiner.parameters[1]
-    return node.opcode in ELEMENTWISE or node.opcode in _MOVES
-
-
-def dimension_of(x: Node, stride: int, extent: int) -> int | None:
-    """The one that the lanes run along. After a reshape they may be only one factor of it."""
-    for d, step in enumerate(row_major_strides(x.dims)):
-        if stride % step == 0 and (step * x.dims[d]) % (stride * extent) == 0:
-            return d
-    return None
+@cache
+def pieces(dims: tuple[int, ...], stride: int, extent: int) -> tuple[Piece, ...]:
+    """The lanes may span several dimensions, or only one factor of one. There are none if they do not fit."""
+    found = []
+    for d, step in enumerate(row_major_strides(dims)):
+        low, high = max(step, stride), min(step * dims[d], stride * extent)
+        if low < high:
+            if low % step or low % stride or high % low or step * dims[d] % high:
+                return ()
+            found.append(Piece(d, low // step, high // low, low // stride))
+    return tuple(found) if math.prod(x.size for x in found) == extent else ()
 
 
 def operand_strides(node: Node, axes: Sequence[Axis], stride: int, extent: int) -> list[int] | None:
     """Those of the same lanes in each operand, unless the op mixes them."""
-    if (d := dimension_of(node, stride, extent)) is None:
+    if not (spanned := pieces(node.dims, stride, extent)):
         return None
     if node.opcode == "reshape":
-        return None if dimension_of(node.operands[0], stride, extent) is None else [stride]
-    if axes[d].role is not Role.PARALLEL:
+        return [stride] if pieces(node.operands[0].dims, stride, extent) else None
+    if any(axes[piece.d].role is not Role.PARALLEL for piece in spanned):
         return None
-    within, pairs = stride // math.prod(node.dims[d + 1 :]), zip(node.operands, axes[d].operands)
-    return [0 if e is None else within * math.prod(x.dims[e + 1 :]) for x, e in pairs]
+
+    def strides(piece: Piece) -> list[float]:
+        pairs = zip(reads(node), axes[piece.d].operands)
+        return [0 if e is None else piece.within * math.prod(x.dims[e + 1 :]) / piece.lanes for x, e in pairs]
+
+    *outer, inner = map(strides, spanned)
+    return list(map(int, inner)) if all(other == inner for other in outer) else None
 
 
-class _Group(NamedTuple):
+@dataclass(eq=False)
+class _Group:
     """A dimension that is the same one in different arrays."""
 
     extent: int
@@ -100,27 +81,63 @@ class _Group(NamedTuple):
 
 
 class Finder:
-    def __init__(self, computation: Computation, may_reorder: bool) -> None:
-        """`may_reorder` admits the sums that loops would add up lane by lane."""
-        self.nodes, self.users = computation.nodes, users_of(computation.nodes)
+    def __init__(self, computation: Computation, most_elements: int) -> None:
+        """No array of a region has more than `most_elements` in each lane."""
+        self.nodes, self.most_elements = computation.nodes, most_elements
+        self.reads = {node: reads(node) for node in self.nodes}
+        self.positions = {node: position for position, node in enumerate(self.nodes)}
+        self.users: dict[Node, list[Node]] = {node: [] for node in self.nodes}
+        opened = {maker(node) for node in self.nodes if maker(node) is not node}
+        for node in self.nodes:
+            for x in () if node in opened else dict.fromkeys((*reads(node), *node.operands)):
+                self.users[x].append(node)
+        tables = {x for node in self.nodes if is_lookup(node) for x in views.chain(node.operands[0])}
         self.axes: dict[Node, list[Axis]] = {}  # of the soluble nodes
         for node in self.nodes:
-            is_small = _largest(node) <= cost.DISSOLVED_ELEMENTS * max(node.dims, default=1)
-            if is_small and _is_soluble(node, may_reorder):
-                self.axes[node] = dimensions.axes(node)
+            is_small = _largest(node) <= most_elements * max(node.dims, default=1)
+            if is_small and node not in tables and soluble.is_soluble(node):
+                self.axes[node] = soluble.axes(node)
 
-    def cuttings(self, has_lanes: bool) -> Iterator[Cutting]:
-        groups = sorted(self._groups(), key=self._work, reverse=True) if has_lanes else []
-        return map(self._cutting, [*groups[: cost.LANE_CANDIDATES], _Group(1, {})])
+    def regions(self, has_lanes: bool) -> Iterator[Region]:
+        """Those with different lanes overlap."""
+        shared = self._members(_Group(1, {}), self.axes)
+        for group in [*(self._candidates() if has_lanes else ()), _Group(1, {})]:
+            touched = {x for node in group.strides for x in (node, *self.users[node]) if x in self.axes}
+            members = {x: own for x, own in shared.items() if x not in touched}
+            members |= self._members(group, touched)
+            narrow = {x: own for x, own in members.items() if self._is_narrow(x, own[0] and group.extent)}
+            # The larger arrays may be better off with vectors of their own.
+            for chosen in (members, narrow)[: 1 + (group.extent > 1 and len(narrow) < len(members))]:
+                for region in self._regions(group.extent, chosen):
+                    region.is_narrow = region.members.keys() <= narrow.keys()
+                    yield region
+
+    def _candidates(self) -> list[_Group]:
+        """The groups with the most work. The lesser ones go together, if they are as long and do not meet."""
+        works = {group: self._work(group) for group in self._groups() if _gains_from_lanes(group.strides)}
+        groups = sorted((x for x in works if works[x] >= cost.KERNEL_OVERHEAD), key=lambda x: -works[x])
+        packs: dict[int, _Group] = {}
+        for group in groups[cost.LANE_CANDIDATES :]:
+            pack = packs.setdefault(group.extent, _Group(group.extent, {}))
+            if pack.strides.keys().isdisjoint(group.strides):
+                pack.strides.update(group.strides)
+        return groups[: cost.LANE_CANDIDATES] + sorted(packs.values(), key=self._work)[-1:]
+
+    def _is_narrow(self, node: Node, lanes: int) -> bool:
+        """Whether a lane's elements would be C locals, and it is no matrix multiply."""
+        is_fused = node.opcode in VIEWS or all(x.opcode == "reduce" for x in self.users[node])
+        is_few = node.size <= (cost.UNROLLED_WORK if is_fused else cost.REGISTER_ELEMENTS) * max(lanes, 1)
+        return is_few and node.opcode != "dot" and cost.steps(node) <= cost.UNROLLED_WORK * max(lanes, 1)
 
     def _work(self, group: _Group) -> int:
         """Where an array has the dimension twice, nothing is to be gained."""
-        return sum(cost.arithmetic(x) for x, strides in group.strides.items() if len(strides) == 1)
+        return sum(cost.arithmetic(maker(x)) for x, strides in group.strides.items() if len(strides) == 1)
 
     def _groups(self) -> Iterator[_Group]:
         seen: set[tuple[Node, int, int]] = set()
-        for seed in itertools.filterfalse(cost.fits_registers, self.axes):
-            for stride, extent in zip(row_major_strides(seed.dims), seed.dims):
+        for seed in self.axes:
+            whole = [(1, seed.size)] * cost.fits_registers(seed)
+            for stride, extent in (*zip(row_major_strides(seed.dims), seed.dims), *whole):
                 if extent < cost.VECTOR_ELEMENTS or (seed, stride, extent) in seen:
                     continue
                 group, pending = _Group(extent, {}), [(seed, stride)]
@@ -133,54 +150,71 @@ class Finder:
 
     def _neighbours(self, node: Node, stride: int, extent: int) -> Iterator[tuple[Node, int]]:
         strides = node in self.axes and operand_strides(node, self.axes[node], stride, extent)
-        yield from ((x, step) for x, step in zip(node.operands, strides or ()) if step and not is_known(x))
-        d = dimension_of(node, stride, extent)
-        assert d is not None
-        within = stride // math.prod(node.dims[d + 1 :])
+        yield from ((x, step) for x, step in zip(reads(node), strides or ()) if step and not is_known(x))
+        d, within, *_ = pieces(node.dims, stride, extent)[-1]
         for user in self.users[node]:
-            if user.opcode == "reshape" and dimension_of(user, stride, extent) is not None:
-                yield user, stride
-                continue
-            for e, axis in enumerate(self.axes.get(user, ())):
-                if axis.role is Role.PARALLEL and (node, d) in zip(user.operands, axis.operands):
-                    yield user, within * math.prod(user.dims[e + 1 :])
+            if user.opcode == "reshape":
+                steps = [stride]
+            else:
+                parallel = (x for x in enumerate(self.axes.get(user, ())) if x[1].role is Role.PARALLEL)
+                along = (e for e, axis in parallel if (node, d) in zip(reads(user), axis.operands))
+                steps = [within * math.prod(user.dims[e + 1 :]) for e in along]
+            for step in steps:
+                if user in self.axes and operand_strides(user, self.axes[user], step, extent):
+                    yield user, step
 
-    def _members(self, group: _Group) -> dict[Node, int]:
-        """The nodes in which the lanes do not mix, and each has few elements."""
-        members: dict[Node, int] = {}
-        for node, axes in self.axes.items():
+    def _members(self, group: _Group, nodes: Iterable[Node]) -> dict[Node, list[int]]:
+        """The nodes in which the lanes do not mix, and each has few elements.
+
+        Each has its own stride, and then those of what it reads.
+        """
+        members: dict[Node, list[int]] = {}
+        for node in nodes:
             stride, *others = group.strides.get(node, [0])
-            steps = operand_strides(node, axes, stride, group.extent) if stride else [0] * len(node.operands)
-            if others or steps is None or any(steps[n] for n in _indices(node)):
+            steps = (
+                operand_strides(node, self.axes[node], stride, group.extent)
+                if stride
+                else [0] * len(reads(node))
+            )
+            if others or steps is None:
                 continue
-            if all(
-                (is_known(x) or group.strides.get(x, [0]) == [step])
-                and x.size <= cost.DISSOLVED_ELEMENTS * (group.extent if step else 1)
-                for x, step in ((node, stride), *zip(node.operands, steps))
-            ):
-                members[node] = stride
+            arrays = [(node, stride), *zip(reads(node), steps)]
+            is_in_step = all(is_known(x) or group.strides.get(x, [0]) == [step] for x, step in arrays)
+            is_small = all(
+                x.size <= self.most_elements * (group.extent if step else 1)
+                for x, step in arrays
+                if x is node or x in reads(node)[is_lookup(node) :]
+            )
+            # Constant indices that differ from lane to lane are as good as data.
+            is_spread = node.opcode in ("gather", "scatter") and steps[1] and not soluble.is_indexed(node)
+            if is_in_step and is_small and not (is_spread and soluble.choices(node) > cost.REGISTER_ELEMENTS):
+                members[node] = [stride, *steps]
         return members
 
-    def _cutting(self, group: _Group) -> Cutting:
+    def _regions(self, extent: int, members: dict[Node, list[int]]) -> Iterator[Region]:
         """A path that leaves the members leads to a later stage, so no region has to wait for itself."""
-        members = self._members(group)
         stages: dict[Node, int] = {}
-        links: Links[Node] = Links()
-        for node in self.nodes:
-            leaves = node not in members
-            stages[node] = max((stages[x] + (leaves and x in members) for x in node.operands), default=0)
-            if not leaves:
-                links.join([node, *(x for x in node.operands if x in members and stages[x] == stages[node])])
-        regions: dict[Node, Region] = {}
-        for linked in links.groups():
-            regions |= dict.fromkeys(linked, Region(self.users, group.extent))
-        for node, stride in members.items():
-            regions[node].members[node] = stride
-        found = [x for x in dict.fromkeys(regions.values()) if x.extent == 1 or any(x.members.values())]
-        for region in found:
-            region.outputs = self._outputs(region.members)
-        order = sorted(self.nodes, key=lambda node: (stages[node], node in members))
-        return Cutting([x for x in found if x.outputs], order)
+        for node, read in self.reads.items():
+            stage = max(map(stages.__getitem__, read), default=0)
+            for x in read[: is_lookup(node)] if node in members else read:
+                stage = max(stage, stages[x] + (x in members))
+            stages[node] = stage
+        seen: set[Node] = set()
+        for seed in self.axes:
+            if seed in seen or seed not in members or (extent > 1 and not members[seed][0]):
+                continue
+            linked = [seed]
+            seen.add(seed)
+            for node in linked:
+                for x in (*self.reads[node], *self.users[node]):
+                    if x not in seen and x in members and stages[x] == stages[seed]:
+                        seen.add(x)
+                        linked.append(x)
+            linked.sort(key=self.positions.__getitem__)
+            if extent == 1 or _gains_from_lanes(x for x in linked if members[x][0]):
+                own, steps = {x: members[x][0] for x in linked}, {x: members[x][1:] for x in linked}
+                if outputs := self._outputs(own):
+                    yield Region(self.users, extent, own, steps, outputs)
 
     def _is_term(self, node: Node) -> bool:
         """Whether all that reads it is one sum, perhaps through a negation or a view."""
@@ -191,12 +225,12 @@ class Finder:
         return False
 
     def _outputs(self, members: Mapping[Node, int]) -> list[Node]:
-        """For readers outside, some members stay: broadcasts, views of operands, products that may fuse."""
+        """For readers outside, some members stay: views that cost nothing, and products that may fuse."""
         stays: set[Node] = set()
         for node in members:
             source = node.operands[0]
             if node.opcode in VIEWS:
-                is_free = node.opcode == "broadcast" or source in stays or source not in members
+                is_free = node.opcode in ("broadcast", "reshape") or source in stays or source not in members
             else:
                 is_product = node.opcode == "multiply" or (node.opcode == "negate" and source in stays)
                 is_free = is_product and self._is_term(node)
@@ -210,5 +244,11 @@ class Finder:
         return [node for node in members if node in wanted and node not in stays]
 
 
+def _gains_from_lanes(nodes: Iterable[Node]) -> bool:
+    """Otherwise fusion makes one vector loop of them as well, and takes in their neighbours too."""
+    computed = [x for x in nodes if x.opcode not in VIEWS and x.operands]
+    return sum(x.opcode not in ELEMENTWISE for x in computed) > 1 or any(map(cost.fits_registers, computed))
+
+
 def _largest(node: Node) -> int:
-    return max(x.size for x in (node, *node.operands))
+    return max(x.size for x in soluble.spelled_out(node))

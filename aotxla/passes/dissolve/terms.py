@@ -11,6 +11,7 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
+from aotxla.hlo import build
 from aotxla.hlo.evaluator import evaluate_elementwise
 from aotxla.hlo.internal import Term
 from aotxla.hlo.types import F32, F64, PRED, ElementType
@@ -23,6 +24,14 @@ class Liberties(NamedTuple):
 
     is_inexact: bool = False
     is_finite: bool = False  # as well as inexact
+
+
+class Start(NamedTuple):
+    """An integer term that moves a load by so many steps, once it is clamped to [0, limit]."""
+
+    term: int
+    limit: int
+    step: int
 
 
 class Terms:
@@ -51,8 +60,11 @@ class Terms:
         self.known[number] = scalar
         return number
 
-    def load(self, type: ElementType, operand: int, offset: int, stride: int) -> int:
-        return self._term(Term("load", type, (), (operand, offset, stride)), stride != 0)
+    def load(
+        self, type: ElementType, operand: int, offset: int, stride: int, starts: Sequence[Start] = ()
+    ) -> int:
+        detail = operand, offset, stride, *((start.limit, start.step) for start in starts)
+        return self._term(Term("load", type, tuple(start.term for start in starts), detail), stride != 0)
 
     def value(self, x: int) -> Any:
         return self.known[x] if x > 0 else -self.known[-x]
@@ -65,11 +77,24 @@ class Terms:
             return result
         if opcode == "select" and (xs[0] in self.known or xs[1] == xs[2]):
             return xs[1] if self.known.get(xs[0]) else xs[2]
+        if opcode in ("maximum", "minimum") and type.kind != "complex":
+            for x, other in (xs, xs[::-1]):
+                if abs(x) in self.known and self.value(x) == build.identity(opcode, type):
+                    return other
         if type is PRED and opcode in ("and", "or"):
             for x, other in (xs, xs[::-1]):
                 if x in self.known:
                     return other if bool(self.known[x]) == (opcode == "and") else x
         return self._plain(opcode, type, tuple(xs), detail)
+
+    def compare(self, direction: str, x: int, n: int) -> int:
+        """Of an integer with a count."""
+        type = self.rows[x].type
+        if n > type.limits.max:
+            return self.constant(direction in ("LE", "LT", "NE"), PRED)
+        return self.apply(
+            "compare", PRED, (x, self.constant(n, type)), (("direction", direction), ("type", None))
+        )
 
     def _plain(
         self, opcode: str, type: ElementType, xs: tuple[int, ...], detail: tuple[Any, ...] = ()
@@ -131,6 +156,16 @@ class Terms:
         if self.liberties.is_inexact or abs(a) in self._ones or abs(b) in self._ones:
             return self.add(type, self.multiply(type, a, b), c)
         return self._plain("fma", type, (_sign(a, b) * min(abs(a), abs(b)), max(abs(a), abs(b)), c))
+
+    def dot(self, type: ElementType, xs: Sequence[int], ys: Sequence[int]) -> int:
+        total = self.constant(0, type)
+        ignored = self._zeros if self.liberties.is_finite else ()
+        for x, y in zip(xs, ys):
+            if abs(x) in ignored or abs(y) in ignored:
+                self.has_dropped_product |= abs(x) not in self.known or abs(y) not in self.known
+            else:
+                total = self.fma(type, x, y, total)
+        return total
 
     def accumulate(self, type: ElementType, total: int, x: int) -> int:
         """A step of a sum. The total takes the place of the -0 in a product that has been left open."""

@@ -53,8 +53,8 @@ def _capped(extent: Extent | None, cap: Extent) -> Extent:
 
 
 class _Needs:
-    def __init__(self, tails: Tails, results: Sequence[Need], is_unrolled: bool = False) -> None:
-        self.tails, self.computation, self.is_unrolled = tails, tails.computation, is_unrolled
+    def __init__(self, tails: Tails, results: Sequence[Need]) -> None:
+        self.tails, self.computation = tails, tails.computation
         self.needs: dict[Node, dict[int, Need]] = {}  # for each result that is read
         self.dropped: set[Node] = set()
         self.callees: dict[Node, list[Computation]] = {}
@@ -75,6 +75,8 @@ class _Needs:
         own = self.needs[node]
         if node.opcode in ("cumulative", "reduce", "scatter"):  # one loop gives all the results
             own |= dict.fromkeys(range(len(node.shape.elements)), reduce(_either, own.values()))
+        if node.opcode == "straight":
+            own |= self.lanes(node)
         for n, shape in enumerate(node.shape.leaves()):
             need = dict(own.get(n, {}))
             for d, tail in self.tails.of(node, n).items():
@@ -88,6 +90,14 @@ class _Needs:
         else:
             for x, need in zip(node.operands, self.operands(node)):
                 self.want(x, need)
+
+    def lanes(self, straight: Node) -> dict[int, Need]:
+        """A listing stores all the elements of as many lanes as any of its results needs."""
+        needs = {n: Need() for n in range(len(straight.shape.elements))}
+        for axis in axes(straight):
+            if (extent := self.along(straight, axis)) is not None:
+                needs |= {n: {d: extent} for n, d in enumerate(axis.results) if d is not None}
+        return needs
 
     def is_idle_mask(self, select: Node) -> bool:
         edge, need = self.tails.edge(select.operands[0]), self.of(select)
@@ -141,7 +151,7 @@ class _Needs:
     def terms(self, node: Node, axis: Axis) -> Extent | None:
         """How many of the terms along an axis can change the result."""
         read = [(n, d) for n, d in enumerate(axis.operands) if d is not None]
-        if self.is_unrolled or not read or node.operands[read[-1][0]].size <= cost.UNROLLED_WORK:
+        if not read or node.operands[read[-1][0]].size <= cost.UNROLLED_WORK:
             return None
         if node.opcode == "scatter":  # it skips a window whose start is negative
             tail = self.tails.of(node.operands[read[0][0]]).get(read[0][1])
@@ -196,7 +206,7 @@ class _Needs:
     # Control flow
 
     def call(self, node: Node, tails: Tails, results: Sequence[Need]) -> _Needs:
-        inner = _Needs(tails, results, self.is_unrolled)
+        inner = _Needs(tails, results)
         self.callees.setdefault(node, []).append(inner.rebuilt())
         return inner
 
@@ -221,9 +231,9 @@ class _Needs:
             own[n] = others if rows is None else others | {cut: rows}
             is_cut_short = rows is not None and grid.rows > 1
             results.append(others | {cut: own[n][cut] - tails.start.size} if is_cut_short else others)
-        body = _Needs(tails, results, self.is_unrolled or grid.is_vectorised)
+        body = _Needs(tails, results)
         shape = tuple_shape(map(_within, node["body"].root.shape.elements, results))
-        self.callees[node] = [body.rebuilt(None if body.is_unrolled else shape)]
+        self.callees[node] = [body.rebuilt(shape)]
         needs = []
         for parameter in node["body"].parameters[1:]:
             outside = ((d, _over_tiles(x, tails.start, rows)) for d, x in body.of(parameter).items())
@@ -234,7 +244,7 @@ class _Needs:
 
     def rebuilt(self, result: Shape | None = None, keeps_parameters: bool = False) -> Computation:
         def change(old: Node, new: dict[Node, Node]) -> Node:
-            node, own = new[old], {} if self.is_unrolled else self.needs.get(old, {})
+            node, own = new[old], self.needs.get(old, {})
             if old.opcode == "tuple":
                 return node.with_operands(
                     node.operands, result or tuple_shape(x.shape for x in node.operands)

@@ -23,7 +23,6 @@ Cuts = Sequence[int | None]
 class Group:
     cuts: dict[Node, int]  # the dimension of each member that the rows run along, from the last member back
     extent: int
-    is_vectorised: bool = False
     rows: int = 1  # in a tile
 
 
@@ -37,7 +36,7 @@ class Grouper:
 
     def operand_cuts(self, node: Node, d: int) -> Cuts | None:
         """Where each operand has the same rows, if a tile can run the op on its rows alone."""
-        if not node.operands or node.opcode in ("loop", "switch"):
+        if not node.operands or node.opcode in ("loop", "straight", "switch"):
             return None
         axis = along(node, d)
         return axis.operands if axis and axis.role is Role.PARALLEL else None
@@ -153,6 +152,6 @@ def _outline(group: Group, grouper: Grouper, new: dict[Node, Node], finish: Pass
     body, users = Body(), grouper.users
     tile = Tile(group, grouper, body.start, group.rows, body.imported)
     outputs = {x: d for x, d in group.cuts.items() if not users[x] or not group.cuts.keys() >= {*users[x]}}
-    grid = internal.Grid(group.extent, group.rows, tuple(outputs.values()), group.is_vectorised)
+    grid = internal.Grid(group.extent, group.rows, tuple(outputs.values()))
     results, work = [tile.parts[output] for output in outputs.items()], sum(map(grouper.work, group.cuts))
     return dict(zip(outputs, body.run(results, grid, work, new, finish)))

@@ -209,7 +209,7 @@ class _Sweeper(Grouper):
         parts = (tile.parts[cut] for cut in cuts)
         counted = [build.reshape(x, (*x.dims[:d], 1, *x.dims[d:])) for x, d in zip(parts, places)]
         work = max(cost.FORK_WORK, sum(map(self.work, group.cuts)))
-        stacks = body.run(counted, internal.Grid(tiles, 1, places, False), work, new, lambda same: same)
+        stacks = body.run(counted, internal.Grid(tiles, 1, places), work, new, lambda same: same)
         last = Tile(group, self, build.constant(tiles * rows, S64), rest, new.__getitem__) if rest else None
         for (node, d), stack in zip(cuts, stacks):
             leftover = [last.parts[node, d]] if last else []

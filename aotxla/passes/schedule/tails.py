@@ -96,6 +96,8 @@ class Tails:
                 return [dict(self._reshaped(node))]
             case "tiled":
                 return self._tiled(node)
+            case "straight":  # a result need not depend on every operand
+                return [{} for _ in node.shape.elements]
             case "switch":
                 given = [self.of(x) for x in node.operands[1:]]
                 self.callees[node] = [Tails(branch, given) for branch in node.callees()]
@@ -170,8 +172,7 @@ class Tails:
     def _tiled(self, node: Node) -> list[Known]:
         grid: internal.Grid = node["grid"]
         start = Symbol(f"{self.start or ''}.start", 0, grid.extent - grid.rows)
-        # The rows of a vector loop are written out, so nothing in them can stop early.
-        given = [{} if grid.is_vectorised else self.of(x) for x in node.operands]
+        given = [self.of(x) for x in node.operands]
         first, *others = node["body"].parameters
         starts = {p: self._starts[x] for p, x in zip(others, node.operands) if x in self._starts}
         [body] = self.callees[node] = [

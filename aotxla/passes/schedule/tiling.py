@@ -2,8 +2,7 @@
 
 Its intermediates then shrink to one worker's scratch, which stays in cache, and threads fork once for all of
 it. Softmax, normalisation and attention come out of this with no patterns of their own. A tile's body is a
-computation like any other, so it is fused and planned, and perhaps tiled again. If a row is small enough to
-be C locals, the loop over the rows is the one that is vectorised.
+computation like any other, so it is fused and planned, and perhaps tiled again.
 """
 
 from __future__ import annotations
@@ -34,11 +33,11 @@ class _Finder(Grouper):
         super().__init__(computation, computation.nodes)
         self.target, self.is_nested = target, is_nested
         self.tails = None if is_nested else of_arguments(computation)
-        self.tried: set[tuple[Node, int, bool]] = set()
+        self.tried: set[tuple[Node, int]] = set()
 
     def groups(self) -> Iterator[tuple[Node, Group]]:
         for seed in reversed(self.nodes):
-            if seed.opcode in VIEWS or seed in self.taken or seed.size < cost.VECTORISED_ROWS:
+            if seed.opcode in VIEWS or seed in self.taken or seed.size < cost.REGISTER_ELEMENTS:
                 continue
             if group := next(self.candidates(seed), None):
                 self.taken.update(group.cuts)
@@ -54,11 +53,9 @@ class _Finder(Grouper):
         for d in sorted(
             long, key=lambda d: (d in ending, not self.is_nested and not cost.shares_evenly(seed.dims[d]))
         ):
-            if (group := self.grown(seed, d, in_registers=True)) and _mixes_within_rows(group):
-                yield group
             if (
                 not self.fuses_onward(seed)
-                and (group := self.grown(seed, d, in_registers=False))
+                and (group := self.grown(seed, d))
                 and _has_several_passes(group)
                 and not _cuts_columns(group)
             ):
@@ -73,18 +70,16 @@ class _Finder(Grouper):
             user.opcode in ELEMENTWISE or user.opcode == "reduce" for user in self.users[node]
         )
 
-    def grown(self, seed: Node, d: int, in_registers: bool) -> Group | None:
-        if (seed, d, in_registers) in self.tried or (in_registers and seed.dims[d] < cost.VECTORISED_ROWS):
+    def grown(self, seed: Node, d: int) -> Group | None:
+        if (seed, d) in self.tried:
             return None
-        group, l2_bytes = Group({}, seed.dims[d], in_registers), self.target.l2_bytes
+        group, l2_bytes = Group({}, seed.dims[d]), self.target.l2_bytes
         weight_bytes = waiting_bytes = 0
 
         def admits(node: Node, _: int, cuts: Cuts) -> bool:
             nonlocal weight_bytes, waiting_bytes
             if not self.may_join(node, seed, group):
                 return False
-            if in_registers:
-                return self.fits_registers(node, group)
             if node.opcode in ("dynamic-update-slice", "scatter"):
                 return False  # it happens in place, where a tile would be a copy
             if node.opcode == "matmul" and cuts[1] is None:  # every tile reads all of the other operand
@@ -99,7 +94,7 @@ class _Finder(Grouper):
             return True
 
         self.grow(group, seed, d, admits)
-        self.tried.update((node, cut, in_registers) for node, cut in group.cuts.items())
+        self.tried.update(group.cuts.items())
         drop_lone_elements(group)
         return group if group.cuts else None
 
@@ -110,16 +105,6 @@ class _Finder(Grouper):
             if reader.opcode in VIEWS or reader.opcode == "store":
                 readers += self.users[reader]
         return any(reader.opcode == "matmul" and reader.size < node.size for reader in readers)
-
-    def fits_registers(self, node: Node, group: Group) -> bool:
-        if node.opcode == "reduce" and node.operands[0].size > cost.UNROLLED_WORK * group.extent:
-            return False
-        is_summed = all(user.opcode == "reduce" for user in self.users[node])
-        limit = cost.UNROLLED_WORK if is_summed or node.opcode in VIEWS else cost.REGISTER_ELEMENTS
-        return (
-            node.opcode not in ("store", "matmul", "routine")
-            and math.prod(_dims_of(node)) <= limit * group.extent
-        )
 
     def tile_rows(self, group: Group) -> int:
         stored = [n for n in group.cuts if n.opcode not in VIEWS and not n.shape.is_tuple]
@@ -163,10 +148,3 @@ def _has_several_passes(group: Group) -> bool:
         return len(passes) > 1 or (bool(passes) and len(group.cuts) > 2)
     seed = next(iter(group.cuts))
     return seed.size > math.prod(_dims_of(passes[0]))
-
-
-def _mixes_within_rows(group: Group) -> bool:
-    """Whether loops over whole arrays would do badly, each with a short inner loop or a pass of its own."""
-    mixers = ("concatenate", "dynamic-update-slice", "gather", "scatter")
-    mixing = [n for n in group.cuts if n.opcode in mixers or (n.opcode == "reduce" and not _is_pass(n))]
-    return len(mixing) > 1

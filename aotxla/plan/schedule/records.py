@@ -178,5 +178,5 @@ class Scatter:
     share: Share | None  # a lone window's loops are the kernel
 
 
-# A routine's items are its batch, and a tiling's are its tiles, unless its rows are the lanes of a nest.
+# A routine's items are its batch, and a tiling's are its tiles.
 Schedule = Nest | Product | Scatter | Share

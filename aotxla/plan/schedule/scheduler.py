@@ -106,7 +106,7 @@ class _Scheduler:
                 whole = share_routine(work, batch.size, self.may_fork, node["routine"].forks)
                 return whole._replace(real=(real_work(work, batch), real_work(batch.size, batch)))
             case "straight":
-                return self.straight(node["listing"])
+                return self.straight(node)
             case "tiled":
                 return self.tiles(node)
         return None
@@ -235,33 +235,30 @@ class _Scheduler:
         work = Share(windows.updates[0].size * cost.SCALAR_SLOWDOWN)
         return Scatter(nest, streams, work if windows.batch.size > 1 else None)
 
-    def straight(self, listing: Listing) -> Nest:
+    def straight(self, node: Node) -> Nest:
         """Each thread would run the shared terms, so none of those may be a store."""
+        listing: Listing = node["listing"]
+        ends = [end for shape in node.shape.elements for end in shape.extents if end]
 
         def lane(trace: Trace, at: Point) -> None:
+            ready = [0] * listing.shared
             for term in listing.terms[listing.shared :]:
                 if term.type is not PRED and term.opcode != "constant":
                     trace.costs[term.type.compute.bytes] += cost.operation(term.opcode, term.type)
+                opcode = "gather" if term.opcode == "load" else term.opcode
+                ready.append(
+                    max((ready[x] + cost.latency(opcode, term.type) for x in term.operands), default=0)
+                )
+            trace.chain = max(ready, default=0)
 
-        loops = choose_loops(
-            self.target, Shape(S64, (listing.lanes,)), (), self.stored, lane, may_reorder=True
-        )
+        lanes = Shape(S64, (listing.lanes,)).within(ends[:1] or [listing.lanes])
+        loops = choose_loops(self.target, lanes, (), self.stored, lane, True, self.is_exact)
         may_fork = self.may_fork and all(x.opcode != "store" for x in listing.terms[: listing.shared])
-        return partition(loops, True, may_fork)
+        return partition(loops, not self.step.in_place, may_fork)
 
     def tiles(self, node: Node) -> Schedule:
-        grid, [body] = node["grid"], self.step.callees
+        grid = node["grid"]
         rows = node.shape.elements[0].real_dims[grid.result_dims[0]]
-
-        def row(trace: Trace, at: Point) -> None:
-            for x in body.computation.nodes:
-                if "to_apply" in x.attributes:
-                    trace.call(x["to_apply"], x.operands[-1 if x.opcode == "scatter" else 0].size)
-                elif x.operands and not x.shape.is_tuple:
-                    trace.spend(x, x.size)
-
-        if grid.is_vectorised and all(inner.kind == "unrolled" for inner in body.steps):
-            return self.nest(Shape(S64, (grid.extent,)).within([rows]), row)
         whole = grid.extent // grid.rows
         work = real_work(node["work"], node.shape.elements[0])
         return share(

@@ -38,6 +38,7 @@ class Trace:
         self.costs = Counter({0: 1})  # by the bytes of the type that they are spent on, or 0 for any
         self.is_straight = True  # no control flow or calls, so it can be vectorised
         self.reorders = False  # whether it met a transpose or the edge of an array
+        self.chain = 0  # the cycles of the longest run of ops that each wait for the one before
         self._stored = stored
         self._ready: dict[Node, int] = {}  # the cycle by which each computed element can be
         self._read: dict[tuple[Node, Index], Axes] = {}
@@ -48,11 +49,6 @@ class Trace:
     @property
     def cost(self) -> int:
         return self.costs.total()
-
-    @property
-    def chain(self) -> int:
-        """The cycles of the longest run of ops that each wait for the one before."""
-        return max(self._ready.values(), default=0)
 
     @property
     def detours(self) -> int:
@@ -68,7 +64,8 @@ class Trace:
             self._read[node, offset] = axes
             if axes and not is_stored:
                 operands = (self._ready.get(views.unreshaped(x), 0) for x in node.operands)
-                self._ready[node] = max(operands, default=0) + cost.latency(node)
+                self._ready[node] = max(operands, default=0) + cost.latency(node.opcode, node.type)
+                self.chain = max(self.chain, self._ready[node])
         return self._read[node, offset]
 
     def given(self, node: Node, offset: Index) -> None:

@@ -11,6 +11,5 @@ matrices   what they all build with, and the call to a function of `templates/ro
 """
 
 from aotxla.passes.expand.linalg.calls import RULES, handles
-from aotxla.passes.expand.linalg.unrolled import INEXACT_RULES
 
-__all__ = ["INEXACT_RULES", "RULES", "handles"]
+__all__ = ["RULES", "handles"]

@@ -1,35 +1,42 @@
 """LU, Cholesky and substitution on tiny real matrices, as branch-free arithmetic on their entries.
 
 An entry is an array over the batch. So one matrix stays in registers, and many are vectorised across it.
+Dissolving runs the same Cholesky and substitution on larger matrices, with terms for entries.
 """
 
 from __future__ import annotations
 
+from collections.abc import Sequence
+from typing import Protocol, TypeVar
+
 from aotxla.hlo import build
 from aotxla.hlo.graph import Node
 from aotxla.hlo.types import S32
-from aotxla.passes.expand.linalg.matrices import transposed
-from aotxla.passes.rewrite import Rules
-from aotxla.targets import cost
 
-INEXACT_RULES = Rules()
+Entry = TypeVar("Entry")
 
 
-@INEXACT_RULES("routine")
-def unroll_small_routine(node: Node) -> Node | None:
-    """It rounds otherwise, but the zeros in a system, and in its derivatives, can then be followed."""
-    macro, given = node["routine"].macro.removeprefix("linalg/"), dict(node["routine"].arguments)
-    if macro not in ("cholesky.potrf", "triangular.trsm", "triangular.trsv"):
-        return None
-    a, b = node.operands[0], node.operands[-1]
-    if a.type.kind != "float" or given["n"] > cost.UNROLLED_INEXACT_ORDER:
-        return None
-    if macro == "cholesky.potrf":
-        factor, info = cholesky(transposed(a))
-        return build.tuple_of([transposed(factor), info])
-    if macro == "triangular.trsm":
-        return build.tuple_of([substitute(a, b, given["lower"], given["unit"])])
-    return build.tuple_of([transposed(substitute(a, transposed(b), given["lower"], given["unit"]))])
+class Arithmetic(Protocol[Entry]):
+    def multiply(self, a: Entry, x: Entry) -> Entry: ...
+    def subtract_product(self, total: Entry, a: Entry, x: Entry) -> Entry: ...
+    def reciprocal(self, x: Entry) -> Entry: ...
+    def sqrt(self, x: Entry) -> Entry: ...
+
+
+class _OnArrays:
+    """`x` may be a whole row, where `a` is an entry."""
+
+    def multiply(self, a: Node, x: Node) -> Node:
+        return build.multiply(a if a.dims == x.dims else build.broadcast(a, x.dims, range(a.rank)), x)
+
+    def subtract_product(self, total: Node, a: Node, x: Node) -> Node:
+        return build.subtract(total, self.multiply(a, x))
+
+    def reciprocal(self, x: Node) -> Node:
+        return build.divide(1, x)
+
+    def sqrt(self, x: Node) -> Node:
+        return build.elementwise("sqrt", x)
 
 
 def lu(a: Node) -> tuple[Node, Node, Node]:
@@ -64,33 +71,41 @@ def lu(a: Node) -> tuple[Node, Node, Node]:
 def cholesky(a: Node) -> tuple[Node, Node]:
     """The factor in the lower triangle."""
     rows = _entries(a)
-    failed = []
+    pivots = factorise(rows, _OnArrays())
+    return _matrix(rows), _first([build.compare("LE", pivot, 0) for pivot in pivots])
+
+
+def factorise(rows: Sequence[list[Entry]], f: Arithmetic[Entry]) -> list[Entry]:
+    """In place. Returns the squares of the diagonal, which are positive unless it has failed."""
+    pivots = []
     for j, pivot_row in enumerate(rows):
         for row in rows[j:]:
             for k in range(j):
-                row[j] = build.subtract(row[j], build.multiply(row[k], pivot_row[k]))
-        failed.append(build.compare("LE", pivot_row[j], 0))
-        pivot_row[j] = build.elementwise("sqrt", pivot_row[j])
-        reciprocal = build.divide(1, pivot_row[j])
+                row[j] = f.subtract_product(row[j], row[k], pivot_row[k])
+        pivots.append(pivot_row[j])
+        pivot_row[j] = f.sqrt(pivot_row[j])
+        reciprocal = f.reciprocal(pivot_row[j])
         for row in rows[j + 1 :]:
-            row[j] = build.multiply(row[j], reciprocal)
-    return _matrix(rows), _first(failed)
+            row[j] = f.multiply(row[j], reciprocal)
+    return pivots
 
 
 def substitute(a: Node, b: Node, lower: bool, unit: bool) -> Node:
     """Row by row, so that the right-hand sides can go in the lanes."""
-    coefficients, rows = _entries(a), [build.slice_along(b, -2, i, i + 1) for i in range(b.dims[-2])]
+    rows = [build.slice_along(b, -2, i, i + 1) for i in range(b.dims[-2])]
+    return build.concatenate(solved(_entries(a), rows, lower, unit, _OnArrays()), -2)
 
-    def times(coefficient: Node, row: Node) -> Node:
-        return build.multiply(build.broadcast(coefficient, row.dims, range(coefficient.rank)), row)
 
-    order = list(range(len(rows)) if lower else reversed(range(len(rows))))
-    for solved, i in enumerate(order):
-        for k in order[:solved]:
-            rows[i] = build.subtract(rows[i], times(coefficients[i][k], rows[k]))
+def solved(
+    a: Sequence[Sequence[Entry]], b: Sequence[Entry], lower: bool, unit: bool, f: Arithmetic[Entry]
+) -> list[Entry]:
+    x, order = list(b), list(range(len(b)) if lower else reversed(range(len(b))))
+    for count, i in enumerate(order):
+        for k in order[:count]:
+            x[i] = f.subtract_product(x[i], a[i][k], x[k])
         if not unit:
-            rows[i] = times(build.divide(1, coefficients[i][i]), rows[i])
-    return build.concatenate(rows, -2)
+            x[i] = f.multiply(f.reciprocal(a[i][i]), x[i])
+    return x
 
 
 def _entries(a: Node) -> list[list[Node]]:
