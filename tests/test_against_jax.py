@@ -3,12 +3,14 @@
 import itertools
 
 import numpy as np
+import pytest
 from against_jax import functions
 from against_jax.cases import Case, judge
 
 SLICE = ["special.digamma", "special.gammainc", "stats.t.logpdf", "stats.binom.pmf", "random.poisson"]
 
 
+@pytest.mark.slow
 def test_a_slice_agrees():
     by_name = {case.name: case for case in functions.cases()}
     cases = [

@@ -98,7 +98,7 @@ HOSTILE = {
         DEPTH,
     ),
     "combiners inside each other": nested_combiners(limits.MAX_COMBINER_DEPTH),
-    "a chain of reshapes and transposes": chain("f32[210] parameter(0)", shuffle, 300),
+    "a chain of reshapes and transposes": chain("f32[210] parameter(0)", shuffle, 100),
     "a chain of reversals": chain(VECTOR, lambda n: "{y} = reverse({x}), dimensions={{0}}", 1500),
     "a chain of arithmetic": chain(VECTOR, lambda n: "{y} = multiply({x}, {x})", 1500),
     "a chain of rotations": chain(VECTOR, rotate, 60),

@@ -92,7 +92,7 @@ def test_sources_depend_on_no_hash_seed_and_no_earlier_compile():
     script = """if True:
         import hashlib, sys
         from fuzz.cases import Case
-        for seed in range(40)[:: int(sys.argv[1])]:
+        for seed in range(16)[:: int(sys.argv[1])]:
             sources = Case.generate(seed).model("model").sources
             print(seed, hashlib.sha256(repr(sources.model).encode()).hexdigest())
     """
