@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Mapping, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from dataclasses import replace
 
 from aotxla.codegen import names
@@ -13,15 +13,16 @@ from aotxla.codegen.units import emit
 from aotxla.collector import without_collection
 from aotxla.emitters.function import leaf_shapes, lower
 from aotxla.frontends.program import Program
-from aotxla.hlo.graph import Module
+from aotxla.hlo.graph import Computation, Module
 from aotxla.library.assemble import assemble, runtime_header
 from aotxla.library.entries import Entry, leaf_names, size_names
 from aotxla.library.sources import Sources, stamped
 from aotxla.loops.pipeline import refine
 from aotxla.loops.workspace import lay_out
 from aotxla.options import Options
-from aotxla.passes.pipeline import optimise
+from aotxla.passes.pipeline import begin_optimising
 from aotxla.passes.prepare.annotate import add_logs, check_logged_names, mark_weights
+from aotxla.passes.schedule.shelf import Shelf
 from aotxla.plan.planner import plan_entry
 from aotxla.plan.schedule.scheduler import schedule
 from aotxla.stages import Stages, write_sources
@@ -46,7 +47,10 @@ def generate(
     check_logged_names([program.module for program in programs.values()], options.log)
     commons = Commons(lambda file, text: on_file(file, stamped(options.name, text)))
     commons.on_file(*runtime_header(options).popitem())
-    entries = [_compile_entry(name, program, options, commons) for name, program in programs.items()]
+    shelf = Shelf()
+    # One entry point may look up what another packs, so all are begun before any is finished.
+    begun = [_begin_entry(name, program, options, commons, shelf) for name, program in programs.items()]
+    entries = [finish() for finish in begun]
     sources = assemble(entries, options, portable, list(commons.patterns))
     if options.debug_info:
         sources = replace(sources, kept_in=options.dump)
@@ -54,40 +58,52 @@ def generate(
     return sources
 
 
-def _compile_entry(name: str, program: Program, options: Options, commons: Commons) -> Entry:
+def _begin_entry(
+    name: str, program: Program, options: Options, commons: Commons, shelf: Shelf
+) -> Callable[[], Entry]:
     module = add_logs(program.module, options.log)
     if options.separate_weights:
         module = mark_weights(module, program.fixed)
     leaves = leaf_names(program)
     computes = [
-        compile_module(module, replace(options, target=target), name, commons, leaves)
+        _begin_module(module, replace(options, target=target), name, commons, shelf, leaves)
         for target in options.variants or [options.target]
     ]
     derivatives = {
-        kind: _compile_entry(
-            f"{name}_casadi_{kind}".lstrip("_"), derivative, replace(options, log=()), commons
+        kind: _begin_entry(
+            f"{name}_casadi_{kind}".lstrip("_"), derivative, replace(options, log=()), commons, shelf
         )
         for kind, derivative in program.derivatives.items()
     }
-    internal = {kind: replace(entry, is_internal=True) for kind, entry in derivatives.items()}
-    return Entry(options.name, name, program, tuple(computes), internal)
+
+    def finish() -> Entry:
+        own = tuple(compute() for compute in computes)
+        internal = {kind: replace(entry(), is_internal=True) for kind, entry in derivatives.items()}
+        return Entry(options.name, name, program, own, internal)
+
+    return finish
 
 
 @without_collection()
-def compile_module(
-    module: Module,
-    options: Options,
-    name: str = "",
-    commons: Commons | None = None,
-    leaves: Sequence[str] = (),
-) -> Compute:
-    """`name` is the entry point's, if the library has several. All its functions share `commons`."""
+def compile_module(module: Module, options: Options) -> Compute:
+    return _begin_module(module, options, "", Commons(), Shelf(), ())()
+
+
+def _begin_module(
+    module: Module, options: Options, name: str, commons: Commons, shelf: Shelf, leaves: Sequence[str]
+) -> Callable[[], Compute]:
+    """`name` is the entry point's, if the library has several. They share `commons` and `shelf`."""
     variant = options.target.name if options.variants else ""
     prefix = "_".join(word for word in (options.name, name, variant) if word)
     stages = Stages(prefix, options)
     stages.hlo("input", module)
-    entry = optimise(module, options, stages.hlo)
-    leaves = leaves or ["argument"] * len(entry.parameters) + ["result"] * (len(entry.results) - 1)
+    optimised = begin_optimising(module, options, shelf, stages.hlo)
+    return lambda: _emit(module, optimised(), Scope(options, name, prefix, commons, leaves), stages)
+
+
+def _emit(module: Module, entry: Computation, scope: Scope, stages: Stages) -> Compute:
+    options = scope.options
+    leaves = scope.leaves or ["argument"] * len(entry.parameters) + ["result"] * (len(entry.results) - 1)
     for parameter, leaf in zip(entry.parameters, leaves):
         parameter.name = leaf  # so that what is named after it has the user's name too
     stages.hlo("optimised", entry)
@@ -96,8 +112,7 @@ def compile_module(
     stages.loops("lowered", body)
     refine(body, options, stages.loops)
     shapes = leaf_shapes(entry)
-    leaves = [*leaves, *size_names(leaves, shapes)]
-    scope = Scope(options, name, prefix, commons or Commons(), leaves)
+    scope = replace(scope, leaves=[*leaves, *size_names(leaves, shapes)])
     compute = replace(emit(body, lay_out(body), scope), shapes=shapes, plan=plan)
     stages.schedule(compute)
     return compute

@@ -42,6 +42,39 @@ def recurrent(x):
     return lax.scan(lambda h, row: (jnp.tanh(h @ random(128, 128) + row), h), x[0], x)[1]
 
 
+def rollouts(x):
+    def step(state, _):
+        return state + 0.01 * jnp.stack([state[1], -jnp.sin(state[0]) - 0.1 * state[1]]), None
+
+    return jax.vmap(lambda state: lax.scan(step, state, length=100)[0])(x)
+
+
+def square_roots(x):
+    def newton(square):
+        return lax.while_loop(lambda y: abs(y * y - square) > 1e-4, lambda y: (y + square / y) / 2, square)
+
+    return jax.vmap(newton)(x * x * 1e4 + 1)
+
+
+def forces(x):
+    def energy(x):
+        return lax.rsqrt(((x[:, None] - x[None]) ** 2).sum(-1) + 0.1).sum()
+
+    return jax.grad(energy)(x)
+
+
+def segments(x):
+    return jax.ops.segment_sum(jnp.tanh(x), (abs(x[:, 0]) * 1e5).astype(int) % 500, 500)
+
+
+def lookups(x):
+    return jnp.asarray(random(1000, 64))[(abs(x) * 1e3).astype(int) % 1000].reshape(x.shape[0], -1)
+
+
+def gradient(x):
+    return jax.grad(lambda x: layers(x).sum() + jnp.tanh(x).mean())(x)
+
+
 # The function, its argument's shape, the upper bounds, and the sizes that are timed.
 WORKLOADS = {
     "elementwise": (lambda x: x * x + 1, "n", {"n": 1 << 20}, {"n": 10_001}),
@@ -51,6 +84,12 @@ WORKLOADS = {
     "encoder": (encoder, "b, n, 256", {"b": 16, "n": 256}, {"b": 3, "n": 33}),
     "convolutions": (convolutions, "b, h, w, 16", {"b": 8, "h": 128, "w": 128}, {"b": 2, "h": 37, "w": 50}),
     "scan": (recurrent, "n, b, 128", {"b": 32, "n": 500}, {"b": 5, "n": 40}),
+    "rollouts": (rollouts, "b, 2", {"b": 8192}, {"b": 1001}),
+    "square_roots": (square_roots, "b", {"b": 1 << 16}, {"b": 10_001}),
+    "forces": (forces, "n, 3", {"n": 2048}, {"n": 701}),
+    "segments": (segments, "n, 16", {"n": 1 << 17}, {"n": 30_001}),
+    "lookups": (lookups, "b, n", {"b": 16, "n": 256}, {"b": 3, "n": 33}),
+    "gradient": (gradient, "b, 256", {"b": 256}, {"b": 21}),
 }
 
 

@@ -125,7 +125,7 @@ def tiled(e: Elemental, step: Step, outputs: Sequence[Memory | None], run: Run) 
 
     def run_tile(number: Index) -> None:
         start = b.clamp(number * grid.rows, 0, grid.extent - grid.rows)
-        if grid.start and grid.rows > 1:
+        if grid.start:
             b.define_symbol(grid.start, start)
         else:
             b.note_at_most(start, rows - 1)

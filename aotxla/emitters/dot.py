@@ -141,7 +141,8 @@ class MatrixMultiply:
     ) -> dict[str, Hashable]:
         """What a template must know to read the columns."""
         b_type = operands.columns.buffer.type
-        ahead = self.panel * self.b_depth * b_type.bytes, prefetched * b_type.bytes
+        firsts = range(self.panel, 2 * self.panel, self.node["strip"] or self.panel)
+        ahead = tuple(first * self.b_depth * b_type.bytes for first in firsts), prefetched * b_type.bytes
         return {
             "type": types.U32 if self.node.type.is_integer else self.node.type,
             "width": form.width,
@@ -247,7 +248,9 @@ class MatrixMultiply:
 
     def _ahead(self, panel: Index, tile: Index) -> Pointer:
         """Each tile fetches its share of the next panel, or that panel's first tile would wait for memory."""
-        share = self.b.clamp(tile * self.schedule.prefetched, 0, self.panel - self.schedule.prefetched)
+        share = self.b.clamp(
+            tile * self.schedule.prefetched, 0, self.node["strip"] - self.schedule.prefetched
+        )
         return self._pointer(self.node.operands[1], (panel * self.panel + share) * self.b_depth)
 
     def _pointer(self, operand: Node, offset: Index) -> Pointer:

@@ -86,6 +86,12 @@ def _iota(node: Node) -> Iterable[Axis]:
     return _alike(node, opaque=[node["iota_dimension"]])
 
 
+@_axes("prefix")
+def _prefix(node: Node) -> Iterable[Axis]:
+    """Any stretch of a prefix is a prefix too."""
+    return _alike(node)
+
+
 @_axes("get-tuple-element")
 def _element(node: Node) -> Iterable[Axis]:
     """The operand's dimensions are those of the element that is taken."""

@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterable, Iterator
 from functools import partial
 
 from aotxla.hlo.graph import Computation, Module
@@ -38,24 +38,34 @@ from aotxla.passes.simplify import (
 )
 from aotxla.targets.processors import Target
 
+Observer = Callable[[str, Computation], None]
+
 _EXPAND = Rules(
     collectives.RULES, composite.RULES, fft.RULES, linalg.RULES, random.RULES, sort.RULES, windows.RULES
 )
 _SIMPLIFY = Rules(folding.RULES, algebra.RULES, integers.RULES, movement.RULES, control.RULES, carries.RULES)
 
 
-def optimise(
-    module: Module, options: Options, after: Callable[[str, Computation], None] = lambda name, entry: None
-) -> Computation:
+def optimise(module: Module, options: Options, after: Observer = lambda name, entry: None) -> Computation:
     """The entry in flat form, with only the ops that the emitters know. `after` sees what each pass made."""
+    return begin_optimising(module, options, Shelf(), after)()
+
+
+def begin_optimising(
+    module: Module, options: Options, shelf: Shelf, after: Observer
+) -> Callable[[], Computation]:
+    """Runs the passes that put weights on the shelf. The others wait until a library's are all there."""
+
+    def run(entry: Computation, passes: Iterable[tuple[str, Pass]]) -> Computation:
+        for name, one in passes:
+            entry = one(entry)
+            after(name, entry)
+        return entry
+
     if options.mpi:
         module = with_messages(module)
     refuse_uncompilable(module, options.custom_calls)
-    entry = module.entry
-    for name, run in _passes(options):
-        entry = run(entry)
-        after(name, entry)
-    return entry
+    return partial(run, run(module.entry, _passes(options, shelf)), _last_passes(options.target, shelf))
 
 
 def simplify(module: Module) -> Computation:
@@ -63,7 +73,7 @@ def simplify(module: Module) -> Computation:
     return rewrite(flatten(module.entry, {}), Rules(_EXPAND, _SIMPLIFY))
 
 
-def _passes(options: Options) -> Iterator[tuple[str, Pass]]:
+def _passes(options: Options, shelf: Shelf) -> Iterator[tuple[str, Pass]]:
     target = options.target
     yield "flat", partial(flatten, bindings=options.custom_calls)
     yield "static", remove_bounded_sizes
@@ -76,11 +86,16 @@ def _passes(options: Options) -> Iterator[tuple[str, Pass]]:
     # Routes are chosen once constants have reached the loops that read them.
     yield "routed", partial(_choose_routes, target=target)
     yield "laid-out", partial(_lay_out, target=target)
-    yield "batched", _at_fixed_sizes(partial(tile_batches, target=target))
-    yield "swept", _at_fixed_sizes(partial(sweep, target=target))
+    yield "batched", partial(tile_batches, target=target)
+    yield "swept", partial(sweep, target=target)
     liberties = Liberties(is_inexact=options.fast_math, is_finite=options.finite_math)
     yield "dissolved", partial(dissolve, target=target, liberties=liberties)
-    yield "packed", partial(_pack, target=target)
+    yield "packed", partial(_pack, target=target, shelf=shelf)
+
+
+def _last_passes(target: Target, shelf: Shelf) -> Iterator[tuple[str, Pass]]:
+    if any(shelf.matrices()):
+        yield "tied", partial(rewrite, rules=tables.rules(shelf))
     yield "contracted", contract
     yield "tiled", partial(tile, target=target)
     yield "merged", partial(merge_siblings, target=target)
@@ -95,20 +110,13 @@ def _choose_routes(entry: Computation, target: Target) -> Computation:
     return rewrite(entry, dots.routes(target, invariants(entry)))
 
 
-def _at_fixed_sizes(run: Pass) -> Pass:
-    """For a pass whose loops cannot stop at an open size."""
-    return lambda entry: entry if any(x.shape.extents for x in entry.parameters) else run(entry)
-
-
 def _lay_out(entry: Computation, target: Target) -> Computation:
     moved = lay_out(entry, target)
     return entry if moved is entry else rewrite(moved, _SIMPLIFY)  # which cancels most of its transposes
 
 
-def _pack(entry: Computation, target: Target) -> Computation:
+def _pack(entry: Computation, target: Target, shelf: Shelf) -> Computation:
     """Gives products and reductions the form that suits their operands' layouts."""
     # Comparisons change only now that sorts have read their comparators.
-    shelf = Shelf()
     forms = comparisons.RULES, dots.matmuls(target, shelf, invariants(entry)), reductions.rules(target)
-    entry = rewrite(entry, Rules(_SIMPLIFY, *forms))
-    return rewrite(entry, tables.rules(shelf)) if any(shelf.matrices()) else entry
+    return rewrite(entry, Rules(_SIMPLIFY, *forms))

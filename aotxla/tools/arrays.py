@@ -73,7 +73,8 @@ def read_arguments(path: Path, programs: Mapping[str, Program]) -> dict[str, lis
         array, dtype = stored.pop(key), shape.type.dtype
         if getattr(array, "dtype", None) == f"V{dtype.itemsize}":  # how .npz keeps bfloat16 and its kin
             array = array.view(dtype)
-        leaf = Leaf(f"{path}: error: {key}", dtype, shape.dims)
+        dims = np.shape(array) if programs[entry].has_open_sizes else shape.dims  # the call checks those
+        leaf = Leaf(f"{path}: error: {key}", dtype, dims)
         arguments[entry].append(leaf.convert(array if shape.dims else array[()]))  # a scalar, as a number
     if stored:
         raise Error(f"{path}: error: {min(stored)} is not an argument\n  the model takes ({takes})")

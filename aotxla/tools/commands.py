@@ -17,6 +17,7 @@ from aotxla.calls.settings import MAX_THREADS
 from aotxla.errors import Error
 from aotxla.frontends.program import Program
 from aotxla.hlo.origin import describe
+from aotxla.hlo.shapes import Shape
 from aotxla.options import Options
 from aotxla.toolchain import output, signals
 from aotxla.tools import arrays, bench, compare, page, references, report, text, xla
@@ -78,7 +79,10 @@ def add_self_test_arguments(parser: argparse.ArgumentParser) -> None:
 
 
 def _run(subject: Subject, flags: argparse.Namespace) -> None:
-    arguments, origin = _arguments(flags, subject.program)
+    if subject.program.has_open_sizes and flags.inputs and flags.random is None:
+        arguments, origin = arrays.read_arguments(flags.inputs, {"": subject.program})[""], flags.inputs
+    else:
+        arguments, origin = _arguments(flags, subject.program)
     with signals.fatal():
         results = subject.build().call_flat(*arguments)
     if arguments and not flags.inputs:
@@ -87,7 +91,8 @@ def _run(subject: Subject, flags: argparse.Namespace) -> None:
         arrays.write_results(flags.output, subject.program.result_names, results)
         return
     for (name, shape), result in zip(arrays.result_shapes(subject.program).items(), results):
-        print(f"{name}: {shape} ={chr(10) if len(shape.dims) > 1 else ' '}{result!s}")
+        real = Shape(shape.type, result.shape)
+        print(f"{name}: {real} ={chr(10) if len(shape.dims) > 1 else ' '}{result!s}")
 
 
 @signals.fatal()

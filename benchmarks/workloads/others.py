@@ -54,6 +54,21 @@ def gemm_int8() -> Workload:
     return _product(*rng.integers(-128, 128, (2, 512, 512), np.int8), np.int32)
 
 
+def _with_weights(x, weights, result_type) -> Workload:
+    return Workload(lambda w, x: jnp.matmul(x, w, preferred_element_type=result_type), (x,), weights)
+
+
+@group("other")
+def weights_bf16() -> Workload:
+    return _with_weights(*normal(2, 1024, 1024, dtype=ml_dtypes.bfloat16), np.float32)
+
+
+@group("other")
+def weights_int8() -> Workload:
+    """Activations that fill their range evenly, which is the slowest case."""
+    return _with_weights(*rng.integers(-128, 128, (2, 1024, 1024), np.int8), np.int32)
+
+
 @group("other")
 def conv_nchw() -> Workload:
     def fn(kernels, x):

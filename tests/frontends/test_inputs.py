@@ -161,7 +161,8 @@ def test_every_kind_of_model_is_a_cmake_source(tmp_path, monkeypatch):
     (tmp_path / "module.before_optimizations.txt").write_bytes(FILES["model.hlo"]())
     (tmp_path / "model.jaxexport").write_bytes(symbolic().serialize())
     (tmp_path / "script.py").write_text(SCRIPT)
-    sources = [*FILES, "module.before_optimizations.txt", "model.jaxexport DIMS batch=1", "script.py:model"]
+    sources = [*FILES, "module.before_optimizations.txt", "script.py:model"]
+    sources += ["model.jaxexport DIMS batch=1", "model.jaxexport DIMS batch=1:4"]
     project = [
         "cmake_minimum_required(VERSION 3.20)",
         "project(app C)",

@@ -2,6 +2,7 @@
 
 import pickle
 import re
+from functools import partial
 
 import jax
 import jax.numpy as jnp
@@ -74,6 +75,19 @@ def test_python_reads_sizes_from_shapes_and_names_what_is_wrong(exported):
     ]:
         with pytest.raises(aotxla.Error, match=re.escape(message)):
             f(*arguments)
+
+
+def test_the_command_line_reads_sizes_from_its_inputs(exported, tmp_path, capsys):
+    (tmp_path / "m.jaxexport").write_bytes(exported.serialize())
+    files = tmp_path / "m.jaxexport", "--inputs", tmp_path / "in.npz", "-o", tmp_path / "out.npz"
+    run = partial(command, "run", *files, "--dim", "b=2:5", "--dim", "n=1:61", "--cflags=-O0")
+    np.savez(tmp_path / "in.npz", random(3, 9), random(9))
+    assert run() == 0
+    [result] = np.load(tmp_path / "out.npz").values()
+    np.testing.assert_allclose(result, exported.call(random(3, 9), random(9)), rtol=1e-5)
+    np.savez(tmp_path / "in.npz", random(6, 9), random(9))
+    assert run() == 1
+    assert "b must be from 2 to 5" in capsys.readouterr().err
 
 
 def test_c_takes_sizes_after_the_workspace_and_refuses_those_out_of_bounds(exported, tmp_path, capsys):

@@ -39,7 +39,10 @@ def routine(node: Node, *operands: Array) -> Value:
 @ROUTINES("bytes.hint")
 def _hint(row: Array, **_: Any) -> list[Array]:
     """All ones say that there is none."""
-    return [np.concatenate([row, np.full_like(row, -1)]).astype("<i2").view("<u4")]
+    return [
+        np.concatenate([row, np.full_like(row, -1)]).astype("<i2").view("<u4"),
+        np.array(row.sum(), np.int32),
+    ]
 
 
 @ROUTINES("sort.by_network", "sort.by_rank")

@@ -10,10 +10,11 @@ import math
 from collections.abc import Iterator, Sequence
 from functools import partial
 
-from aotxla.hlo import build, restate
+from aotxla.hlo import build, internal, restate
 from aotxla.hlo.counting import trip_count
 from aotxla.hlo.dimensions import Role, Thread, along, threads
 from aotxla.hlo.graph import Computation, Node
+from aotxla.hlo.sizes import Size, Symbol
 from aotxla.hlo.types import TOKEN
 from aotxla.hlo.views import VIEWS
 from aotxla.passes.rewrite import map_bodies, map_nodes, rebuilt
@@ -72,7 +73,7 @@ class _Finder(Grouper):
                 self.grow(group, seed, d, partial(self.admits, seed, group))
                 drop_lone_elements(group)
                 if loop in group.cuts and (rows := self.tile_rows(group)):
-                    group.rows = rows
+                    group.rows, group.start = rows, _start(group.extent, rows)
                     found.append(group)
             if found:
                 group = max(found, key=lambda group: min(group.extent // group.rows, cost.FEW_PARTITIONS))
@@ -112,6 +113,10 @@ class _Finder(Grouper):
         return lanes * cost.even_tile(math.ceil(extent / lanes), wanted // lanes)
 
 
+def _start(extent: int, rows: int) -> Symbol:
+    return Symbol(".batch", 0, extent - rows)
+
+
 def _loop_of(node: Node) -> Node | None:
     is_result = node.opcode == "get-tuple-element" and node.operands[0].opcode == "loop"
     return node.operands[0] if is_result else None
@@ -138,7 +143,7 @@ def _computed(batch: Thread) -> Iterator[tuple[Node, int]]:
     for (node, _), d in batch.inside.items():
         if node.opcode in ("loop", "switch"):
             yield from _computed(_continued(node, batch))
-        elif node.opcode not in (*VIEWS, *_IN_PLACE, "parameter") and not node.shape.is_tuple:
+        elif node.opcode not in (*VIEWS, *_IN_PLACE, "parameter", "prefix") and not node.shape.is_tuple:
             yield node, d
 
 
@@ -177,6 +182,10 @@ def _control_on_rows(control: Node, operands: Sequence[Node], batch: Thread, row
         if old.opcode in ("loop", "switch"):
             is_cut = any((old, n) in batch.inside for n in range(len(old.shape.elements)))
             return _control_on_rows(old, node.operands, _continued(old, batch), rows) if is_cut else node
+        if old.opcode == "prefix" and d is not None:
+            count = internal.size_of(old) - _start(old.size, rows).size
+            assert isinstance(count, Size)
+            return internal.prefix(count, rows)
         return node if d is None else restate.on_rows(old, node.operands, d, rows)
 
     node = rebuilt(control, {}, lambda callee: map_nodes(callee, cut))

@@ -153,11 +153,9 @@ class _Needs:
         read = [(n, d) for n, d in enumerate(axis.operands) if d is not None]
         if not read or node.operands[read[-1][0]].size <= cost.UNROLLED_WORK:
             return None
-        if node.opcode == "scatter":  # it skips a window whose start is negative
-            tail = self.tails.of(node.operands[read[0][0]]).get(read[0][1])
-            return tail.size if tail and tail.value is not None and tail.value < 0 else None
-        if node.opcode not in ("cumulative", "matmul", "reduce"):
+        if node.opcode not in ("cumulative", "matmul", "reduce", "scatter"):
             return None
+        read = read[:1] if node.opcode == "scatter" else read
         if node.opcode == "matmul" and (node["steps"] or Encoding.of(node).parts > 1):
             return None  # whole words and blocks of weights are read
         if not all(self.tails.is_neutral(node, n, d) for n, d in read):
@@ -263,7 +261,7 @@ class _Needs:
                         "LT", build.iota(old.dims, 0), internal.size(internal.size_of(old), S32)
                     )
                     return Node("compare", mask.operands, shape, mask.attributes, "mask", old.origin)
-                case "tiled":
+                case "tiled" if old["grid"].rows > 1:
                     grid = old["grid"]._replace(start=self.tails.callees[old][0].start)
                     node = node.with_operands(node.operands, grid=grid)
             return node.with_operands(node.operands, shape, **_as_attributes(old, self.callees.get(old, [])))

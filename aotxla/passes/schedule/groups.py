@@ -11,6 +11,7 @@ from aotxla.hlo.dimensions import Role, along
 from aotxla.hlo.graph import Computation, Node, users_of
 from aotxla.hlo.restate import on_rows, resized
 from aotxla.hlo.shapes import Shape, tuple_shape
+from aotxla.hlo.sizes import Symbol
 from aotxla.hlo.types import S64
 from aotxla.hlo.views import VIEWS
 from aotxla.passes.rewrite import Pass, map_nodes
@@ -24,6 +25,7 @@ class Group:
     cuts: dict[Node, int]  # the dimension of each member that the rows run along, from the last member back
     extent: int
     rows: int = 1  # in a tile
+    start: Symbol | None = None  # stands for a tile's first row, if its body has sizes that need that
 
 
 class Grouper:
@@ -152,6 +154,6 @@ def _outline(group: Group, grouper: Grouper, new: dict[Node, Node], finish: Pass
     body, users = Body(), grouper.users
     tile = Tile(group, grouper, body.start, group.rows, body.imported)
     outputs = {x: d for x, d in group.cuts.items() if not users[x] or not group.cuts.keys() >= {*users[x]}}
-    grid = internal.Grid(group.extent, group.rows, tuple(outputs.values()))
+    grid = internal.Grid(group.extent, group.rows, tuple(outputs.values()), group.start)
     results, work = [tile.parts[output] for output in outputs.items()], sum(map(grouper.work, group.cuts))
     return dict(zip(outputs, body.run(results, grid, work, new, finish)))

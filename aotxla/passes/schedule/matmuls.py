@@ -14,7 +14,7 @@ from aotxla.hlo.encoding import Encoding
 from aotxla.hlo.graph import Node
 from aotxla.hlo.shapes import Shape
 from aotxla.hlo.spans import span
-from aotxla.hlo.types import BF16, S4, S8, S16, U4, U8, U32, ElementType
+from aotxla.hlo.types import BF16, S4, S8, S16, S32, U4, U8, U32, ElementType
 from aotxla.hlo.views import stored_stride
 from aotxla.passes.schedule import products
 from aotxla.passes.schedule.shelf import Format, Shelf, strip_for
@@ -111,11 +111,13 @@ def of_constant(target: Target, shelf: Shelf, x: Factors, weights: Weights, bloc
         target, type, x.rows, x.columns, strip=strip, is_decoded=is_decoded, steps=steps
     )
     panel = min(x.columns, tile.vectors * target.lanes(type))
-    product = x.matmul(
-        _rows(target, x, kernel, encoding), *operands, panel=panel, strip=strip, fixed=True, encoding=encoding
-    )
+    if encoding.is_hinted:
+        rows, sums = _with_hints(x.a)
+    else:
+        rows, sums = _rows(target, x, kernel, encoding), build.fold("add", x.a, [x.a.rank - 1])
+    product = x.matmul(rows, *operands, panel=panel, strip=strip, fixed=True, encoding=encoding)
     if offset:  # a b = a (b + offset) - offset sum(a)
-        excess = build.multiply(build.fold("add", x.a, [x.a.rank - 1]), offset)
+        excess = build.multiply(sums, offset)
         return build.subtract(product, build.broadcast(excess, product.dims, range(excess.rank)))
     if not kernel.offset:
         return product
@@ -180,18 +182,16 @@ def _suits_hints(x: Factors, encoding: Encoding, strip: int) -> bool:
     return encoding.factors == (S16, S16) and encoding.code in (S8, U8) and is_large and span(x.a).fits(S8)
 
 
-def _with_hints(a: Node) -> Node:
-    depth, narrow = a.dims[-1], products.narrow(a)
+def _with_hints(a: Node) -> list[Node]:
+    """The rows, and the sum of each."""
+    depth, narrow = a.dims[-1], build.convert(products.narrow(a), S8)
     arguments = ("depth", depth), ("most", int(depth // 4 * cost.HINTED_EXCESS))
     function = internal.Routine("bytes.hint", arguments, work=depth)
-    return build.element(
-        internal.routine(function, [build.convert(narrow, S8)], [Shape(U32, a.dims)], a.rank - 1), 0
-    )
+    results = Shape(U32, a.dims), Shape(S32, a.dims[:-1])
+    return build.elements(internal.routine(function, [narrow], results, a.rank - 1))
 
 
 def _rows(target: Target, x: Factors, kernel: _Kernel, encoding: Encoding) -> Node:
-    if encoding.is_hinted:
-        return _with_hints(x.a)
     if not kernel.factors:
         # A tile would use a few bytes of a cache line at each step, and do so again for each panel.
         is_spread = abs(stored_stride(x.a, -1) or 0) * x.a.type.bytes * x.depth > target.l2_bytes

@@ -3,15 +3,18 @@
 from __future__ import annotations
 
 import math
-from functools import partial
+from functools import partial, reduce
 
-from aotxla.hlo import build
+from aotxla.hlo import build, internal, sizes
 from aotxla.hlo.graph import Computation, Node
 from aotxla.hlo.patterns import is_arg_extreme, monoid, monoids, splat
+from aotxla.hlo.restate import resized
 from aotxla.hlo.shapes import Shape, other_dims
+from aotxla.hlo.sizes import Extent
 from aotxla.hlo.types import F32, F64, S32, S64, signed
 from aotxla.hlo.views import stored_stride
 from aotxla.passes.rewrite import Rules
+from aotxla.passes.schedule.masks import first_rows, masked_terms
 from aotxla.targets import cost
 from aotxla.targets.processors import Target
 
@@ -29,11 +32,11 @@ def accumulate_in_f32(node: Node) -> Node | None:
     return build.convert(wide, node.type)
 
 
-def find_with_one_mask(target: Target, reduce: Node) -> Node | None:
+def find_with_one_mask(target: Target, node: Node) -> Node | None:
     """An argmax selects its value as it does its index, which is as wide. Only tied zeros could tell."""
-    if not (better := _preference(reduce["to_apply"])):
+    if not (better := _preference(node["to_apply"])):
         return None
-    x, counter, initial, first = reduce.operands
+    x, counter, initial, first = node.operands
     iota, start = counter.operands[0] if counter.opcode == "broadcast" else counter, splat(first)
     if iota.opcode != "iota" or iota.type not in (S32, S64) or start is None:
         return None
@@ -47,9 +50,9 @@ def find_with_one_mask(target: Target, reduce: Node) -> Node | None:
 
     d = iota["iota_dimension"]
     counted = build.iota(x.dims, d if iota is counter else counter["dimensions"][d], type)
-    combiner = build.function(reduce["to_apply"].name, [Shape(x.type), Shape(type)] * 2, combine)
+    combiner = build.function(node["to_apply"].name, [Shape(x.type), Shape(type)] * 2, combine)
     initials = [initial, build.constant(int(start), type)]
-    both = build.reduce([x, counted], initials, reduce["dimensions"], combiner)
+    both = build.reduce([x, counted], initials, node["dimensions"], combiner)
     value, position = build.elements(_in_chunks(target, both) or both)
     return build.tuple_of([value, build.convert(position, iota.type)])
 
@@ -119,14 +122,25 @@ def _in_chunks(target: Target, node: Node) -> Node | None:
     inner = [d + (d >= along) for d in node["dimensions"]]
     parts = [build.reshape(build.slice_along(y, along, 0, whole), split) for y in xs]
     chunks = build.elements(build.reduce(parts, starts, inner, combiner))
-    total = build.reduce(chunks, initials, [other_dims(len(split), inner).index(along)], combiner)
-    if whole == size:
-        return total
-    rest = node.with_operands([*(build.slice_along(y, along, whole, size) for y in xs), *starts])
-    if opcode := monoid(combiner):
-        return build.elementwise(opcode, total, rest)
-    pairs = [build.stack(pair, 0) for pair in zip(build.elements(total), build.elements(rest))]
+    counted, rests = other_dims(len(split), inner).index(along), []
+    if (real := masked_terms(node, along)) is not None:
+        # The chunk in which a call's terms end is taken apart, so that no loop needs a mask.
+        full = sizes.minimum(real // stretch, size // stretch - 1)
+        chunks = [first_rows(chunk, counted, full, start) for chunk, start in zip(chunks, starts)]
+        corner = [_integer(full * stretch * (d == along)) for d in range(x.rank)]
+        rests.append([build.dynamic_slice(y, corner, resized(x.dims, along, stretch)) for y in xs])
+    if whole < size:
+        rests.append([build.slice_along(y, along, whole, size) for y in xs])
+    totals = [build.reduce(chunks, initials, [counted], combiner)]
+    totals += [node.with_operands([*rest, *starts]) for rest in rests]
+    if len(totals) == 1 or monoid(combiner):
+        return reduce(partial(build.elementwise, combiner.root.opcode), totals)
+    pairs = [build.stack(pair, 0) for pair in zip(*map(build.elements, totals))]
     return build.reduce(pairs, initials, [0], combiner)
+
+
+def _integer(x: Extent) -> Node:
+    return build.constant(x, S64) if isinstance(x, int) else internal.size(x, S64)
 
 
 def _divisor_near(size: int, wanted: int) -> int:

@@ -16,10 +16,12 @@ from aotxla.hlo.dimensions import Role, axes
 from aotxla.hlo.graph import Computation, Node, postorder
 from aotxla.hlo.internal import ELEMENTWISE
 from aotxla.hlo.patterns import monoid
+from aotxla.hlo.sizes import Symbol, ceil_divide
 from aotxla.hlo.types import S64
 from aotxla.hlo.views import VIEWS
 from aotxla.passes.rewrite import map_bodies, map_nodes
 from aotxla.passes.schedule.groups import Body, Cuts, Group, Grouper, Tile, drop_lone_elements
+from aotxla.passes.schedule.masks import first_rows, masked_terms
 from aotxla.targets import cost
 from aotxla.targets.processors import Target
 
@@ -209,13 +211,18 @@ class _Sweeper(Grouper):
         parts = (tile.parts[cut] for cut in cuts)
         counted = [build.reshape(x, (*x.dims[:d], 1, *x.dims[d:])) for x, d in zip(parts, places)]
         work = max(cost.FORK_WORK, sum(map(self.work, group.cuts)))
-        stacks = body.run(counted, internal.Grid(tiles, 1, places), work, new, lambda same: same)
+        grid = internal.Grid(tiles, 1, places, Symbol(".tile", 0, tiles - 1))
+        stacks = body.run(counted, grid, work, new, lambda same: same)
         last = Tile(group, self, build.constant(tiles * rows, S64), rest, new.__getitem__) if rest else None
         for (node, d), stack in zip(cuts, stacks):
             leftover = [last.parts[node, d]] if last else []
             if _is_summed(node, d):
                 opcode = node["to_apply"].root.opcode
                 total = new[node.operands[0 if node.opcode == "scatter" else 1]]
+                number, cut = next(x for x in enumerate(axes(node)[d].operands) if x[1] is not None)
+                if cut is not None and (real := masked_terms(node, cut, number)) is not None:
+                    nothing = build.constant(build.identity(opcode, node.type))
+                    stack = first_rows(stack, 0, ceil_divide(real, rows), nothing)
                 for part in (build.fold(opcode, stack, [0]), *leftover):
                     total = build.elementwise(opcode, part, total)
                 total.name, total.origin = node.name, node.origin

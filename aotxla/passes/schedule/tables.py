@@ -18,7 +18,9 @@ from aotxla.hlo.graph import Node
 from aotxla.hlo.shapes import Shape
 from aotxla.hlo.types import S32, U16, U32, ElementType
 from aotxla.passes.rewrite import Rules
+from aotxla.passes.schedule.lookups import as_lookup
 from aotxla.passes.schedule.shelf import Format, Shelf
+from aotxla.passes.schedule.weights import values
 
 _MOST_ORDERS = 24  # all those of four dimensions
 
@@ -56,6 +58,28 @@ def rules(shelf: Shelf) -> Rules:
         words, shifts = map(looked_up, _words_and_shifts(packed, format))
         codes = _code(words, shifts, format.encoding.code)
         return build.convert(build.subtract(codes, format.offset) if format.offset else codes, node.type)
+
+    @table_rules("concatenate")
+    def unpack_first(node: Node) -> Node | None:
+        """Nibbles that a program takes apart after a lookup may be on the shelf, less a zero point."""
+        lookup = as_lookup(node) if node.type.is_integer and node.type.bits <= 16 else None
+        if lookup is None or lookup.original.operands[0].literal.is_weight:
+            return None
+        integers = [x.array for x in matrices if x.array.dtype.kind in "iu" and not x.is_weight]
+        ways = [
+            (order, x)
+            for order, shape in _as_matrices(lookup.table.dims)
+            for x in integers
+            if x.shape == shape
+        ]
+        codes = values(lookup.table, 0).array if ways else np.empty(0)
+        for order, matrix in ways:
+            same = matrix.reshape(codes.transpose(order).shape).transpose(build.inverse(order))
+            zero = int(codes.flat[0]) - int(same.flat[0])
+            if all((np.subtract(*pair, dtype=np.int32) == zero).all() for pair in zip(codes, same)):
+                rows = build.add(build.convert(lookup.of(build.constant(same)), S32), zero)
+                return build.reshape(build.convert(rows, node.type), node.dims)
+        return None
 
     return table_rules
 

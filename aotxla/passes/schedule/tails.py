@@ -58,6 +58,9 @@ class Tails:
         x, start = view.operands[0], view.operands[1 + d]
         if start in self._starts:
             return self._starts[start]
+        match start:
+            case Node("multiply", [tile, rows]) if tile in self._starts and splat(rows) is not None:
+                return self._starts[tile] * int(splat(rows))
         known = internal.size_of(start) if start.opcode == "size" else splat(start)
         if known is None:
             return 0 if x.dims[d] == view.dims[d] else None
@@ -74,12 +77,14 @@ class Tails:
         return (d, tail.size) if _keeps_rows(mask) else None
 
     def is_neutral(self, node: Node, number: int, d: int) -> bool:
-        """Whether the tail of an operand leaves the result of a reduction or a product as it is."""
+        """Whether the tail of an operand leaves the result of a reduction, product or scatter as it is."""
         tail, count = self.of(node.operands[number]).get(d), len(node.operands) // 2
         if tail is None or tail.value is None:
             return False
         if node.opcode == "matmul":
             return bool(tail.value == 0)
+        if node.opcode == "scatter":  # it skips a window whose start is negative
+            return number == len(node.operands) // 2 and bool(tail.value < 0)
         if opcodes := monoids(node["to_apply"]):
             return bool(tail.value == build.identity(opcodes[number], node.operands[number].type))
         return _is_same(tail.value, uniform(node.operands[count + number]))
@@ -171,7 +176,7 @@ class Tails:
 
     def _tiled(self, node: Node) -> list[Known]:
         grid: internal.Grid = node["grid"]
-        start = Symbol(f"{self.start or ''}.start", 0, grid.extent - grid.rows)
+        start = grid.start or Symbol(f"{self.start or ''}.start", 0, grid.extent - grid.rows)
         given = [self.of(x) for x in node.operands]
         first, *others = node["body"].parameters
         starts = {p: self._starts[x] for p, x in zip(others, node.operands) if x in self._starts}

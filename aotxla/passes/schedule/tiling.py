@@ -47,12 +47,14 @@ class _Finder(Grouper):
         """Tries dimensions from the outermost, those with enough rows to share among threads first."""
         least = 2 if self.is_nested else cost.FEWEST_TILES
         long = [d for d, size in enumerate(seed.dims) if size >= least]
-        ending = (
-            self.tails.of(seed) if self.tails and not seed.shape.is_tuple else {}
-        )  # a call may have one such row
-        for d in sorted(
-            long, key=lambda d: (d in ending, not self.is_nested and not cost.shares_evenly(seed.dims[d]))
-        ):
+        ending = self.open_dims(seed)
+
+        def rank(d: int) -> tuple[bool, int]:
+            """A call may have one row of an open dimension, which is the likelier if its bound is low."""
+            is_uneven = not self.is_nested and not cost.shares_evenly(seed.dims[d])
+            return d in ending, -seed.dims[d] if d in ending else is_uneven
+
+        for d in sorted(long, key=rank):
             if (
                 not self.fuses_onward(seed)
                 and (group := self.grown(seed, d))
@@ -62,6 +64,9 @@ class _Finder(Grouper):
                 group.rows = self.tile_rows(group)
                 if group.extent >= least * group.rows:
                     yield group
+
+    def open_dims(self, node: Node) -> set[int]:
+        return set(self.tails.of(node)) if self.tails else set()
 
     def fuses_onward(self, node: Node) -> bool:
         """Whether its users would compute it themselves, so that ending a tile with it adds a store."""
@@ -76,12 +81,14 @@ class _Finder(Grouper):
         group, l2_bytes = Group({}, seed.dims[d]), self.target.l2_bytes
         weight_bytes = waiting_bytes = 0
 
-        def admits(node: Node, _: int, cuts: Cuts) -> bool:
+        def admits(node: Node, cut: int, cuts: Cuts) -> bool:
             nonlocal weight_bytes, waiting_bytes
             if not self.may_join(node, seed, group):
                 return False
             if node.opcode in ("dynamic-update-slice", "scatter"):
                 return False  # it happens in place, where a tile would be a copy
+            if node.opcode == "matmul" and self.open_dims(node) > {cut}:
+                return False  # a tile might have all of a call's work, or too few rows for its weights
             if node.opcode == "matmul" and cuts[1] is None:  # every tile reads all of the other operand
                 if weight_bytes + node.operands[1].shape.bytes > l2_bytes * cost.WEIGHTS_SHARE_OF_L2:
                     return False

@@ -9,6 +9,10 @@ from aotxla.hlo import build
 from aotxla.hlo.graph import Computation, Node, postorder
 from aotxla.hlo.patterns import is_splat, monoid
 from aotxla.passes.rewrite import Rules, inline, rewrite
+from aotxla.passes.schedule.masks import is_mask
+from aotxla.passes.schedule.tails import is_undefined
+
+_UNMARKED = Rules()
 
 
 class Waiting(NamedTuple):
@@ -26,12 +30,26 @@ def waiting(loop: Node) -> Waiting | None:
     if sum(test in x.operands for x in condition.nodes) > 1:
         return None
     # Merging common code finds the condition's own mask in the body.
-    of_rows = inline(Computation(condition.name, condition.parameters, test.operands[0]), body.parameters)
+    of_rows = inline(
+        Computation(condition.name, condition.parameters, _unmasked(test.operands[0])), body.parameters
+    )
     both = Computation(body.name, body.parameters, build.tuple_of([*of_rows, *body.results]))
-    unfinished, *results = rewrite(both, Rules()).results
+    unfinished, *results = rewrite(both, _UNMARKED).results
     settled = {n for n, pair in enumerate(zip(body.parameters, results)) if _is_kept(*pair, unfinished)}
     sources = {x["number"] for x in postorder([unfinished]) if x.opcode == "parameter"}
     return Waiting(test, settled) if sources <= settled else None
+
+
+def _unmasked(unfinished: Node) -> Node:
+    """Rows beyond an open size count as finished, and nothing depends on what becomes of them."""
+    while is_mask(unfinished) and is_splat(unfinished.operands[2], 0):
+        unfinished = unfinished.operands[1]
+    return unfinished
+
+
+@_UNMARKED("select")
+def _unmarked(node: Node) -> Node | None:
+    return node.operands[1] if is_undefined(node.operands[2]) else None
 
 
 def _conjuncts(mask: Node) -> Iterator[Node]:

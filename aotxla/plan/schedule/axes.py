@@ -93,10 +93,9 @@ def choose_loops(
         (_jam_sharing_axis if reduced else _block_transposed_axis)(loops, vector)
         if not any(axis.block for axis in loops.axes):
             copies = math.prod(axis.extent for axis in loops.unrolled)
-            # A short call would leave most of a wider vector idle.
-            loops.lanes = interleave(
-                trace, lanes, min(vector.extent, 2 * lanes) if vector.end else vector.extent, copies
-            )
+            loops.lanes = interleave(trace, lanes, vector.extent, copies)
+            if vector.end:  # a short call would leave most of a wider vector idle
+                loops.lanes = min(loops.lanes, 2 * lanes)
     return loops
 
 

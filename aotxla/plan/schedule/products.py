@@ -59,7 +59,7 @@ def schedule_product(step: Step, node: Node, target: Target, epilogue: Pace, may
         b_strides, read = _strides(step, rhs, depth_dims, 1), encoding
         if unpacks:
             dense = [stride * width for stride in row_major_strides(depth_dims)]
-            ahead = width if is_cold and operand == 1 else 0
+            ahead = strip if is_cold and operand == 1 else 0
             unpacking = Unpacking(
                 _whole_depth(depth_dims, dense, b_strides, encoding, [None] * len(ends)), strips, ahead
             )
@@ -92,7 +92,7 @@ def schedule_product(step: Step, node: Node, target: Target, epilogue: Pace, may
         band=band,
         counts=counts,
         real_counts=real_counts,
-        prefetched=math.ceil(width / sharing) if is_cold and not unpacks else 0,
+        prefetched=math.ceil(strip / sharing) if is_cold and not unpacks else 0,
         whole=panel(1, width),
         last=panel(2 if has_left_over else 1, columns % width) if columns % width else None,
         share=share(work, math.prod(counts), may_fork, real),

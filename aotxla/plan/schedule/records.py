@@ -137,7 +137,7 @@ class Unpacking(NamedTuple):
 
     depth: Pass
     strips: Strips
-    prefetched: int  # elements of the next panel, for each step
+    prefetched: int  # elements of each strip of the next panel, for each step
 
 
 class Panel(NamedTuple):
@@ -163,7 +163,7 @@ class Product:
     band: int  # so many tiles of rows meet every panel before the next do
     counts: tuple[int, ...]  # of batches, bands, panels, and the tiles in a band
     real_counts: tuple[Extent, ...]
-    prefetched: int  # elements of the next panel, for each step along the depth of b
+    prefetched: int  # elements of each strip of the next panel, for each step along the depth of b
     whole: Panel
     last: Panel | None  # if that is narrower
     share: Share

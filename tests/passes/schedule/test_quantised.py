@@ -9,7 +9,7 @@ import pytest
 import aotxla
 from aotxla.stages import verifying
 from aotxla.targets.processors import host_target
-from tests.plans import built, constant_bytes, nodes, optimised
+from tests.plans import built, compiled, constant_bytes, nodes, optimised
 
 COLUMNS, BLOCKS, BLOCK = 150, 4, 32
 DEPTH = BLOCKS * BLOCK
@@ -148,6 +148,18 @@ def test_a_tied_embedding_is_stored_once(name, bytes_each):
     assert compute.shared_bytes < COLUMNS * DEPTH // 2
 
 
+@pytest.mark.parametrize("ids", [np.int32([149, 0, 17]), np.int32(144)], ids=["gather", "slice"])
+@pytest.mark.parametrize("is_interleaved", [False, True])
+def test_a_tied_table_of_nibbles_is_stored_once(is_interleaved, ids):
+    def dequantised(pairs):
+        parts = [pairs & 15, pairs >> 4]
+        codes = jnp.stack(parts, -1) if is_interleaved else jnp.concatenate(parts, -1)
+        return (f32(codes) - 8 if is_interleaved else f32(codes.astype("i1") - 8)).reshape(-1, DEPTH)
+
+    tied = on_weights(lambda w, ids: dequantised(w["halves"][ids]) @ dequantised(w["halves"]).T)
+    assert constant_bytes(compiled(tied, ids)) <= PADDED // 2 + 64
+
+
 def test_a_scan_over_layers_reads_each_where_it_lies():
     codes = rng.integers(-8, 8, (3, DEPTH, BLOCKS, BLOCK)).astype(ml_dtypes.int4)
     scales, x = rng.random((3, DEPTH, BLOCKS, 1), "f4") / 16, rng.standard_normal((2, DEPTH), "f4")
@@ -188,3 +200,21 @@ def test_all_entry_points_and_variants_share_one_packing(tmp_path):
     for name, x in inputs.items():
         assert_close(model[name](x), x @ w.T)
     assert (tmp_path / "w").stat().st_size < w.nbytes + 256
+
+
+def test_an_entry_point_looks_up_what_a_later_one_multiplies(tmp_path):
+    w, ids, x = W["real"][:144], np.int32([143, 0, 17]), rng.standard_normal((1, DEPTH), "f4")
+    entries = {"embed": (lambda w, ids: w[ids], (w, ids)), "score": (lambda w, x: x @ w.T, (w, x))}
+    model = aotxla.compile_entries(entries, constants={"w": w}, separate_weights=tmp_path / "w")
+    np.testing.assert_array_equal(model["embed"](ids), w[ids])
+    assert_close(model["score"](x), x @ w.T)
+    assert (tmp_path / "w").stat().st_size < w.nbytes + 256
+
+
+def test_a_table_of_bytes_is_read_back_from_its_unsigned_packing():
+    def tied(w, ids):
+        table = w["s8"].reshape(COLUMNS, DEPTH)
+        return jnp.matmul(table[ids], table.T, preferred_element_type="i4")
+
+    ids = np.int32([149, 0, 17])
+    assert constant_bytes(compiled(on_weights(tied), ids)) <= PADDED + 64

@@ -39,13 +39,3 @@ def test_threads_share_a_scatter_of_many_terms(update, count):
 def test_a_scatter_whose_order_matters_stays_whole():
     args = normal(100), normal(40_000), rng.integers(0, 100, 40_000, np.int32)
     assert not nodes(optimised(lambda table, x, places: table.at[places].set(x), *args), "tiled")
-
-
-def test_an_open_size_is_not_swept_to_its_bound(tmp_path):
-    (n,) = jax.export.symbolic_shape("n")
-    examples = jax.ShapeDtypeStruct((n,), "f4"), jax.ShapeDtypeStruct((n,), "i4")
-    f = aotxla.compile(
-        lambda x, i: jax.ops.segment_sum(x, i, 4), *examples, dims={"n": (1, 1 << 20)}, dump=tmp_path
-    )
-    assert f(np.float32([1, 2, 4]), np.int32([3, 0, 3])).tolist() == [2, 0, 0, 5]
-    assert " tiled(" not in next(tmp_path.glob("*.optimised.hlo")).read_text()
