@@ -26,7 +26,9 @@ def verify(plan: Plan) -> None:
 class _Player:
     def __init__(self, plan: Plan) -> None:
         self.plan = plan
-        self.may_alias = {parameter: result for result, parameter in plan.interface.aliased.items()}
+        # A donated argument of open size is copied before the first step.
+        shapes = [parameter.shape for parameter in plan.computation.parameters]
+        self.may_alias = {p: result for result, p in plan.interface.aliased.items() if not shapes[p].extents}
         self.memories: dict[Node, set[Hashable]] = {}  # where each value may be, while it is intact
         self.occupants: dict[Hashable, set[Node]] = defaultdict(set)
         self.claimants: dict[Hashable, list[Hashable]] = defaultdict(list)  # that may turn out to be it
