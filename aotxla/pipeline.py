@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable, Mapping, Sequence
+from collections.abc import Callable, Mapping
 from dataclasses import replace
 
 from aotxla.codegen import names
@@ -23,6 +23,7 @@ from aotxla.options import Options
 from aotxla.passes.pipeline import begin_optimising
 from aotxla.passes.prepare.annotate import add_logs, check_logged_names, mark_weights
 from aotxla.passes.schedule.shelf import Shelf
+from aotxla.passes.titles import entitle
 from aotxla.plan.planner import plan_entry
 from aotxla.plan.schedule.scheduler import schedule
 from aotxla.stages import Stages, write_sources
@@ -64,9 +65,8 @@ def _begin_entry(
     module = add_logs(program.module, options.log)
     if options.separate_weights:
         module = mark_weights(module, program.fixed)
-    leaves = leaf_names(program)
     computes = [
-        _begin_module(module, replace(options, target=target), name, commons, shelf, leaves)
+        _begin_module(module, replace(options, target=target), name, commons, shelf, program)
         for target in options.variants or [options.target]
     ]
     derivatives = {
@@ -86,11 +86,11 @@ def _begin_entry(
 
 @without_collection()
 def compile_module(module: Module, options: Options) -> Compute:
-    return _begin_module(module, options, "", Commons(), Shelf(), ())()
+    return _begin_module(module, options, "", Commons(), Shelf(), None)()
 
 
 def _begin_module(
-    module: Module, options: Options, name: str, commons: Commons, shelf: Shelf, leaves: Sequence[str]
+    module: Module, options: Options, name: str, commons: Commons, shelf: Shelf, program: Program | None
 ) -> Callable[[], Compute]:
     """`name` is the entry point's, if the library has several. They share `commons` and `shelf`."""
     variant = options.target.name if options.variants else ""
@@ -98,14 +98,19 @@ def _begin_module(
     stages = Stages(prefix, options)
     stages.hlo("input", module)
     optimised = begin_optimising(module, options, shelf, stages.hlo)
-    return lambda: _emit(module, optimised(), Scope(options, name, prefix, commons, leaves), stages)
+    leaves, variables = (leaf_names(program), program.variables) if program else ((), {})
+    scope = Scope(options, name, prefix, commons, leaves)
+    return lambda: _emit(module, optimised(), scope, variables, stages)
 
 
-def _emit(module: Module, entry: Computation, scope: Scope, stages: Stages) -> Compute:
+def _emit(
+    module: Module, entry: Computation, scope: Scope, variables: Mapping[str, str], stages: Stages
+) -> Compute:
     options = scope.options
     leaves = scope.leaves or ["argument"] * len(entry.parameters) + ["result"] * (len(entry.results) - 1)
     for parameter, leaf in zip(entry.parameters, leaves):
-        parameter.name = leaf  # so that what is named after it has the user's name too
+        parameter.name = leaf
+    entitle(entry, leaves, variables)
     stages.hlo("optimised", entry)
     plan = schedule(plan_entry(entry, module.aliases), options.target)
     body = lower(plan, options.target)

@@ -160,11 +160,13 @@ class Locals:
 
 
 def kernel_name(kernel: Kernel) -> str:
-    """Its kind, its last op and its result's shape, none of which an edit elsewhere changes."""
+    """Its kind, and its result's name and shape. No edit elsewhere changes these."""
     kind, label = kernel.kind, kernel.label
-    op = [] if kind == "matmul" else re.findall("[A-Za-z0-9]+", _unnumbered(label.instructions[0]))
-    shape = "x".join(str(size) for size in label.step.outputs[0].dims if size != 1) if label.step else ""
-    return "_".join(dict.fromkeys([kind, *op, shape]))[:_LONGEST_STEM].rstrip("_")
+    result = label.step.outputs[0] if label.step else None
+    op = "" if kind == "matmul" else _unnumbered(label.instructions[0])
+    words = re.findall("[A-Za-z0-9]+", (result and result.own_title) or op)
+    shape = "x".join(str(size) for size in result.dims if size != 1) if result else ""
+    return "_".join(dict.fromkeys([kind, *words, shape]))[:_LONGEST_STEM].rstrip("_")
 
 
 def _unnumbered(name: str) -> str:

@@ -38,17 +38,11 @@ def _argument(e: Elemental, node: Node) -> Place:
     if not cost.fits_registers(node):
         return place if isinstance(place, Argument) else e.stored(node)
     memory = place if isinstance(place, Memory) else None
-    return place if isinstance(place, Registers) else Registers(e.elements(node), node.name, memory)
+    return place if isinstance(place, Registers) else Registers(e.elements(node), node.title, memory)
 
 
-def _slot(e: Elemental, step: Step, output: Node, name: str) -> Slot:
-    return Slot(e.b, output, name, [e.stored(x) for x in step.choices.get(output, ())])
-
-
-def _carry_name(initial: Node) -> str:
-    if initial.opcode == "parameter" and initial.name != "parameter":
-        return f"{initial.name}_carry"
-    return "counter" if initial.type.is_integer and not initial.rank else "carry"
+def _slot(e: Elemental, step: Step, output: Node) -> Slot:
+    return Slot(e.b, output, output.title, [e.stored(x) for x in step.choices.get(output, ())])
 
 
 def loop(e: Elemental, step: Step, outputs: Sequence[Memory | None], run: Run) -> list[Place]:
@@ -59,7 +53,7 @@ def loop(e: Elemental, step: Step, outputs: Sequence[Memory | None], run: Run) -
         for number, (x, output) in enumerate(zip(step.node.operands, outputs))
     ]
     slots = {
-        number: _slot(e, step, output, _carry_name(step.node.operands[number]))
+        number: _slot(e, step, output)
         for number, output in enumerate(step.outputs)
         if not outputs[number] and body.interface.results[number] != "unchanged"
     }
@@ -97,7 +91,7 @@ def switch(e: Elemental, step: Step, outputs: Sequence[Memory | None], run: Run)
     b, selector = e.b, e.value(step.node.operands[0])
     arguments = [_argument(e, step.owned.get(n, x)) for n, x in enumerate(step.node.operands[1:])]
     loans = {home: e.stored(x) for home, x in step.loans.items()}
-    results = [output or _slot(e, step, node, node.name) for node, output in zip(step.outputs, outputs)]
+    results = [output or _slot(e, step, node) for node, output in zip(step.outputs, outputs)]
 
     def choose(first: int, limit: int) -> None:
         if limit - first == 1:

@@ -108,7 +108,7 @@ class _Lowering:
         return self.functions[computation]
 
     def constant(self, node: Node) -> Buffer:
-        return self.constants.setdefault(node.literal, constant_buffer(node.literal, node.type, node.name))
+        return self.constants.setdefault(node.literal, constant_buffer(node.literal, node.type, node.title))
 
 
 class _Emitter:
@@ -170,14 +170,14 @@ class _Emitter:
     def unrolled(self, step: Step) -> Sequence[Place]:
         e, node = self.e, step.node
         if node.opcode in ("cumulative", "scatter"):
-            places = [Registers(list(e.elements(x)), node.name) for x in node.operands[: len(step.outputs)]]
+            places = [Registers(list(e.elements(x)), node.title) for x in node.operands[: len(step.outputs)]]
             updates.EMITTERS[node.opcode](e, step, places, Label.of(node))
             return places
         if node.shape.is_tuple:
             elements = [e.reduce(node, offset) for offset in range(step.outputs[0].size)]
-            return [Registers(list(values), node.name) for values in zip(*elements)]
+            return [Registers(list(values), node.title) for values in zip(*elements)]
         count = node.size * (node.type is not TOKEN)
-        return [Registers([e.generate(node, offset) for offset in range(count)], node.name)]
+        return [Registers([e.generate(node, offset) for offset in range(count)], node.title)]
 
     def stored(self, step: Step) -> Sequence[Place]:
         node, nodes = step.node, (*step.outputs, *step.side_outputs)

@@ -50,7 +50,7 @@ def select(e: Elemental, step: Step) -> Sequence[Place]:
     b, arms = e.b, [e.stored(x) for x in step.choices[step.node]]
     condition = e.value(step.node.operands[0].operands[0])
     address = b.select(condition, *(_on_pointers(b, OPAQUE, "address", [arm]) for arm in arms))
-    return [_refer(b, address, _arrays(arms), step.node.name)]
+    return [_refer(b, address, _arrays(arms), step.node.title)]
 
 
 def barrier(e: Elemental, step: Step) -> Sequence[Place]:
@@ -58,7 +58,7 @@ def barrier(e: Elemental, step: Step) -> Sequence[Place]:
     return [
         e.stored(x)
         if output in step.choices
-        else Registers([_rounded(e.b, v) for v in e.elements(x)], x.name)
+        else Registers([_rounded(e.b, v) for v in e.elements(x)], x.title)
         for output, x in zip(step.outputs, step.node.operands)
     ]
 

@@ -71,11 +71,14 @@ class Model:
     examples: Mapping[str, Any] = field(default_factory=dict)
     fixed: tuple[Array, ...] = ()  # the arrays of those constants that were arguments
     traced: Traced | None = None
+    variables: Mapping[str, str] = field(default_factory=dict)
 
     def program(self) -> Program:
         signature = self.signature
         names = signature.argument_names, signature.result_names
-        return Program(self.module, *names, signature.to_json(), self.examples, self.fixed, self.traced)
+        return Program(
+            self.module, *names, signature.to_json(), self.examples, self.fixed, self.traced, self.variables
+        )
 
 
 def function_name(function: Any) -> str:

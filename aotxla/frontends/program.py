@@ -21,6 +21,7 @@ class Program:
     examples: Mapping[str, Any] = field(default_factory=dict)  # what a function was traced with, by leaf name
     fixed: tuple[Any, ...] = ()  # the arrays of those constants that were arguments
     traced: Traced | None = None  # if it came from a function
+    variables: Mapping[str, str] = field(default_factory=dict)  # what each "file:line" of that assigns
     derivatives: Mapping[str, Program] = field(default_factory=dict)  # to be compiled with it, for CasADi
 
     @property

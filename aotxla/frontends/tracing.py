@@ -18,7 +18,7 @@ from jax.extend.core.primitives import jit_p
 
 from aotxla.calls.signature import Kind, Signature, Tree, container, static
 from aotxla.errors import Error
-from aotxla.frontends import nnx_state
+from aotxla.frontends import nnx_state, variables
 from aotxla.frontends.callbacks import Host
 from aotxla.frontends.lowered import device_count, from_lowered, lower
 from aotxla.frontends.model import Bounds, Examples, Model, function_name
@@ -93,6 +93,8 @@ def from_callable(
         raise Error(f"JAX cannot trace {flat.__name__}: {type(error).__name__}: {error}{remedy}") from error
     devices = device_count(lowered) if examples.is_sharded else None
     model = from_lowered(lowered, Signature(arguments, positional, result), constants, host, devices, bounds)
+    variables.name_constants(model.module, function.call)
+    model = replace(model, variables=variables.assigned(model.module))
     traced = Traced(jaxpr_as_fun(closed), tuple(closed.in_avals))
     return replace(model, examples=dict(zip(model.signature.argument_names, leaves)), traced=traced)
 

@@ -55,6 +55,7 @@ class Node:
     attributes: Mapping[str, Any] = field(default_factory=dict)
     name: str = ""
     origin: Origin | None = None
+    titles: tuple[str, ...] = field(default=(), init=False)  # of its results, from passes/titles.py
     known_axes: tuple[Any, ...] | None = field(default=None, init=False)  # kept for dimensions.py
 
     def __repr__(self) -> str:
@@ -62,6 +63,19 @@ class Node:
 
     def __getitem__(self, attribute: str) -> Any:
         return self.attributes[attribute]
+
+    @property
+    def own_title(self) -> str:
+        """What the user calls its value, if that is known."""
+        if self.titles or self.opcode != "get-tuple-element":
+            return self.titles[0] if self.titles else ""
+        titles = self.operands[0].titles or ("",)
+        return titles[min(int(self["index"]), len(titles) - 1)]
+
+    @property
+    def title(self) -> str:
+        """What the C calls its value."""
+        return self.own_title or self.name
 
     @property
     def type(self) -> ElementType:

@@ -51,7 +51,7 @@ class Assigner:
 
     def house(self, step: Step, node: Node) -> None:
         home = self.take_over(step, unreshaped(step.seeds[node]), node) if node in step.seeds else None
-        self.settle(node, home or Home(node.shape, node.name))
+        self.settle(node, home or Home(node.shape, node.title))
         self.births[node] = min([self.time, *(self.births[part] for part in step.parts)])
 
     def settle(self, node: Node, home: Home) -> None:
@@ -98,7 +98,7 @@ class Assigner:
         read_only = [x for x in self.plan.sources(seed) if not self.is_writable(x)]
         rivals = dict.fromkeys([*self.rivals(seed, self.time), *read_only])
         self.claimed.update(self.homes[x] for x in free)
-        return Home(heir.shape, heir.name, claim=Claim(tuple(rivals), tuple(free)))
+        return Home(heir.shape, heir.title, claim=Claim(tuple(rivals), tuple(free)))
 
     # Once every value has a home
 

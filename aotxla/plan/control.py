@@ -28,7 +28,7 @@ def numbers(flags: Iterable[bool]) -> frozenset[int]:
 
 
 def _stand_in(assigner: Assigner, step: Step, like: Node, seed: Node | None = None) -> Node:
-    node = build.parameter(0, like.shape, "buffer")
+    node = build.parameter(0, like.shape, like.title)
     if seed:
         step.seeds[node] = seed
     step.stand_ins.append(node)

@@ -5,6 +5,7 @@ import re
 import jax.numpy as jnp
 import numpy as np
 import pytest
+from jax import lax
 
 import aotxla
 from aotxla.codegen.expressions import written_at_use
@@ -46,6 +47,27 @@ def test_equal_kernels_are_one_function_named_by_what_their_arguments_share(tmp_
     results = aotxla.compile(totals, layers, name="model", dump=tmp_path)(layers)
     assert [result[-1, 0] for result in results] == [20, 40, 90]
     assert sorted(parameters(kernels_text(tmp_path))) == [["result", "layers"], ["result_2", "layers_2"]]
+
+
+def test_closed_over_arrays_variables_and_carries_have_the_users_names(tmp_path):
+    mixing, layers = rng.standard_normal((40, 40)) / 8, {"bias": rng.standard_normal(40, np.float32)}
+
+    def settle(state):
+        def step(_, state):
+            hidden = jnp.tanh(state @ mixing + layers["bias"])
+            state = hidden[::-1] - state[:, ::-1]
+            return state
+
+        return lax.fori_loop(0, 20, step, state).sum(0)
+
+    aotxla.generate(settle, np.ones((50, 40), np.float32), name="model", output=tmp_path)
+    text = kernels_text(tmp_path)
+    arrays = {
+        re.sub(r"_\d+$", "", name) for name in re.findall(r"(?:f32 \*const|static const f32) (\w+)", text)
+    }
+    assert {"mixing", "layers_bias", "state_carry"} <= arrays
+    assert not arrays & {"buffer", "constant", "while", "workspace"}
+    assert re.search(r"void model_matmul_hidden\w*_50x40\(", text)
 
 
 AWKWARD = [
