@@ -107,6 +107,12 @@ def test_subnormals_are_flushed_in_every_worker_and_only_during_the_run():
         assert keeping(x).view(np.uint32).all()
 
 
+def test_a_remainder_of_tiny_numbers_survives_flushing():
+    text = "ENTRY e { x = f32[64] parameter(0)  y = f32[64] parameter(1)  ROOT r = remainder(x, y) }"
+    x, y = np.full((64, 2), [1.3259389e-31, 1.6369617e-33], np.float32).T
+    np.testing.assert_array_equal(aotxla.compile(text, flush_subnormals=True)(x, y), np.fmod(x, y))
+
+
 def test_flushing_reaches_the_applications_own_threads(tmp_path):
     units = generate(HALVE, tmp_path / "out", "--flush-subnormals", "--target", "plain")
     main = r"""

@@ -17,6 +17,7 @@ from aotxla.hlo import types
 from aotxla.hlo.encoding import ARITHMETIC
 from aotxla.loops.types import Vector, lane_of, with_lanes
 from aotxla.targets.dots import DOT_INSTRUCTIONS
+from aotxla.targets.features import EXTENSIONS
 from aotxla.toolchain import folders
 
 
@@ -42,6 +43,7 @@ def environment(**context: Any) -> jinja2.Environment:
         complex_of=types.complex_of,
         ARITHMETIC=ARITHMETIC,
         DOT_INSTRUCTIONS=DOT_INSTRUCTIONS,
+        EXTENSIONS=EXTENSIONS,
         TYPES=types.TYPES,
         Vector=Vector,
         lane_of=lane_of,

@@ -16,7 +16,7 @@ from aotxla.emitters.nest import Cursor, kernels
 from aotxla.hlo import build
 from aotxla.hlo.graph import Computation
 from aotxla.hlo.index import Index
-from aotxla.hlo.patterns import is_arg_extreme, monoids
+from aotxla.hlo.patterns import monoids
 from aotxla.loops.ir import Buffer, Value
 from aotxla.loops.label import Label
 from aotxla.plan.schedule.records import Axis, Nest
@@ -35,7 +35,6 @@ class Reduction:
     def __post_init__(self) -> None:
         self.b = self.elemental.b
         self.opcodes = monoids(self.combiner)
-        self.lane_combiner = _keeping_first_nan(self.combiner)
 
     def emit(self, nest: Nest, label: Label) -> None:
         inner = [axis for axis in nest.axes if axis.is_reduced]
@@ -93,10 +92,10 @@ class Reduction:
                     after = [self.b.select(counts, *pair) for pair in zip(after, before)]
                 self._store(vector, lane.number, after)
         for lane in cursor.lanes():
-            totals = self._combine_lanes(accumulators[lane.copy], width)
-            self.finish(lane.point.result, self._tree([self.initial, totals]) if identities else totals)
+            totals = self._combine_lanes(nest, accumulators[lane.copy], width)
+            self.finish(lane.point.result, self._tree(nest, [self.initial, totals]) if identities else totals)
 
-    def _combine_lanes(self, vectors: list[list[Buffer]], width: int) -> Values:
+    def _combine_lanes(self, nest: Nest, vectors: list[list[Buffer]], width: int) -> Values:
         parts = [(vector, 0) for vector in vectors]
         while width > 2 or len(parts) > 1:
             if len(parts) == 1:
@@ -105,20 +104,12 @@ class Reduction:
             halved = [self.b.local(buffer.type, width, "partial") for buffer in vectors[0]]
             for lane in self.b.lanes(width):
                 self._store(
-                    halved, lane, self._tree([self._load(vector, first + lane) for vector, first in parts])
+                    halved,
+                    lane,
+                    self._tree(nest, [self._load(vector, first + lane) for vector, first in parts]),
                 )
             parts = [(halved, 0)]
-        return self._tree([self._load(parts[0][0], lane) for lane in range(width)])
+        return self._tree(nest, [self._load(parts[0][0], lane) for lane in range(width)])
 
-    def _tree(self, terms: Sequence[Values]) -> Values:
-        return self.elemental.combine_as_tree(self.lane_combiner, terms)
-
-
-def _keeping_first_nan(combiner: Computation) -> Computation:
-    """Of two NaNs an argmax keeps the one on the left, but lanes are not in the order of their indices."""
-    if not is_arg_extreme(combiner) or combiner.results[0].type.kind != "float":
-        return combiner
-    (a, i, b, j), (value, position) = combiner.parameters, combiner.results
-    both_nan = build.and_(build.compare("NE", a, a), build.compare("NE", b, b))
-    position = build.select(both_nan, build.minimum(i, j), position)
-    return Computation(combiner.name, combiner.parameters, build.tuple_of([value, position]))
+    def _tree(self, nest: Nest, terms: Sequence[Values]) -> Values:
+        return self.elemental.combine_as_tree(nest.lane_combiner or self.combiner, terms)

@@ -14,9 +14,8 @@ from aotxla.emitters.reduce import Reduction, Values
 from aotxla.hlo import index, positions
 from aotxla.hlo.graph import Node
 from aotxla.hlo.index import Index
-from aotxla.hlo.patterns import monoid
 from aotxla.hlo.shapes import Shape
-from aotxla.hlo.types import F32, F64, S64
+from aotxla.hlo.types import S64
 from aotxla.hlo.views import unreshaped
 from aotxla.loops.ir import Value
 from aotxla.loops.label import Label
@@ -159,10 +158,7 @@ def cumulative(e: Elemental, step: Step, places: Sequence[Writable], label: Labe
     b, node, count, along = e.b, step.node, len(places), step.node["dimension"]
     xs, dims = node.operands[:count], node.operands[0].dims
     initial = [e.value(init) for init in node.operands[count:]]
-    # A running sum's error grows with its length, where XLA's, made as a tree, hardly does.
-    is_long_sum = monoid(node["to_apply"]) == "add" and dims[along] > cost.LONG_RUNNING_SUM
-    if xs[0].type.kind == "float" and monoid(node["to_apply"]):
-        initial = [b.convert(initial[0], F64 if is_long_sum and xs[0].type is F32 else xs[0].type.compute)]
+    initial[0] = b.convert(initial[0], cost.running_type(node))
 
     def advance(offset: Index, totals: Values) -> list[Value]:
         if node["reverse"]:

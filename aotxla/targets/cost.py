@@ -12,7 +12,8 @@ from typing import NamedTuple
 from aotxla.hlo.encoding import depth_of
 from aotxla.hlo.graph import Node
 from aotxla.hlo.internal import ELEMENTWISE
-from aotxla.hlo.types import ElementType
+from aotxla.hlo.patterns import monoid
+from aotxla.hlo.types import F32, F64, ElementType
 from aotxla.hlo.views import VIEWS
 from aotxla.targets.processors import Target
 
@@ -333,16 +334,23 @@ def shares_evenly(items: int) -> bool:
     return items >= FEW_PARTITIONS or items % 4 == 0
 
 
+def divisor_near(extent: int, wanted: int, choices: range) -> int | None:
+    """The size of a part that leaves nothing over, if one of the choices does."""
+    return min((n for n in choices if extent % n == 0), key=lambda n: abs(n - wanted), default=None)
+
+
 def even_tile(extent: int, wanted: int) -> int:
     """About `wanted` rows: a divisor if one is near, or else so many that the last tile overlaps little."""
-    divisors = (rows for rows in range(wanted, wanted * 2 // 3, -1) if extent % rows == 0)
-    return next(divisors, math.ceil(extent / math.ceil(extent / wanted)))
+    near = divisor_near(extent, wanted, range(wanted * 2 // 3 + 1, wanted + 1))
+    return near or math.ceil(extent / math.ceil(extent / wanted))
 
 
-def dividing_tile(extent: int, wanted: int) -> int:
-    """About `wanted` rows, and if one is near a divisor, which leaves no rows over."""
-    near = sorted(range(wanted // 2 + 1, 2 * wanted), key=lambda rows: abs(rows - wanted))
-    return next((rows for rows in near if extent % rows == 0), wanted)
+def running_type(cumulative: Node) -> ElementType:
+    """A running sum's error grows with its length, where XLA's, made as a tree, hardly does."""
+    x, opcode = cumulative.operands[0], monoid(cumulative["to_apply"])
+    if x.type is F32 and opcode == "add" and x.dims[cumulative["dimension"]] > LONG_RUNNING_SUM:
+        return F64
+    return x.type.compute if opcode and x.type.kind == "float" else x.type
 
 
 def batched_product_rows(target: Target, weights: Node) -> int:

@@ -33,3 +33,24 @@ def named(names: str) -> tuple[Feature, ...]:
 
 X86_64_V3 = named("popcnt avx2 fma bmi bmi2 f16c lzcnt movbe")
 X86_64_V4 = X86_64_V3 + named("avx512f avx512cd avx512vl avx512bw avx512dq")
+
+
+class Extension(NamedTuple):
+    """Vector instructions that the templates call by their builtins."""
+
+    macros: tuple[str, ...]
+    variant_bytes: int = 0  # a variant with FMA and vectors this wide has it too
+
+
+def _extension(names: str, variant_bytes: int = 0) -> Extension:
+    return Extension(tuple(feature.macro for feature in _features(names).values()), variant_bytes)
+
+
+EXTENSIONS = {
+    "SSE2": _extension("sse2"),
+    "SSE4": _extension("sse4.1", 32),
+    "AVX": _extension("avx", 32),
+    "AVX2": _extension("avx2", 32),
+    "AVX512": _extension("avx512vl avx512bw avx512dq", 64),
+    "NEON": Extension(("__AARCH64EL__", "__ARM_NEON")),
+}

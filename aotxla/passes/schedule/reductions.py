@@ -115,7 +115,8 @@ def _in_chunks(target: Target, node: Node) -> Node | None:
     if terms <= 2 * chunk or not (x.type.is_inexact or cost.work(node) >= cost.FORK_WORK):
         return None
     along, size = reduced[0], x.dims[reduced[0]]
-    stretch = _divisor_near(size, max(1, chunk * size // terms))
+    wanted = max(1, chunk * size // terms)
+    stretch = cost.divisor_near(size, wanted, range(wanted // 16 * 16, wanted // 2, -16)) or wanted
     whole = size // stretch * stretch
     starts = [build.constant(build.identity(opcode, x.type)) for opcode in monoids(combiner)] or initials
     split = (*x.dims[:along], size // stretch, stretch, *x.dims[along + 1 :])
@@ -141,8 +142,3 @@ def _in_chunks(target: Target, node: Node) -> Node | None:
 
 def _integer(x: Extent) -> Node:
     return build.constant(x, S64) if isinstance(x, int) else internal.size(x, S64)
-
-
-def _divisor_near(size: int, wanted: int) -> int:
-    """A divisor spares a second loop for the rest."""
-    return next((n for n in range(wanted, wanted // 2, -1) if size % n == 0 and n % 16 == 0), wanted)

@@ -180,7 +180,8 @@ class _Sweeper(Grouper):
             tiles = min(most, math.ceil(largest / (self.target.l2_bytes * cost.SWEEP_SHARE_OF_L2)))
         if min(tiles, group.extent) < 2 or any(x.shape.is_tuple for x in outputs):
             return False
-        group.rows = cost.dividing_tile(group.extent, max(1, group.extent // tiles))
+        wanted = max(1, group.extent // tiles)
+        group.rows = cost.divisor_near(group.extent, wanted, range(wanted // 2 + 1, 2 * wanted)) or wanted
         is_minor = _summed(seed)[group.cuts[seed]] == _terms(seed).rank - 1 > 0
         return not is_minor or group.rows >= cost.SWEPT_COLUMNS
 

@@ -6,6 +6,7 @@ from collections.abc import Mapping
 from dataclasses import dataclass
 from typing import Literal, NamedTuple
 
+from aotxla.hlo.graph import Computation
 from aotxla.hlo.index import Index
 from aotxla.hlo.sizes import Extent, Size, Symbol
 
@@ -95,6 +96,7 @@ class Nest:
     folded: Axis | None  # each of the vector axis's lanes stands for a whole row along this one
     boxes: tuple[Box, ...]
     is_reduction: bool = False  # its loops run over the terms, and not only over the results
+    lane_combiner: Computation | None = None  # for the lanes' totals, if the op's own needs them in order
 
 
 class DepthLoop(NamedTuple):

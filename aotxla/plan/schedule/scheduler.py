@@ -7,7 +7,7 @@ from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass, replace
 
 from aotxla.hlo import build, positions, sizes, views
-from aotxla.hlo.graph import Node
+from aotxla.hlo.graph import Computation, Node
 from aotxla.hlo.index import Index, Variable
 from aotxla.hlo.internal import Listing, routine_batch
 from aotxla.hlo.patterns import is_arg_extreme, monoid, monoids
@@ -53,6 +53,16 @@ def _forked_in_vain(steps: Sequence[Step]) -> list[Step]:
         return []
     forked = {step: [share.work for share in step.shares if share.is_forked] for step in steps}
     return [step for step, works in forked.items() if works and max(works) < cost.LONE_FORK_WORK]
+
+
+def _keeping_first_nan(combiner: Computation) -> Computation | None:
+    """Of two NaNs an argmax keeps the one on the left, but lanes are not in the order of their indices."""
+    if not is_arg_extreme(combiner) or combiner.results[0].type.kind != "float":
+        return None
+    (a, i, b, j), (value, position) = combiner.parameters, combiner.results
+    both_nan = build.and_(build.compare("NE", a, a), build.compare("NE", b, b))
+    position = build.select(both_nan, build.minimum(i, j), position)
+    return Computation(combiner.name, combiner.parameters, build.tuple_of([value, position]))
 
 
 def _margins(step: Step) -> Iterator[tuple[Node, list[Index]]]:
@@ -189,9 +199,10 @@ class _Scheduler:
         opcodes = monoids(node["to_apply"])
         may_reorder = bool(opcodes) or is_arg_extreme(node["to_apply"])
         is_idempotent = {"add", "multiply", "xor"}.isdisjoint(opcodes)
-        return self.reduction(
+        nest = self.reduction(
             positions.terms_shape(node), node["dimensions"], term, may_reorder, is_idempotent
         )
+        return replace(nest, lane_combiner=_keeping_first_nan(node["to_apply"]))
 
     def cumulative(self, node: Node) -> Nest:
         def term(trace: Trace, at: Point) -> None:
@@ -199,6 +210,7 @@ class _Scheduler:
                 trace.read(x, at.offset)
                 trace.access(x.type, self.address(output, at.offset), is_store=True)
             trace.call(node["to_apply"])
+            trace.costs[cost.running_type(node).real.bytes] += 1
 
         return self.reduction(node.shape.elements[0], [node["dimension"]], term, False, False)
 
