@@ -54,7 +54,9 @@ class Options:
     variants: tuple[Target, ...] = ()
     custom_calls: Mapping[str, str] = field(default_factory=dict)  # target name -> the user's C function
     separate_weights: bool = False
-    constants_in_memory: bool = False  # large constants are handed to a run as weights are, and not linked
+    # Nobody reads the C, which is for this process. It names no instructions, whose numbers an edit changes,
+    # and it is handed its large constants as weights, unless those are separate.
+    is_transient: bool = False
     with_examples: bool = False  # define each program's examples as a constant struct
     casadi: bool = False  # add the functions that CasADi looks for
     mpi: bool = False
@@ -73,6 +75,10 @@ class Options:
     log: tuple[str, ...] = ()  # the names of instructions
     dump: Path | None = None
     dump_constants: bool = False
+
+    @property
+    def has_constants_in_memory(self) -> bool:
+        return self.is_transient and not self.separate_weights
 
     @property
     def finite_math(self) -> bool:

@@ -24,12 +24,11 @@ def open_built(
     programs: Program | Mapping[str, Program], options: Options, link: Sequence[str | os.PathLike[str]]
 ) -> tuple[Library, Sources]:
     """Separate weights are left to the caller."""
-    # A dump and a debugger show the files as `generate` writes them.
-    options = replace(options, constants_in_memory=not (options.separate_weights or options.dump))
+    options = replace(options, is_transient=not options.dump)
     kept_in = options.dump if options.debug_info else None
     with build.Builder.open(options.name, options.compiler_flags, options.mpi, kept_in) as builder:
         sources = pipeline.generate(programs, options, on_file=builder.begin)
-        weights = _in_memory(sources.weights) if sources.weights and options.constants_in_memory else None
+        weights = _in_memory(sources.weights) if sources.weights and options.has_constants_in_memory else None
         sources, wrapper = _with_module(sources, programs if isinstance(programs, Mapping) else [""])
         files = builder.library(sources, link, wrapper)
     if files.module and not fast_path.is_available():

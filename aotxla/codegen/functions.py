@@ -147,7 +147,9 @@ class Functions:
         if not is_weight and is_small and (not buffer.size or can_initialise(literal.array)):
             return str(self._spell.table(name, buffer))
         # A comparator is handed no table, unlike a kernel's caller.
-        kind = "weight" if is_weight or (self._options.constants_in_memory and not is_kernel) else "constant"
+        kind = (
+            "weight" if is_weight or (self._options.has_constants_in_memory and not is_kernel) else "constant"
+        )
         if (buffer, kind) not in self._places:
             commons = self._scope.commons
             section, taken = (
@@ -186,18 +188,23 @@ class Functions:
             callee = self._frame(function, *_file_and_line(origin))
         caller.callees[callee] = None
         arguments = [printer.buffer(x) if isinstance(x, Buffer) else printer.names[x] for x in captured]
-        call = self._spell.call_kernel(callee, arguments, None if is_nested else kernel.label)
+        call = self._spell.call_kernel(
+            callee, arguments, not is_nested, None if is_nested else self._shown(kernel)
+        )
         if not is_nested:
             if self._options.profile:
                 call = self._spell.timed(call, len(self.top_level_calls))
             self.top_level_calls.append((kernel, function))
         return str(call)
 
+    def _shown(self, kernel: ir.Kernel) -> Label | None:
+        return None if self._options.is_transient else kernel.label
+
     def _kernel(self, distinct: Distinct) -> CFunction:
         kernel = distinct.kernel
         is_short = kernel.work <= cost.INLINED_KERNEL_WORK and kernel.body.level > 1
         keeps_frame = self._options.debug_info or self._options.optimize_size
-        function = CFunction(label=kernel.label, may_inline=is_short and not keeps_frame)
+        function = CFunction(label=self._shown(kernel), may_inline=is_short and not keeps_frame)
         function.frame_bytes = stack.call_bytes(len(distinct.parameters))
         printer = self._printer(function, is_kernel=True)
         if kernel.partition:

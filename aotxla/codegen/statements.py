@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Callable, Container, Sequence
+from functools import partial
 from typing import Any
 
 from aotxla.codegen.locals import Locals
@@ -16,13 +17,6 @@ _ATTRIBUTE_KEYWORDS = {"type": "total_order"}
 _INDEX_TESTS = {"is_nonnegative": ("GE", "LE"), "is_zero": ("EQ", "EQ")}  # and with both sides negated
 _LONGEST_UNNAMED = 60  # characters: a longer expression reads better on a line of its own
 _VECTOR_OPS = ("gather", "lane", "load", "load-clamped", "pack", "shuffle", "splat")
-
-
-# These stand for an op's operands: for those that are expressions, and for those that are names.
-_BLANKS = "\0\1\2", "\u03b1\u03b2\u03b3"
-_TO_FORMAT = str.maketrans(
-    {"{": "{{", "}": "}}"} | {x: f"{{{n}}}" for row in _BLANKS for n, x in enumerate(row)}
-)
 
 
 def _macro(support: Support, op: str) -> Any:
@@ -181,16 +175,9 @@ class Printer:
                     value.op.replace("-", "_"), value.type, [*map(self.value, value.operands)]
                 )
             )
-        # A macro may look at a constant. Of other operands it sees only which are names, and which equal.
-        operands = [self.value(x) for x in value.operands]
-        blanks = [
-            text if x.op == "constant" else _BLANKS[text.isidentifier()][operands.index(text)]
-            for x, text in zip(value.operands, operands)
-        ]
-        types = [x.type for x in value.operands]
-        key = value.op, value.type, value.detail, value.block.lane_level is None, *types, *blanks
-        stencil = self.support.stencil(key, lambda: self._operation(value, blanks).translate(_TO_FORMAT))
-        return stencil.format(*operands)
+        operands, types = [self.value(x) for x in value.operands], [x.type for x in value.operands]
+        key = value.op, value.type, value.detail, value.block.lane_level is None, *types, *operands
+        return self.support.remembered(key, partial(self._operation, value, operands))
 
     def _exceeds_budget(self, value: Value) -> bool:
         """A function inlines so many long ops, and more as it grows. It calls one copy of the rest."""

@@ -11,6 +11,7 @@ from __future__ import annotations
 
 import itertools
 import re
+import zlib
 from collections.abc import Callable, Hashable, Iterable, Iterator
 from contextlib import contextmanager
 from typing import Any, NamedTuple
@@ -43,19 +44,19 @@ class Support:
         self._names: dict[Hashable, str] = {}
         self._taken: set[str] = set()
         self._modules: dict[str, Any] = {}
-        self._stencils: dict[Hashable, tuple[str, set[str]]] = {}
+        self._remembered: dict[Hashable, tuple[str, set[str]]] = {}
 
     def macros(self, template: str) -> Any:
         if template not in self._modules:
             self._modules[template] = self.environment.get_template(template).module
         return self._modules[template]
 
-    def stencil(self, key: Hashable, render: Callable[[], str]) -> str:
+    def remembered(self, key: Hashable, render: Callable[[], str]) -> str:
         """What `render` gives. It is called once for each key, but what it uses counts every time."""
-        if key not in self._stencils:
+        if key not in self._remembered:
             with self.recording() as used:
-                self._stencils[key] = render(), used
-        text, used = self._stencils[key]
+                self._remembered[key] = render(), used
+        text, used = self._remembered[key]
         self._used |= used
         return text
 
@@ -94,9 +95,12 @@ class Support:
         return [definition for name, definition in self.definitions.items() if name in names]
 
     def _fresh_name(self, function: str, arguments: list[Hashable]) -> str:
-        words = [str(a) for a in arguments if type(a) in (ElementType, Vector, int, str) and len(str(a)) < 24]
+        """It depends on the arguments alone, so that an edit of the model renames no other function."""
+        words = [str(a) for a in arguments if isinstance(a, ElementType | int | str) and len(str(a)) < 24]
         title = [] if function == "typedef" else [function]  # a type goes by its own name
         name = stem = re.sub(r"\W", "_", "_".join(["xla", *title, *words[:5]]))[:48]
+        if len(words[:5]) < len(arguments):
+            name = stem = f"{stem}_{zlib.crc32(repr(arguments).encode()) & 0xFFFF:04x}"
         versions = itertools.count(2)
         while name in self._taken:
             name = f"{stem}_v{next(versions)}"

@@ -91,7 +91,7 @@ class _Environment(jinja2.Environment):
 
 def compile_ahead() -> Iterator[None]:
     """Compiles one more of the templates that kernels need at each step, for a process that would be idle."""
-    for folder in ("function", "dot", "elemental", "routines"):
+    for folder in ("elemental", "dot", "function", "routines"):
         for path in sorted((folders.TEMPLATES / folder).rglob("*.j2")):
             shared().get_template(path.relative_to(folders.TEMPLATES).as_posix())
             yield

@@ -1,6 +1,6 @@
 """Lowers equal fusions once. Each later one calls the first one's kernels, on its own arrays.
 
-Two are equal if they fuse the same ops, and read and write the same kinds of place. A network's layers are.
+Two are equal if they fuse the same ops under the same schedule, and read and write the same kinds of place.
 """
 
 from __future__ import annotations
@@ -8,6 +8,7 @@ from __future__ import annotations
 from collections.abc import Callable, Hashable, Mapping, Sequence
 from dataclasses import dataclass
 from functools import cached_property
+from typing import Any
 
 from aotxla.emitters.elemental import Elemental
 from aotxla.emitters.places import Memory, Place, Registers, Window
@@ -18,8 +19,9 @@ from aotxla.loops import ir
 from aotxla.loops.captures import Captured, captures
 from aotxla.loops.ir import Block, Buffer, Pointer, Statement, Value
 from aotxla.loops.label import Label
+from aotxla.loops.rounding import is_really_stored
+from aotxla.plan.schedule.records import Axis, Nest, Product
 from aotxla.plan.steps import Step
-from aotxla.targets import cost
 
 
 class _Pattern:
@@ -32,8 +34,7 @@ class _Pattern:
         self._in_place = {view for x in step.bases for view in _views_down_to(x, step.bases[x])}
         roles = [step.hero] if step.hero else [], step.outputs, step.side_outputs, step.bases.values()
         numbers = [tuple(map(self._node, nodes)) for nodes in roles]
-        context = step.in_place, e.b.block.is_in_kernel
-        self.key = (*context, *numbers, *map(self._place, places), *self._rows)
+        self.key = (_by_value(step.schedule), *numbers, *map(self._place, places), *self._rows)
 
     def _node(self, node: Node) -> int:
         if node not in self._numbers:
@@ -52,9 +53,14 @@ class _Pattern:
             return place
         buffer = place.buffer
         box = (place.dims, place.outer_dims) if isinstance(place, Window) else ()
-        # How a product is rounded depends on where a small array lies.
-        storage = buffer.storage if buffer.size <= cost.REGISTER_ELEMENTS else None
-        return self._number(buffer), buffer.type, buffer.size, storage, self._index(place.base), box
+        return (
+            self._number(buffer),
+            buffer.type,
+            buffer.size,
+            is_really_stored(buffer),
+            self._index(place.base),
+            box,
+        )
 
     def _value(self, value: Value) -> Hashable:
         """Arithmetic is simplified by how its operands were made, unless they were only loaded."""
@@ -74,6 +80,15 @@ class _Pattern:
 
     def _number(self, thing: Captured) -> int:
         return self.handed.setdefault(thing, len(self.handed))
+
+
+def _by_value(record: Any) -> Hashable:
+    """Of a schedule, whose axes compare by identity."""
+    if isinstance(record, Axis | Nest | Product):
+        record = tuple(vars(record).values())
+    elif isinstance(record, dict):
+        record = tuple(record.items())
+    return tuple(map(_by_value, record)) if isinstance(record, tuple) else record
 
 
 def _views_down_to(operand: Node, base: Node) -> list[Node]:

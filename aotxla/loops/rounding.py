@@ -6,7 +6,7 @@ Those that are to be fused are `fma` already. Any other must be rounded for ever
 from __future__ import annotations
 
 from aotxla.loops import ir
-from aotxla.loops.ir import Block, Statement, Value
+from aotxla.loops.ir import Block, Buffer, Statement, Value
 from aotxla.targets import cost
 
 _NEVER_ADD = ("compare", "divide", "fma", "multiply", "rounded", "rounded-multiply")
@@ -25,10 +25,12 @@ def pin_products(root: Block) -> None:
 
 
 def _is_harmless(user: Statement) -> bool:
-    """A product that has to be stored is not fused elsewhere, but a small array may be optimised away."""
+    """A product that has to be stored is not fused elsewhere."""
     if isinstance(user, Value):
         return user.op in _NEVER_ADD
-    if not isinstance(user, ir.Store):
-        return False
-    array = user.pointer.buffer
+    return isinstance(user, ir.Store) and is_really_stored(user.pointer.buffer)
+
+
+def is_really_stored(array: Buffer) -> bool:
+    """The C compiler may optimise a small temporary away."""
     return array.storage == "result" or (array.storage != "local" and array.size > cost.REGISTER_ELEMENTS)

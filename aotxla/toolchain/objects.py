@@ -2,27 +2,12 @@
 
 from __future__ import annotations
 
-import re
 from collections.abc import Mapping, Sequence
 from pathlib import Path
 
 from aotxla.toolchain import cache
 from aotxla.toolchain.cc import Toolchain
 from aotxla.toolchain.jobs import Jobs
-
-_INCLUDED = re.compile(r'^#include "(.+)"', re.MULTILINE)
-_STRING_OR_COMMENT = re.compile(r'("(?:[^"\\\n]|\\.)*")|/\*.*?\*/')
-_VERSION = re.compile(r"_v\d+$")
-_ROUTINE = re.compile(r"(xla_\w+)")
-
-
-def _essence(text: str) -> str:
-    """Without numbers that an edit elsewhere changes: of instructions in comments, and of static routines."""
-    pieces = _ROUTINE.split(_STRING_OR_COMMENT.sub(r"\1", text))
-    names = dict.fromkeys(pieces[1::2])
-    renamed = {name: f"{_VERSION.sub('', name)}#{number}" for number, name in enumerate(names)}
-    pieces[1::2] = map(renamed.__getitem__, pieces[1::2])
-    return "".join(pieces)
 
 
 class Objects:
@@ -33,27 +18,26 @@ class Objects:
             toolchain.identity(jobs), *(flag.replace(str(jobs.folder.resolve()), "") for flag in flags)
         )
         self._is_debugged = any(flag.startswith("-g") for flag in (*toolchain.compiler, *toolchain.flags))
+        self._headers: dict[Path | None, str] = {}  # a key of all those in each folder
         self._keys: dict[str, str] = {}  # by file name, as the others are
         self._sources: dict[str, str] = {}
         self._paths: dict[str, str] = {}
         self._compiled: list[str] = []
 
     def add(self, files: Mapping[str, str], kept_in: Path | None = None) -> None:
-        """New ones are written to the jobs' folder, unless they are kept elsewhere."""
+        """New ones are written to the jobs' folder, unless they are kept elsewhere.
 
-        def key_of(file: str) -> str:
-            if file not in self._keys:
-                text, self._sources[file] = files[file], str(kept_in / file) if kept_in else file
-                if not kept_in:
-                    (self._jobs.folder / file).write_bytes(text.encode())
-                self._keys[file] = ""  # a header may name itself
-                headers = [x for x in _INCLUDED.findall(text) if x in files or x in self._keys]
-                code = _essence(text) if "_kernels_" in file and not self._is_debugged else f"{file}\n{text}"
-                self._keys[file] = cache.key_of(self._settings, code, *map(key_of, headers))
-            return self._keys[file]
-
-        for file in files:
-            key_of(file)
+        A unit may include the headers that come with it, and those that came to its folder before.
+        """
+        for file in sorted(files.keys() - self._sources.keys(), key=lambda file: (file.endswith(".c"), file)):
+            self._sources[file] = str(kept_in / file) if kept_in else file
+            if not kept_in:
+                (self._jobs.folder / file).write_bytes(files[file].encode())
+            key = cache.key_of(self._headers.get(kept_in, self._settings), files[file])
+            if not file.endswith(".c"):
+                self._headers[kept_in] = key
+            # Only debugging information has the file's name, which an edit of the model may change.
+            self._keys[file] = cache.key_of(key, file) if self._is_debugged else key
 
     def key(self, file: str) -> str:
         return self._keys[file]
