@@ -19,7 +19,6 @@ from aotxla.loops import ir
 from aotxla.loops.label import Label
 from aotxla.plan.schedule.records import Share
 from aotxla.plan.steps import Home, Plan, Step
-from aotxla.targets import cost
 
 
 class Run(Protocol):
@@ -33,9 +32,9 @@ class Run(Protocol):
         """Emits a computation, and returns where its results are. `loans` are some of its temporaries."""
 
 
-def _argument(e: Elemental, node: Node) -> Place:
+def _argument(e: Elemental, node: Node, callee: Plan, number: int) -> Place:
     place = e.place(node)
-    if not cost.fits_registers(node):
+    if number not in callee.interface.register_parameters:
         return place if isinstance(place, Argument) else e.stored(node)
     memory = place if isinstance(place, Memory) else None
     return place if isinstance(place, Registers) else Registers(e.elements(node), node.title, memory)
@@ -49,7 +48,7 @@ def loop(e: Elemental, step: Step, outputs: Sequence[Memory | None], run: Run) -
     """The outputs that have homes hold their initial values already, and are updated there."""
     b, (condition, body) = e.b, step.callees
     initial = [
-        output or _argument(e, step.owned.get(number, x))
+        output or _argument(e, step.owned.get(number, x), body, number)
         for number, (x, output) in enumerate(zip(step.node.operands, outputs))
     ]
     slots = {
@@ -89,7 +88,9 @@ def loop(e: Elemental, step: Step, outputs: Sequence[Memory | None], run: Run) -
 
 def switch(e: Elemental, step: Step, outputs: Sequence[Memory | None], run: Run) -> list[Place]:
     b, selector = e.b, e.value(step.node.operands[0])
-    arguments = [_argument(e, step.owned.get(n, x)) for n, x in enumerate(step.node.operands[1:])]
+    arguments = [
+        _argument(e, step.owned.get(n, x), step.callees[0], n) for n, x in enumerate(step.node.operands[1:])
+    ]
     loans = {home: e.stored(x) for home, x in step.loans.items()}
     results = [output or _slot(e, step, node) for node, output in zip(step.outputs, outputs)]
 
@@ -113,7 +114,7 @@ def switch(e: Elemental, step: Step, outputs: Sequence[Memory | None], run: Run)
 def tiled(e: Elemental, step: Step, outputs: Sequence[Memory | None], run: Run) -> list[Place]:
     b, [body], label = e.b, step.callees, Label.of(step.node, step=step)
     grid: internal.Grid = step.node["grid"]
-    arguments = [_argument(e, x) for x in step.node.operands]
+    arguments = [_argument(e, x, body, n) for n, x in enumerate(step.node.operands, 1)]
     arrays = [output for output in outputs if output]
     rows = step.node.shape.elements[0].real_dims[grid.result_dims[0]]
 

@@ -34,6 +34,7 @@ from aotxla.passes.simplify import (
     fast_math,
     folding,
     integers,
+    masked,
     movement,
 )
 from aotxla.targets.processors import Target
@@ -80,6 +81,8 @@ def _passes(options: Options, shelf: Shelf) -> Iterator[tuple[str, Pass]]:
     if (relaxations := fast_math.rules(options)).by_opcode:
         yield "relaxed", partial(rewrite, rules=relaxations)
     yield "simplified", partial(rewrite, rules=Rules(_EXPAND, _SIMPLIFY))
+    if options.finite_math:
+        yield "thinned", partial(rewrite, rules=Rules(_SIMPLIFY, fast_math.ZEROS, masked.RULES))
     yield "trimmed", carries.drop_unread
     if options.mpi:
         yield "overlapped", overlap

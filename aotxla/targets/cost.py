@@ -35,8 +35,8 @@ FOLDED_GROWTH = 256  # and beyond that, this many times the largest that it came
 
 # Dissolving
 DISSOLVED_ELEMENTS = 2048  # of one array, in each lane
-DISSOLVED_SUM = 32  # the most terms of one sum
-DISSOLVED_TERMS = 30_000  # of one listing, which bounds the C compiler's time
+DISSOLVED_SUM = (32, 128)  # the most terms of one sum: as a rule, and if products with 0 may go
+DISSOLVED_TERMS = 50_000  # of one listing, which bounds the C compiler's time
 LISTING_PART = 2500  # terms in one C function, whose time to compile grows faster than its length
 UNCUT_PARTS = 4  # a listing this short stays whole, since terms that wait for a later part cost time
 LONG_LISTING = 1500  # one of so many terms, or of larger arrays, spills, and is slow to compile and to fetch
@@ -140,6 +140,12 @@ HINTED_EXCESS = (
     1 / 4
 )  # for each word of a row, the most corrections with which such sums are still the quicker
 DECODED_VECTORS = 4  # in a tile that needs registers for its words and scales too
+
+# Products under a mask
+MASKED_DEPTH = 32  # with so many terms, those that count are looked for
+MASKED_WIDTH = 16  # if both sides are so wide that gathering their rows costs little
+MASKED_ROWS = 8  # in each trip, at least
+MASKED_TRIPS = 16  # at most
 
 # Factorisations and triangular solves
 UNROLLED_SOLVE_WORK = 256  # LU up to 6 x 6 and Cholesky up to 8 x 8
@@ -252,6 +258,11 @@ def may_fuse(node: Node) -> bool:
     if node.opcode == "concatenate":
         return len(node.operands) <= FUSED_CONCATENATE_OPERANDS
     return node.opcode in _GENERATED
+
+
+def is_likely_fused(node: Node, places: int, is_repeated: bool) -> bool:
+    """What passes expect of fusion, which comes later. `places` are the loops that read the node."""
+    return may_fuse(node) and places == 1 and not is_repeated
 
 
 def is_expression(reduce: Node) -> bool:

@@ -133,6 +133,20 @@ def test_indices_that_are_data_are_selected_or_loaded(rows):
     assert_close(compiled(*args), jax.jit(fn)(*args))
 
 
+def test_a_product_whose_reshape_mixes_the_lanes_is_read_as_it_is():
+    def fn(a, b, c):
+        x = (a * b).reshape(64, 3) + c
+        for _ in range(6):
+            x = jnp.stack([x[:, j - 2] * x[:, j - 1] - x[:, j] for j in range(3)], 1) * 0.3
+        return x
+
+    args = normal(3, 64), normal(3, 64), normal(64, 3)
+    with everywhere():
+        entry = optimised(fn, *args, target=AVX2)
+    assert nodes(entry, "straight")
+    assert_close(evaluate(entry, *args)[1:], jax.jit(fn)(*args))
+
+
 def test_a_batch_of_small_systems_goes_in_the_lanes():
     fn = jax.vmap(jnp.linalg.solve)
     assert [listing.lanes for listing in listings(fn, normal(37, 3, 3), normal(37, 3, 1))] == [37]

@@ -17,14 +17,15 @@ from dataclasses import dataclass, replace
 from functools import cached_property
 from graphlib import CycleError, TopologicalSorter
 
+import numpy as np
+
 from aotxla.hlo import build, internal
 from aotxla.hlo.graph import Computation, Node
-from aotxla.hlo.patterns import is_known
 from aotxla.passes.dissolve import prices
 from aotxla.passes.dissolve.elements import Elements
 from aotxla.passes.dissolve.listing import listing
-from aotxla.passes.dissolve.regions import Finder, Region
-from aotxla.passes.dissolve.soluble import reads
+from aotxla.passes.dissolve.regions import Finder, Region, operand_strides
+from aotxla.passes.dissolve.soluble import axes
 from aotxla.passes.dissolve.terms import Liberties, Terms
 from aotxla.passes.rewrite import map_bodies, map_nodes
 from aotxla.passes.schedule.contraction import fusions
@@ -76,7 +77,8 @@ class _Solver:
     def solutions(self) -> list[_Solution]:
         found: list[_Solution] = []
         tried: set[frozenset[tuple[Node, int]]] = set()
-        finder = Finder(self.computation, cost.REGISTER_ELEMENTS if self.is_open else cost.DISSOLVED_ELEMENTS)
+        most_elements = cost.REGISTER_ELEMENTS if self.is_open else cost.DISSOLVED_ELEMENTS
+        finder = Finder(self.computation, most_elements, cost.DISSOLVED_SUM[self.liberties.is_finite])
         rivals: dict[Node, _Solution] = {}
         for region in finder.regions(has_lanes=self.target.vector_bytes > 0):
             if (key := frozenset(region.members.items())) in tried:
@@ -129,10 +131,16 @@ class _Solver:
 
 
 def _has_seeds(region: Region) -> bool:
-    """Whether it has lanes, and they read constants that are not all alike."""
-    read = (x for node, stride in region.members.items() if stride for x in reads(node))
-    sources = (x.operands[0] if x.opcode == "broadcast" else x for x in read if is_known(x))
-    return any(region.extent in x.dims for x in sources)
+    """Whether its lanes read a constant that is zero in most of them, but not in all."""
+    read = ((x, stride) for node in region.members for x, stride in region.reads(node) if stride)
+    for x, stride in read:
+        if x.opcode == "broadcast" and (strides := operand_strides(x, axes(x), stride, region.extent)):
+            x, stride = x.operands[0], strides[0]
+        if stride and x.opcode == "constant" and x.type.kind == "float":
+            counts = np.count_nonzero(x.literal.array.reshape(-1, region.extent, stride), axis=1)
+            if 0 < 2 * counts.max() < region.extent:
+                return True
+    return False
 
 
 def _without_unread(operands: list[Node], code: internal.Listing) -> tuple[list[Node], internal.Listing]:

@@ -68,21 +68,29 @@ class Elements:
         if (node, stride) not in self._arrays:
             if is_known(node) and not self._is_spread(node, stride):
                 numbers = self._constants(node, stride)
-            elif (
-                node in self.region.members or node not in self.region.graph or self._is_spread(node, stride)
-            ):
-                numbers = self._computed(self.fused.get(node, node), stride)
+            elif node in self.region.members:
+                fused = self.fused.get(node, node)
+                numbers = self._computed(fused if self._keeps_lanes(fused, stride) else node, stride)
+            elif node not in self.region.graph or self._is_spread(node, stride):
+                numbers = self._computed(node, stride)
             else:
                 numbers = [self._load(node, stride, at) for at in self._offsets(node, stride)]
             dims = self._of_one_lane(node, stride, node.operands).dims
             self._arrays[node, stride] = np.asarray(numbers, np.int64).reshape(dims)
         return self._arrays[node, stride]
 
+    def _keeps_lanes(self, node: Node, stride: int) -> bool:
+        """Whether the views that an `fma` has put on its factors do. If not, the product is read as it is."""
+        if not stride or node in self.region.graph or is_known(node):
+            return True
+        strides = operand_strides(node, soluble.axes(node), stride, self.region.extent)
+        return strides is not None and all(map(self._keeps_lanes, node.operands, strides))
+
     def _is_spread(self, node: Node, stride: int) -> bool:
         """Whether it is a broadcast from outside whose operand can be read in its place."""
-        if node.opcode != "broadcast":
-            return False
-        return not stride or bool(operand_strides(node, soluble.axes(node), stride, self.region.extent))
+        return node.opcode == "broadcast" and bool(
+            operand_strides(node, soluble.axes(node), stride, self.region.extent)
+        )
 
     def _load(self, node: Node, stride: int, offset: int, starts: Sequence[Start] = ()) -> int:
         number = self.operands.setdefault(node, len(self.operands))
@@ -117,8 +125,9 @@ class Elements:
         if node in self.region.members:
             read = self.region.reads(node)
         else:  # a broadcast, or a part of an `fma`
-            strides = stride and operand_strides(node, soluble.axes(node), stride, self.region.extent)
-            read = list(zip(op.operands, strides or [0] * len(op.operands)))
+            strides = operand_strides(node, soluble.axes(node), stride, self.region.extent)
+            assert strides is not None
+            read = list(zip(op.operands, strides))
         if op.opcode not in ELEMENTWISE and op is node:
             op = self._of_one_lane(op, stride, [self._of_one_lane(x, step, x.operands) for x, step in read])
         if self._reads_memory(node):

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import math
 from collections.abc import Sequence
+from functools import partial
 
 from aotxla.hlo import views
 from aotxla.hlo.graph import Node
@@ -12,6 +13,7 @@ from aotxla.hlo.patterns import is_known
 from aotxla.hlo.views import VIEWS
 from aotxla.passes.dissolve import soluble, systems
 from aotxla.passes.dissolve.regions import Region
+from aotxla.passes.schedule.forecast import is_repeating
 from aotxla.targets import cost
 from aotxla.targets.processors import Target
 
@@ -30,9 +32,22 @@ def arithmetic(node: Node) -> int:
 
 def as_arrays(region: Region, target: Target) -> float:
     """Where rows are long, loops are given the benefit of the doubt: their loads are taken to be free."""
-    computed = sum(_array(node, region, target) for node in region.members if node.opcode not in VIEWS)
+    fused = _fused(region)
+    computed = sum(_array(x, region, target, x in fused) for x in region.members if x.opcode not in VIEWS)
     loaded = (x for x in _loaded(region) if region.is_narrow and not cost.fits_registers(x))
-    return computed + sum(x.size / _width(x, target) for x in loaded)
+    return computed + sum(x.size * _element(x, target, 1, moves=1) for x in loaded)
+
+
+def _fused(region: Region) -> set[Node]:
+    """The elementwise members that would be computed where they are read."""
+    places: dict[Node, set[tuple[Node, bool]]] = {}  # the loops that compute each, with whether repeatedly
+    for node in reversed(region.members):
+        read = {place for x in region.graph[node] for place in places.get(x, [(soluble.maker(x), False)])}
+        if node.opcode in VIEWS:
+            places[node] = {(x, is_repeated or is_repeating(node)) for x, is_repeated in read}
+        elif node.opcode in ELEMENTWISE and cost.is_likely_fused(node, len(read), any(x for _, x in read)):
+            places[node] = read
+    return set(places)
 
 
 def _loaded(region: Region) -> dict[Node, int]:
@@ -42,13 +57,16 @@ def _loaded(region: Region) -> dict[Node, int]:
     return dict((x.operands[0], 0) if x.opcode == "broadcast" else (x, stride) for x, stride in outside)
 
 
-def _width(node: Node, target: Target) -> float:
-    """Vectors run along the last dimension, or else along another with their elements shuffled."""
+def _element(node: Node, target: Target, work: float, moves: int) -> float:
+    """In a vector loop along the last dimension, or else along the others, which loads or stores so often."""
     lanes, last = target.lanes(node.type), next((n for n in reversed(node.dims) if n > 1), 1)
-    return last / math.ceil(last / lanes) if last >= cost.VECTOR_ELEMENTS else max(1, lanes / 2)
+    price = partial(
+        cost.vector_element, work, lanes=lanes, interleaved=cost.UNROLLED_INNER_EXTENT, terms=None
+    )
+    return min(price(last, accesses=[]), price(node.size // last, accesses=[(last, False)] * moves))
 
 
-def _array(node: Node, region: Region, target: Target) -> float:
+def _array(node: Node, region: Region, target: Target, is_fused: bool) -> float:
     users = list(map(soluble.maker, region.graph[node]))
     op = soluble.maker(node)
     if op.opcode == "routine":  # each row of each item is a short loop
@@ -58,11 +76,15 @@ def _array(node: Node, region: Region, target: Target) -> float:
         return arithmetic(node) + is_loaded * cost.GATHER_COST * min(node.size, cost.REGISTER_ELEMENTS)
     if soluble.is_indexed(node):
         return cost.steps(node) * (1 if node.opcode == "gather" else cost.SCALAR_SLOWDOWN)
-    width = _width(node, target)
-    is_read_in_step = all(x.opcode in ELEMENTWISE or x.opcode == "reduce" for x in users)
-    is_fused = node.opcode in ELEMENTWISE and (is_read_in_step or len(users) == 1)
-    stored = 0 if is_fused else cost.MEMORY_COST * _written(node, region) / width + cost.KERNEL_OVERHEAD
-    return arithmetic(node) / width + stored
+    computed = node.size * _element(node, target, arithmetic(node) / node.size, moves=not is_fused)
+    if is_fused:
+        return computed
+    # The first loop that reads it in step stores it too.
+    is_hosted = node.opcode in ELEMENTWISE and any(
+        x.opcode in ELEMENTWISE or x.opcode == "reduce" for x in users
+    )
+    stored = _written(node, region) * _element(node, target, cost.MEMORY_COST, moves=1)
+    return computed + stored + (0 if is_hosted else cost.KERNEL_OVERHEAD)
 
 
 def _loads_vectors(user: Node) -> bool:

@@ -17,6 +17,7 @@ from aotxla.hlo.shapes import row_major_strides
 from aotxla.hlo.views import VIEWS
 from aotxla.passes.dissolve import soluble
 from aotxla.passes.dissolve.soluble import is_lookup, maker, reads
+from aotxla.passes.schedule import contraction
 from aotxla.targets import cost
 
 
@@ -57,6 +58,8 @@ def pieces(dims: tuple[int, ...], stride: int, extent: int) -> tuple[Piece, ...]
 
 def operand_strides(node: Node, axes: Sequence[Axis], stride: int, extent: int) -> list[int] | None:
     """Those of the same lanes in each operand, unless the op mixes them."""
+    if not stride:
+        return [0] * len(reads(node))
     if not (spanned := pieces(node.dims, stride, extent)):
         return None
     if node.opcode == "reshape":
@@ -81,10 +84,11 @@ class _Group:
 
 
 class Finder:
-    def __init__(self, computation: Computation, most_elements: int) -> None:
+    def __init__(self, computation: Computation, most_elements: int, longest_sum: int) -> None:
         """No array of a region has more than `most_elements` in each lane."""
         self.nodes, self.most_elements = computation.nodes, most_elements
         self.reads = {node: reads(node) for node in self.nodes}
+        self.absorbed = contraction.absorbed(computation)
         self.positions = {node: position for position, node in enumerate(self.nodes)}
         self.users: dict[Node, list[Node]] = {node: [] for node in self.nodes}
         opened = {maker(node) for node in self.nodes if maker(node) is not node}
@@ -95,7 +99,7 @@ class Finder:
         self.axes: dict[Node, list[Axis]] = {}  # of the soluble nodes
         for node in self.nodes:
             is_small = _largest(node) <= most_elements * max(node.dims, default=1)
-            if is_small and node not in tables and soluble.is_soluble(node):
+            if is_small and node not in tables and soluble.is_soluble(node, longest_sum):
                 self.axes[node] = soluble.axes(node)
 
     def regions(self, has_lanes: bool) -> Iterator[Region]:
@@ -171,11 +175,7 @@ class Finder:
         members: dict[Node, list[int]] = {}
         for node in nodes:
             stride, *others = group.strides.get(node, [0])
-            steps = (
-                operand_strides(node, self.axes[node], stride, group.extent)
-                if stride
-                else [0] * len(reads(node))
-            )
+            steps = operand_strides(node, self.axes[node], stride, group.extent)
             if others or steps is None:
                 continue
             arrays = [(node, stride), *zip(reads(node), steps)]
@@ -216,14 +216,6 @@ class Finder:
                 if outputs := self._outputs(own):
                     yield Region(self.users, extent, own, steps, outputs)
 
-    def _is_term(self, node: Node) -> bool:
-        """Whether all that reads it is one sum, perhaps through a negation or a view."""
-        while len(self.users[node]) == 1:
-            [node] = self.users[node]
-            if node.opcode not in ("negate", "reshape", "slice", "transpose"):
-                return node.opcode in ("add", "reduce", "subtract")
-        return False
-
     def _outputs(self, members: Mapping[Node, int]) -> list[Node]:
         """For readers outside, some members stay: views that cost nothing, and products that may fuse."""
         stays: set[Node] = set()
@@ -232,8 +224,7 @@ class Finder:
             if node.opcode in VIEWS:
                 is_free = node.opcode in ("broadcast", "reshape") or source in stays or source not in members
             else:
-                is_product = node.opcode == "multiply" or (node.opcode == "negate" and source in stays)
-                is_free = is_product and self._is_term(node)
+                is_free = node in self.absorbed or (node.opcode == "negate" and source in stays)
             if is_free:
                 stays.add(node)
         wanted: set[Node] = set()

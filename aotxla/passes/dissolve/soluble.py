@@ -40,7 +40,7 @@ def axes(node: Node) -> list[Axis]:
     return [found.get(d) or Axis(Role.OPAQUE, (), ()) for d in range(node.rank)]
 
 
-def is_soluble(node: Node) -> bool:
+def is_soluble(node: Node, longest_sum: int) -> bool:
     op = maker(node)
     arrays = (node, *op.operands)
     if is_known(node) or any(x.shape.is_tuple or x.type.kind not in _KINDS or not x.size for x in arrays):
@@ -49,14 +49,14 @@ def is_soluble(node: Node) -> bool:
         return False
     match op.opcode:
         case "reduce":
-            return cost.terms(op) <= cost.DISSOLVED_SUM and node.type.compute is node.type
+            return cost.terms(op) <= longest_sum and node.type.compute is node.type
         case "cumulative":
-            return node.dims[op["dimension"]] <= cost.DISSOLVED_SUM and node.type.compute is node.type
+            return node.dims[op["dimension"]] <= longest_sum and node.type.compute is node.type
         case "routine":
             return True
         case "dot":
             is_plain = {x.type for x in arrays} in ({F32}, {F64})
-            return is_plain and cost.steps(op) <= cost.DISSOLVED_SUM * node.size
+            return is_plain and cost.steps(op) <= longest_sum * node.size
         case "dynamic-slice":
             return all(map(is_known, op.operands[1:]))
         case "dynamic-update-slice":

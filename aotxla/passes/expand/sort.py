@@ -25,6 +25,7 @@ _LONGEST_RANKED = 32  # up to this, comparing all pairs in vectors is quicker th
 _LONGEST_WIDE_RANKED = 128  # ..or than the two that 64-bit keys take
 _LONGEST_NETWORK = 8192  # past this it leaves the nearest cache, and a radix sort is quicker
 _ELEMENTS_PER_KEPT = 32  # topk keeps a heap if the row is so many times longer than k, and else sorts it
+_WIDE_ELEMENTS_PER_KEPT = 4  # the same for 64-bit keys, which are far slower to sort
 _LONGEST_ROW = 2**31 - 1
 
 
@@ -75,7 +76,8 @@ def _top(node: Node, largest: bool) -> Node:
 
     keys = _unsigned_keys(x, is_total=True, is_descending=largest)
     n, k = x.dims[-1], values.dims[-1]
-    if n >= _ELEMENTS_PER_KEPT * k:
+    is_wide = keys.type is U64 and n > 2 * _LONGEST_RANKED
+    if n >= (_WIDE_ELEMENTS_PER_KEPT if is_wide else _ELEMENTS_PER_KEPT) * k:
         arguments = (("key", keys.type), ("n", n), ("k", k))
         function = internal.Routine(
             "sort.smallest", arguments, 2 * n + 64 * k * n.bit_length(), scratch=(Shape(keys.type, (k,)),)

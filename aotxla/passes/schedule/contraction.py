@@ -45,14 +45,26 @@ def fusions(computation: Computation) -> dict[Node, Node]:
     return {node: fused for node in computation.nodes if (fused := fuse(node, same)) is not node}
 
 
+def absorbed(computation: Computation) -> set[Node]:
+    """The products that `contract` would fuse into a sum."""
+    reads, nodes = _reads(computation), computation.nodes
+    terms = (found[1].product for node in nodes if (found := _fused_term(node, reads)))
+    return {*terms, *_open_products(computation)}
+
+
+def _reads(computation: Computation) -> Counter[Hashable]:
+    return Counter(_value(x) for node in computation.nodes for x in node.operands)
+
+
+def _open_products(computation: Computation) -> set[Node]:
+    return {x for x in _summed(computation) if x.opcode == "multiply" and x.type in (F32, F64)}
+
+
 def _fuser(computation: Computation) -> Callable[[Node, dict[Node, Node]], Node]:
-    reads = Counter(_value(x) for node in computation.nodes for x in node.operands)
-    summed = _summed(computation)
+    reads, opened = _reads(computation), _open_products(computation)
 
     def replacement(node: Node, new: dict[Node, Node]) -> Node:
-        if node.opcode == "multiply" and node.type in (F32, F64) and node in summed:
-            return _open_sum(new[node])
-        return _fused(node, reads, new) or new[node]
+        return _open_sum(new[node]) if node in opened else _fused(node, reads, new) or new[node]
 
     return replacement
 
@@ -94,24 +106,27 @@ def _term(x: Node, reads: Counter[Hashable]) -> _Term | None:
     return _Term(x, views[::-1], is_negated) if x.opcode == "multiply" and reads[_value(x)] == 1 else None
 
 
-def _fused(node: Node, reads: Counter[Hashable], new: dict[Node, Node]) -> Node | None:
-    """Of two products the first is fused, as in XLA."""
+def _fused_term(node: Node, reads: Counter[Hashable]) -> tuple[int, _Term] | None:
+    """With the side of the sum that it is on. Of two products the first is fused, as in XLA."""
     if node.opcode not in ("add", "subtract") or node.type not in (F32, F64):
         return None
+    return next(((side, term) for side, x in enumerate(node.operands) if (term := _term(x, reads))), None)
 
+
+def _fused(node: Node, reads: Counter[Hashable], new: dict[Node, Node]) -> Node | None:
     def named(x: Node) -> Node:
         x.name, x.origin = node.name, node.origin
         return x
 
-    for side, operand in enumerate(node.operands):
-        if term := _term(operand, reads):
-            a, b = (new[x] for x in term.product.operands)
-            for view in term.views:
-                a, b = (view.with_operands([x], Shape(x.type, view.dims)) for x in (a, b))
-            c = new[node.operands[1 - side]]
-            if term.is_negated != (node.opcode == "subtract" and side == 1):
-                b = named(build.negate(b))
-            if node.opcode == "subtract" and side == 0:
-                c = named(build.negate(c))
-            return named(build.elementwise("fma", a, b, c))
-    return None
+    if (found := _fused_term(node, reads)) is None:
+        return None
+    side, term = found
+    a, b = (new[x] for x in term.product.operands)
+    for view in term.views:
+        a, b = (view.with_operands([x], Shape(x.type, view.dims)) for x in (a, b))
+    c = new[node.operands[1 - side]]
+    if term.is_negated != (node.opcode == "subtract" and side == 1):
+        b = named(build.negate(b))
+    if node.opcode == "subtract" and side == 0:
+        c = named(build.negate(c))
+    return named(build.elementwise("fma", a, b, c))

@@ -178,7 +178,7 @@ class Forecast:
             axes = dimensions.axes(node)
             for place in places:
                 self._read(node, axes, place._replace(is_repeated=place.is_repeated or is_repeating(node)))
-        elif _may_fuse(node) and node not in self._stored and _is_read_once(node, places):
+        elif _may_fuse(node) and node not in self._stored and _is_fused(node, places):
             self.fused[node] = places[0]
             self._compute(node, places[0])
         elif node.opcode == "iota":
@@ -278,8 +278,8 @@ def _may_fuse(node: Node) -> bool:
     return cost.may_fuse(node) and node.opcode not in VIEWS and node.opcode != "iota"
 
 
-def _is_read_once(node: Node, places: Sequence[Place]) -> bool:
-    return len(places) == 1 and not places[0].is_repeated
+def _is_fused(node: Node, places: Sequence[Place]) -> bool:
+    return cost.is_likely_fused(node, len(places), any(place.is_repeated for place in places))
 
 
 def _is_regrouping(view: Node) -> bool:

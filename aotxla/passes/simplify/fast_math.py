@@ -2,13 +2,14 @@
 
 They see the user's own instructions, before any is expanded. So our expansions and math functions, which
 rely on exact rounding, NaN and infinity, are never touched as they would be by the C compiler's flags.
+Only `ZEROS` runs again later, on the zeros that folding has found.
 """
 
 from __future__ import annotations
 
 import numpy as np
 
-from aotxla.hlo import build
+from aotxla.hlo import build, views
 from aotxla.hlo.graph import Node
 from aotxla.hlo.patterns import is_splat, splat
 from aotxla.hlo.types import F32, F64, PRED
@@ -19,6 +20,7 @@ _INEXACT = Rules()
 _NO_NANS = Rules()
 _NO_INFINITIES = Rules()
 _FINITE_AND_INEXACT = Rules()
+ZEROS = Rules()  # for finite math
 
 
 def rules(options: Options) -> Rules:
@@ -58,11 +60,12 @@ def gather_constants(node: Node) -> Node | None:
     return node.with_operands([x, build.full(node.dims, both, node.type)]) if np.isfinite(both) else None
 
 
+@ZEROS("add", "subtract")
 @_INEXACT("add", "subtract")
 def drop_zero(node: Node) -> Node | None:
     """x + 0 -> x, whatever the signs of zeros"""
     x, y = node.operands
-    return x if is_splat(y, 0) else None
+    return x if is_splat(y, 0) else y if node.opcode == "add" and is_splat(x, 0) else None
 
 
 @_NO_NANS("compare")
@@ -70,6 +73,16 @@ def compare_with_itself(node: Node) -> Node | None:
     """x != x -> false, which is how programs ask for NaN"""
     x, y = node.operands
     return build.full(node.dims, node["direction"] in ("EQ", "GE", "LE"), PRED) if x is y else None
+
+
+@_NO_NANS("select")
+def never_choose_nan(node: Node) -> Node | None:
+    """select(p, x, NaN) -> x, which is how programs report a failure"""
+    _, x, y = node.operands
+    for kept, other in ((x, y), (y, x)):
+        if node.type.kind == "float" and (value := splat(views.source(other))) is not None and value != value:
+            return kept
+    return None
 
 
 @_NO_INFINITIES("compare")
@@ -89,9 +102,14 @@ def finite_unless_nan(node: Node) -> Node:
     return build.compare("EQ", x, x)
 
 
-@_FINITE_AND_INEXACT("multiply", "subtract")
+@ZEROS("dot", "multiply")
+@_FINITE_AND_INEXACT("multiply")
+def multiply_by_zero(node: Node) -> Node | None:
+    """x * 0 -> 0"""
+    return build.full(node.dims, 0, node.type) if any(is_splat(x, 0) for x in node.operands) else None
+
+
+@_FINITE_AND_INEXACT("subtract")
 def cancel(node: Node) -> Node | None:
-    """x * 0 -> 0, and x - x -> 0"""
-    x, y = node.operands
-    is_zero = x is y if node.opcode == "subtract" else is_splat(x, 0) or is_splat(y, 0)
-    return build.full(node.dims, 0, node.type) if is_zero else None
+    """x - x -> 0"""
+    return build.full(node.dims, 0, node.type) if node.operands[0] is node.operands[1] else None

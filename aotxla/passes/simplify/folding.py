@@ -22,7 +22,7 @@ from aotxla.targets import cost
 RULES = Rules()
 
 _REARRANGEMENTS = (VIEWS - {"broadcast", "windows"}) | {"store", "pad", "concatenate"}
-_FOLDED = ELEMENTWISE | _REARRANGEMENTS | {"dot", "dynamic-update-slice", "gather", "reduce"}
+_FOLDED = ELEMENTWISE | _REARRANGEMENTS | {"dot", "dynamic-update-slice", "gather", "reduce", "scatter"}
 
 
 @RULES(ANY)
