@@ -45,7 +45,10 @@ def _share(work: Workload, call: Call, hardware: limits.Limits) -> str:
     return f"{median(amount / seconds_per_call(call) / limit() for _ in range(9)):.0%} of {unit}"
 
 
-def _row(name: str, work: Workload, hardware: limits.Limits | None, target: str) -> float:
+def _row(
+    name: str, work: Workload, hardware: limits.Limits | None, target: str
+) -> tuple[float, float, float]:
+    """The ratio, and each side's seconds to compile."""
     theirs, their_seconds = timed(partial(_xla_calls, work))
     compiled, our_seconds = timed(
         partial(aotxla.compile, partial(work.fn, work.weights), *work.args, target=target)
@@ -53,10 +56,10 @@ def _row(name: str, work: Workload, hardware: limits.Limits | None, target: str)
     check_agreement(compiled(*work.args), theirs[0]())
     times = race(partial(compiled, *work.args), theirs)
     cells = [name, f"{times.ours * 1e6:,.1f}", f"{times.theirs * 1e6:,.1f}", f"{times.ratio:.2f}"]
-    cells += [f"{our_seconds:.1f}", f"{their_seconds:.1f}"]
+    cells += [f"{our_seconds:.2f}", f"{their_seconds:.2f}"]
     cells += [_share(work, partial(compiled, *work.args), hardware)] if hardware else []
     print(f"| {' | '.join(cells)} |", flush=True)
-    return times.ratio
+    return times.ratio, our_seconds, their_seconds
 
 
 def main() -> None:
@@ -85,9 +88,10 @@ def main() -> None:
             columns.append("Share")
         print(f"\n| {' | '.join(columns)} |\n| --- |{' --: |' * (len(columns) - 1)}")
         works = ((name, builders[name](**(ODD_SIZES[name] if options.odd else {}))) for name in names)
-        ratios[group] = {name: _row(name, work, hardware, options.target) for name, work in works}
-        mean = geometric_mean(ratios[group].values())
-        print(f"| Geometric mean | | | **{mean:.2f}** | | |{' |' * bool(hardware)}")
+        rows = {name: _row(name, work, hardware, options.target) for name, work in works}
+        ratios[group] = {name: row[0] for name, row in rows.items()}
+        mean, ours, theirs = map(geometric_mean, zip(*rows.values()))
+        print(f"| Geometric mean | | | **{mean:.2f}** | {ours:.2f} | {theirs:.2f} |{' |' * bool(hardware)}")
     if options.chart:
         chart.draw(ratios, options.chart)
 
