@@ -77,7 +77,8 @@ class Options:
     dump_constants: bool = False
 
     @property
-    def has_constants_in_memory(self) -> bool:
+    def is_private(self) -> bool:
+        """Nobody reads the sources, and no file of weights must fit another build of them."""
         return self.is_transient and not self.separate_weights
 
     @property

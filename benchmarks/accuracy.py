@@ -147,7 +147,8 @@ def unary_samples(type: str, blocks: int) -> Iterator[Arguments]:
             rng.choice([*limits, *limits / np.log(2)], count) + rng.uniform(-2, 2, count),
             np.round(2 ** rng.uniform(0, 25, count)) * np.pi / 2,
         ]
-        x = np.concatenate(magnitudes).astype(dtype) * rng.choice(np.array([-1, 1], dtype), BLOCK)
+        with np.errstate(invalid="ignore"):  # random bits include signalling NaNs
+            x = np.concatenate(magnitudes).astype(dtype) * rng.choice(np.array([-1, 1], dtype), BLOCK)
         x[: len(corners(dtype))] = corners(dtype)
         yield (x,)
 

@@ -1,6 +1,8 @@
 # Sourced from the repository's root. `set_up REQUIREMENT` installs aotxla in .venv and puts that on PATH.
 # PYTHON chooses the interpreter that .venv is made from.
 
+unset PYTHONDONTWRITEBYTECODE # modules are compiled as they are first imported, and then kept
+
 find_python() {
   # The newest JAX needs Python 3.12, so that comes first, also where only pyenv has it.
   pyenv="${PYENV_ROOT:-$HOME/.pyenv}/versions"
@@ -21,6 +23,5 @@ set_up() {
   fi
   PATH="$PWD/.venv/bin:$PATH"
   echo "Installing aotxla in .venv" >&2
-  python -m pip install --quiet --disable-pip-version-check --editable "$1"
-  python -m compileall -q aotxla # Python may be told to keep no bytecode, and each command imports it afresh
+  python -m pip install --quiet --disable-pip-version-check --no-compile --editable "$1"
 }

@@ -57,6 +57,7 @@ def test_embeddings_agree_with_onnx_runtime(build):
     assert similarities[0] == 1 and similarities[1] > similarities[2] + 0.3
 
 
+@pytest.mark.lengthy
 def test_chat(build):
     import tokenizers
     from huggingface_hub import hf_hub_download
@@ -83,6 +84,7 @@ def test_kalman(build):
     assert "The pole is balanced." in run(build("kalman", "stabilise"))
 
 
+@pytest.mark.lengthy
 def test_mjx_follows_xla(build):
     table = np.loadtxt(run(build("mjx", "hop")).splitlines()[1:-1])
     step, (position, velocity, control) = runpy.run_path(str(REPOSITORY / "examples/mjx/hopper.py"))["model"]

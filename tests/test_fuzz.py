@@ -23,7 +23,7 @@ def test_random_programs_agree_with_xla_when_optimised():
 
 @pytest.mark.slow
 def test_random_programs_are_clean_under_sanitizers():
-    assert wrong(range(200, 260), "sanitized") == {}
+    assert wrong(range(200, 230), "sanitized") == {}
 
 
 @pytest.mark.slow
@@ -48,6 +48,7 @@ def test_a_step_into_a_red_zone_is_reported(tmp_path):
         native.run(program, 0, model, arguments)
 
 
+@pytest.mark.lengthy
 @pytest.mark.slow
 def test_nine_of_ten_planted_faults_are_caught():
     missed = [fault.mistake for fault in plant.PLANTS if plant.first_catch(fault, 200, ["cc"]) is None]

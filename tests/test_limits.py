@@ -144,6 +144,7 @@ def test_deeper_combiners_are_refused():
         aotxla.compile(nested_combiners(DEPTH))
 
 
+@pytest.mark.slow
 def test_mutated_text_compiles_or_is_refused():
     compiled = 0
     for text in mutants(seed=1, count=1500):

@@ -28,7 +28,7 @@ def open_built(
     kept_in = options.dump if options.debug_info else None
     with build.Builder.open(options.name, options.compiler_flags, options.mpi, kept_in) as builder:
         sources = pipeline.generate(programs, options, on_file=builder.begin)
-        weights = _in_memory(sources.weights) if sources.weights and options.has_constants_in_memory else None
+        weights = _in_memory(sources.weights) if sources.weights and options.is_private else None
         sources, wrapper = _with_module(sources, programs if isinstance(programs, Mapping) else [""])
         files = builder.library(sources, link, wrapper)
     if files.module and not fast_path.is_available():

@@ -147,9 +147,7 @@ class Functions:
         if not is_weight and is_small and (not buffer.size or can_initialise(literal.array)):
             return str(self._spell.table(name, buffer))
         # A comparator is handed no table, unlike a kernel's caller.
-        kind = (
-            "weight" if is_weight or (self._options.has_constants_in_memory and not is_kernel) else "constant"
-        )
+        kind = "weight" if is_weight or (self._options.is_private and not is_kernel) else "constant"
         if (buffer, kind) not in self._places:
             commons = self._scope.commons
             section, taken = (
@@ -198,7 +196,7 @@ class Functions:
         return str(call)
 
     def _shown(self, kernel: ir.Kernel) -> Label | None:
-        return None if self._options.is_transient else kernel.label
+        return None if self._options.is_private else kernel.label
 
     def _kernel(self, distinct: Distinct) -> CFunction:
         kernel = distinct.kernel

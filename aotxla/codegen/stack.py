@@ -80,10 +80,11 @@ def call_bytes(arguments: int) -> int:
 
 
 def routine_bytes(routines: Collection[Definition], target: Target) -> int:
-    """Of the support functions that one function uses. They run in turn, but all may be inlined into it."""
+    """Of the support functions that one function uses. They run in turn, but most may be inlined into it."""
     depth = max((routine.depth for routine in routines), default=0)
     spills = depth * (_FRAME + _ROUTINE_VALUES * _vector(target))
-    return spills + sum(routine.declared_bytes for routine in routines)
+    framed = max((routine.framed_bytes for routine in routines), default=0)
+    return spills + framed + sum(routine.declared_bytes for routine in routines)
 
 
 def interface_bytes(leaves: int, forks: bool) -> int:

@@ -4,7 +4,7 @@ A template writes `{{ use("exponential.exp", type) }}(x)`. That gives a C name, 
 its first caller, by rendering the macro `exp(name, type)` of `templates/*/exponential.c.j2`.
 
 A macro whose function has arrays, or holds more than a few dozen values at once, starts with
-`{{ on_stack(bytes) }}`.
+`{{ on_stack(bytes) }}`. If it is XLA_NOINLINE, `never_inlined=true` keeps them out of its callers' frames.
 """
 
 from __future__ import annotations
@@ -12,6 +12,7 @@ from __future__ import annotations
 import itertools
 import re
 import zlib
+from collections import Counter
 from collections.abc import Callable, Hashable, Iterable, Iterator
 from contextlib import contextmanager
 from typing import Any, NamedTuple
@@ -27,7 +28,8 @@ class Definition(NamedTuple):
     text: str
     has_vectors: bool  # then only a compiler with vector types may see it
     depth: int  # the longest chain of calls from it, with itself
-    declared_bytes: int  # of stack
+    declared_bytes: int  # of stack, which join the frame of whatever inlines it
+    framed_bytes: int  # those of functions that are never inlined, along its deepest chain of calls
     callees: frozenset[str]  # those that it uses, and those whose names it is given
 
 
@@ -40,7 +42,7 @@ class Support:
         self.definitions: dict[str, Definition] = {}  # by name, each after those that it uses
         self._needs: dict[str, set[str]] = {}  # of each name: itself, and all that it uses in turn
         self._used: set[str] = set()
-        self._declared: list[int] = []  # for each function that is being rendered
+        self._declared: list[Counter[bool]] = []  # for each function that is being rendered
         self._names: dict[Hashable, str] = {}
         self._taken: set[str] = set()
         self._modules: dict[str, Any] = {}
@@ -67,7 +69,7 @@ class Support:
             values = [*arguments, *keywords.values()]
             name = self._names[key] = self._fresh_name(function, values)
             render = getattr(self.macros(templates.path_of(file)), function)
-            self._declared.append(0)
+            self._declared.append(Counter())
             with self.recording() as used:
                 text = render(name, *arguments, **keywords).strip()
             self._needs[name] = used | {name}
@@ -75,12 +77,14 @@ class Support:
             depth = 1 + max((self.definitions[callee].depth for callee in used), default=0)
             given = (x for x in values if type(x) is str and x in self.definitions)
             declared, callees = self._declared.pop(), frozenset(used).union(given)
-            self.definitions[name] = Definition(macro, text, has_vectors, depth, declared, callees)
+            framed = declared[True] + max((self.definitions[x].framed_bytes for x in callees), default=0)
+            definition = Definition(macro, text, has_vectors, depth, declared[False], framed, callees)
+            self.definitions[name] = definition
         self._used |= self._needs[self._names[key]]
         return self._names[key]
 
-    def _on_stack(self, bytes: int) -> str:
-        self._declared[-1] += bytes
+    def _on_stack(self, bytes: int, never_inlined: bool = False) -> str:
+        self._declared[-1][never_inlined] += bytes
         return ""
 
     @contextmanager

@@ -29,9 +29,8 @@ _SPELLING_ATTRIBUTES = {
 
 def is_additive_identity(x: Value) -> bool:
     """For a float that is -0, since -0 + 0 is 0."""
-    return (
-        x.op == "constant" and x.type.kind == "float" and float(x.detail) == 0 and np.signbit(float(x.detail))
-    )
+    is_zero = x.op == "constant" and x.type.kind == "float" and float(x.detail) == 0
+    return is_zero and bool(np.signbit(float(x.detail)))
 
 
 class Scalars(Builder):

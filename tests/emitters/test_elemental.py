@@ -349,11 +349,12 @@ def vector_builds():
     """GCC has instructions of its own for each width. The flags are the least that the target stands for."""
     host = host_target()
     yield pytest.param(host, "gcc", TUNED, id="native-gcc")
-    yield pytest.param(host, "clang", [*TUNED, "-O1"], id="native-clang")
+    yield pytest.param(host, "clang", [*TUNED, "-O1"], id="native-clang", marks=pytest.mark.slow)
     if host.name == AVX512.name:
-        yield pytest.param(AVX2, "gcc", [*TUNED, "-O1", "-march=haswell"], id="avx2-gcc")
+        flags = [*TUNED, "-O1", "-march=haswell"]
+        yield pytest.param(AVX2, "gcc", flags, id="avx2-gcc", marks=pytest.mark.slow)
     if host.name in (AVX512.name, AVX2.name):
-        yield pytest.param(SSE2, "gcc", ["-O1"], id="sse2-gcc")
+        yield pytest.param(SSE2, "gcc", ["-O1"], id="sse2-gcc", marks=pytest.mark.slow)
 
 
 BUILDS = [pytest.param(PLAIN, "cc", CHECKED, id="scalars"), *vector_builds()]
@@ -467,6 +468,7 @@ CIRCULAR = ["sine", "cosine", "tan"]
 LONG_BINARY = ["power", "atan2"]
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("target, compiler, flags", list(vector_builds()))
 def test_vectors_give_the_bits_that_scalars_do(target, compiler, flags, tmp_path):
     """Scalars are built with no contraction, and vectors with a product before and a sum after to fuse."""

@@ -23,6 +23,7 @@ def processor(request, monkeypatch):
         monkeypatch.setenv("CC", os.environ.get("CC", "cc") + " -mno-avx")
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("type", accuracy.DTYPES)
 def test_errors_are_within_bounds(type, processor):
     if np.finfo(accuracy.WIDER[type]).nmant <= np.finfo(accuracy.DTYPES[type]).nmant:

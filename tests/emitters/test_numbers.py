@@ -25,6 +25,7 @@ def entry(lines, results):
     return "\n".join(["ENTRY main {", *lines, f"ROOT results = tuple({', '.join(results)})", "}"])
 
 
+@pytest.mark.slow
 def test_a_sum_of_a_million_is_accurate_along_any_axis():
     """Equal terms round the same way each time, which is far worse than random ones."""
     lines = []

@@ -62,6 +62,7 @@ def test_files(name, tmp_path):
     np.testing.assert_array_equal(aotxla.compile(str(tmp_path / name))(X), X @ TABLE)
 
 
+@pytest.mark.slow
 def test_symbolic_sizes(tmp_path):
     exported, rows = symbolic(), np.tile(X, (3, 1))
     expected = (rows @ TABLE).reshape(3, 24)
@@ -86,6 +87,7 @@ def test_symbolic_sizes(tmp_path):
         aotxla.compile(exported, rows[:5])
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("name", ["model.mlirbc", "model.pb"])
 def test_a_damaged_file_is_refused(name, tmp_path):
     (tmp_path / name).write_bytes(FILES[name]()[:-40])
@@ -187,6 +189,7 @@ CALLER = """func.func @outer(%x: tensor<3xf32>) -> tensor<3xf32> {
 }"""
 
 
+@pytest.mark.slow
 def test_stablehlo_needs_no_function_called_main():
     text = f"module {{\r  // a comment\r{NEGATE}\r{CALLER}}}"
     assert aotxla.compile(text)([1, 2, 3]).tolist() == [-1, -2, -3]
@@ -221,11 +224,13 @@ def test_an_export_may_be_edited(newline, tmp_path):
     np.testing.assert_array_equal(aotxla.compile(tmp_path / "model.hlo")(rows=X)["y"], -X)
 
 
+@pytest.mark.slow
 def test_portable_bytecode_takes_symbolic_sizes():
     f = aotxla.compile(symbolic().mlir_module_serialized, dims={"batch": 1})
     np.testing.assert_array_equal(f(X), (X @ TABLE).reshape(1, 24))
 
 
+@pytest.mark.slow
 def test_several_platforms():
     """The others' branches hold custom calls that have no C implementation."""
     a, platforms = np.diag(np.float32([3, 1, 2])), ("cuda", "cpu", "tpu")
@@ -243,6 +248,7 @@ def test_several_platforms():
     np.testing.assert_array_equal(aotxla.compile(anywhere.mlir_module_serialized)(X), -X)
 
 
+@pytest.mark.slow
 def test_a_serialised_export_keeps_its_classes_and_donations(tmp_path):
     state = collections.namedtuple("State", "position velocity")
     jax.export.register_namedtuple_serialization(state, serialized_name="tests.State")

@@ -34,6 +34,7 @@ def test_a_solve_that_runs_out_of_steps_raises_and_the_next_works():
     assert_close(f(2.0), np.exp(-2))
 
 
+@pytest.mark.slow
 def test_the_gradient_of_a_solve():
     assert_close(aotxla.compile(jax.value_and_grad(decay), 1.0)(2.0), (np.exp(-2), -np.exp(-2)))
 
@@ -59,6 +60,7 @@ def test_error_if_under_vmap_and_filter_jit():
         f(X, 2)
 
 
+@pytest.mark.slow
 def test_equinox_modules_are_sources_arguments_and_results():
     mlp = eqx.nn.MLP(3, 2, 8, 1, key=KEY)
     assert_close(aotxla.compile(mlp, X)(X), mlp(X))

@@ -74,9 +74,8 @@ def test_shuffling_rows_along_a_parallel_axis_commutes_with_the_op(samples):
 
 
 def test_slicing_along_a_parallel_axis_commutes_with_the_op(samples):
-    for node, axis, size in parallel_axes(
-        x for x in samples["contracted"] if x.opcode not in ("loop", "switch")
-    ):
+    with_bodies = "loop", "straight", "switch"  # whose shapes `on_rows` does not restate
+    for node, axis, size in parallel_axes(x for x in samples["contracted"] if x.opcode not in with_bodies):
         parts = [
             x if d is None else build.parameter(0, Shape(x.type, resized(x.dims, d, size - 1)))
             for x, d in zip(node.operands, axis.operands)

@@ -26,7 +26,7 @@ X = np.float32([0.5, -1.5, 2])
 def generated(monkeypatch):
     """The name of each model that the back end is run for."""
     names, generate = [], pipeline.generate
-    monkeypatch.setattr(pipeline, "generate", lambda p, o: names.append(o.name) or generate(p, o))
+    monkeypatch.setattr(pipeline, "generate", lambda p, o, **k: names.append(o.name) or generate(p, o, **k))
     return names
 
 

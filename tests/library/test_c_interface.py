@@ -278,6 +278,7 @@ def test_constants_keep_their_offsets_and_alignment():
         assert ctypes.string_at(address(), 140) == b"\7" + bytes(127) + arrays[128].tobytes()
 
 
+@pytest.mark.slow
 def test_thousands_of_leaves_build_in_little_memory(tmp_path):
     """Optimising NAME_run would take GCC 800 MB here, and four times that for twice as many."""
     count = 1200

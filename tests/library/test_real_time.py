@@ -88,6 +88,7 @@ def test_there_is_no_global_to_write(folder):
     assert writable_bytes(*folder.glob("*.o")) == 0
 
 
+@pytest.mark.slow
 def test_sources_depend_on_no_hash_seed_and_no_earlier_compile():
     script = """if True:
         import hashlib, sys

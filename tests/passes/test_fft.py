@@ -77,6 +77,7 @@ def test_nan_stays_in_its_row():
     assert np.isnan(f(x)).any(axis=1).tolist() == [False, True, False]
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("real", [np.float32, np.float64])
 def test_roots_that_are_computed_in_place_of_long_tables(real, monkeypatch):
     monkeypatch.setattr(fft, "_LONGEST_TABLE", 64)

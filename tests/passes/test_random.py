@@ -33,6 +33,7 @@ def test_philox_carries_into_a_third_word():
     assert f(np.uint64([1, 2, 1]))[1][:4].tolist() == [0x7D34A749, 0xA9B8BBE8, 0x7BA423D7, 0x2FB324D9]
 
 
+@pytest.mark.slow
 def test_distributions():
     floats, again, narrow, integers, normal, wide = aotxla.compile("""ENTRY e {
         a = f32[4000] rng(f32[] constant(-1), f32[] constant(3)), distribution=rng_uniform

@@ -77,6 +77,7 @@ def test_python_reads_sizes_from_shapes_and_names_what_is_wrong(exported):
             f(*arguments)
 
 
+@pytest.mark.slow
 def test_the_command_line_reads_sizes_from_its_inputs(exported, tmp_path, capsys):
     (tmp_path / "m.jaxexport").write_bytes(exported.serialize())
     files = tmp_path / "m.jaxexport", "--inputs", tmp_path / "in.npz", "-o", tmp_path / "out.npz"
@@ -90,6 +91,7 @@ def test_the_command_line_reads_sizes_from_its_inputs(exported, tmp_path, capsys
     assert "b must be from 2 to 5" in capsys.readouterr().err
 
 
+@pytest.mark.slow
 def test_c_takes_sizes_after_the_workspace_and_refuses_those_out_of_bounds(exported, tmp_path, capsys):
     (tmp_path / "m.jaxexport").write_bytes(exported.serialize())
     dims = "--dim", "b=2:5", "--dim", "n=1:61"

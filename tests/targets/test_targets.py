@@ -136,12 +136,14 @@ def kalman_ram(folder):
     return map(int, run(*emulator, "-kernel", folder / "ram", timeout=60).split())
 
 
+@pytest.mark.slow
 def test_aarch64_uses_neon(model, tmp_path):
     folder = build_tour(model, tmp_path, "aarch64-linux")
     assert "model passed its self-test" in ctest(folder)
     assert "fmla\tv" in run("aarch64-linux-gnu-objdump", "-d", folder / "libmodel.a")
 
 
+@pytest.mark.slow
 def test_cortex_m_keeps_its_weights_in_flash(model, tmp_path):
     folder = build_tour(model, tmp_path, "cortex-m4")
     assert "model passed its self-test" in ctest(folder)
@@ -173,6 +175,7 @@ def test_webassembly_uses_simd(model, tmp_path):
     assert "model passed its self-test" in ctest(folder)
 
 
+@pytest.mark.slow
 def test_strict_c99(model, tmp_path):
     folder = build_tour(model, tmp_path, "strict-c99", "TARGET plain PORTABLE NO_THREADS")
     assert "-std=c99" in run("ninja", "-C", folder, "-t", "commands")

@@ -48,6 +48,7 @@ def configure(source, build, *settings):
     run("cmake", "-S", source, "-B", build, "-G", "Ninja", *settings)
 
 
+@pytest.mark.slow
 def test_a_wheel_works_through_find_package(tmp_path):
     """The model changes to one with more files. Its source is itself made by the build."""
     run(sys.executable, "-m", "hatchling", "build", "-t", "wheel", "-d", tmp_path, cwd=REPOSITORY)
@@ -73,6 +74,7 @@ def test_a_wheel_works_through_find_package(tmp_path):
         assert list(build.glob("*/model_constants_*.bin"))
 
 
+@pytest.mark.slow
 def test_add_subdirectory_with_options(tmp_path):
     source, build = tmp_path / "project", tmp_path / "build"
     arguments = 'SOURCE "the model.hlo" TARGET plain SHARED PORTABLE PROFILE NO_THREADS'

@@ -76,6 +76,7 @@ def ship_controller(programs, folder):
     assert float(run("node", "-e", script, cwd=folder)) == pytest.approx(torque, rel=1e-5)
 
 
+@pytest.mark.lengthy
 def test_a_wheel_with_the_cc_extra(tmp_path):
     run(sys.executable, "-m", "hatchling", "build", "-t", "wheel", "-d", tmp_path, cwd=REPOSITORY)
     programs = install(tmp_path / "venv", f"{next(tmp_path.glob('*.whl'))}[cc]")

@@ -111,6 +111,7 @@ def test_another_target_needs_no_compiler(tmp_path, capsys, monkeypatch):
     assert "The module names no line." in page.read_text()
 
 
+@pytest.mark.slow
 def test_the_page_in_chromium(model, tmp_path):
     if not shutil.which("chromium"):
         pytest.skip("chromium must be installed")

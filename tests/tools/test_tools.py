@@ -120,6 +120,7 @@ def test_refusals(command, words, folder, capsys):
     assert contents(folder) == before
 
 
+@pytest.mark.slow
 def test_check_says_which_reference_agreed(capsys, monkeypatch):
     assert aotxla("check", "models.py:loop") == 0
     assert "agrees with the evaluator on its example arguments" in capsys.readouterr().out
@@ -140,6 +141,7 @@ def test_check_names_where_xla_differs(folder, capsys):
     assert "underflow.hlo:5:" in message and "%tiny (multiply) is the first that differs" in message
 
 
+@pytest.mark.slow
 def test_check_looks_inside_loops_branches_and_calls(capsys, monkeypatch):
     monkeypatch.setitem(rule, "sine", lambda node, x: np.sin(x) + 1)
     assert aotxla("check", "models.py:loop") == 1

@@ -92,7 +92,7 @@ def bitcast_convert(node: Node, x: Array) -> Array:
 def bitcast(node: Node, x: Array) -> Array:
     stored, order = x.transpose(_major_to_minor(node.operands[0].shape)), _major_to_minor(node.shape)
     dims = tuple(node.dims[d] for d in order)
-    return reinterpret(stored, node.type, dims).reshape(dims).transpose(np.argsort(order))
+    return reinterpret(stored, node.type, dims).reshape(dims).transpose(np.argsort(order).tolist())
 
 
 def _major_to_minor(shape: Shape) -> tuple[int, ...]:

@@ -73,7 +73,7 @@ def sort(node: Node, *xs: Array) -> Value:
     """A sorting network, since each of its stages can call the comparator on whole arrays. It is stable."""
     (along,) = node["dimensions"]
     rows = [np.moveaxis(x, along, 0) for x in xs]
-    order = np.indices(rows[0].shape)[0]
+    order = np.asarray(np.indices(rows[0].shape)[0])
 
     def precedes(a: Array, b: Array) -> Array:
         return apply(node["to_apply"], *(np.take_along_axis(x, i, 0) for x in rows for i in (a, b)))[0]

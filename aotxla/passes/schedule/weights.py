@@ -102,7 +102,7 @@ def values(x: Node, layer: int) -> Literal:
             return known[node]
         if node.opcode == "dynamic-slice":
             [d] = _cut_dims(node)
-            return value(node.operands[0])[(slice(None),) * d + (slice(layer, layer + 1),)]
+            return np.asarray(value(node.operands[0])[(slice(None),) * d + (slice(layer, layer + 1),)])
         known[node] = np.asarray(evaluate_node(node, list(map(value, node.operands))), node.type.dtype)
         return known[node]
 

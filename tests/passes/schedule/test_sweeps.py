@@ -15,6 +15,7 @@ def assert_same_on_any_threads(fn, *args):
         np.testing.assert_array_equal(a, b)
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("count", [640, 641])
 def test_forces_between_all_pairs_store_no_pairs(count):
     fn = jax.value_and_grad(lambda x: jnp.exp(-((x[:, None] - x[None]) ** 2).sum(-1)).sum())

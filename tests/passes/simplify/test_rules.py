@@ -70,6 +70,8 @@ SHAPES = {
     "z": Shape(C64, (4, 6)),
     "mask": Shape(PRED, (4, 6)),
     "flags": Shape(PRED, (4,)),
+    "counts": Shape(S32, (40, 16)),
+    "active": Shape(PRED, (40,)),
     "places": Shape(S32, (4, 1)),
     "p": Shape(PRED),
 }
@@ -77,6 +79,12 @@ TABLE = np.arange(24, dtype=np.float32).reshape(4, 6)
 WEIGHT = constant_of(Literal(np.ones((), np.float32), is_weight=True))
 power = partial(elementwise, "power")
 remainder = partial(elementwise, "remainder")
+
+
+def gram(counts, active):
+    """Of the active rows. Small integers sum exactly in any order."""
+    rows = convert(counts, F32)
+    return dot(select(broadcast(active, rows.dims, [0]), rows, 0), rows, ([0], [0]))
 
 
 def rows_at(indices, *xs):
@@ -241,7 +249,7 @@ CASES = {
         lambda x, y, first=first: counted(index(first), 2, lambda a, b: [b, add(a, b)], x, y)
         for first in (0, 1, 2, 7)
     ],
-    "fast_math.cancel": [lambda x: subtract(x, x), lambda x: multiply(0, x)],
+    "fast_math.cancel": [lambda x: subtract(x, x)],
     "fast_math.compare_with_infinity": [
         lambda x: compare("EQ", x, np.inf),
         lambda x: compare("NE", -np.inf, x),
@@ -257,6 +265,14 @@ CASES = {
     "fast_math.drop_zero": [lambda x: subtract(x, 0)],
     "fast_math.finite_unless_nan": [lambda x: elementwise("is-finite", x, type=PRED)],
     "fast_math.gather_constants": [lambda x: add(add(x, 2), 300), lambda x: multiply(multiply(x, 3), 5)],
+    "fast_math.multiply_by_zero": [
+        lambda x: multiply(0, x),
+        lambda x: dot(x, full((6, 3), 0, F32), ([1], [0])),
+    ],
+    "fast_math.never_choose_nan": [
+        lambda x: select(compare("EQ", x, x), x, np.nan),
+        lambda x: select(compare("NE", x, x), np.nan, x),
+    ],
     "folding.element_of_tuple": [lambda x, y: element(tuple_of([x, y]), 1)],
     "folding.fold": [
         lambda: add(constant(TABLE), iota((4, 6), 1, F32)),
@@ -271,6 +287,7 @@ CASES = {
     "folding.reduce_nothing": [lambda empty: fold("maximum", empty, [0])],
     "folding.remove_empty": [lambda empty: negate(empty), lambda x: slice_along(x, 0, 2, 2)],
     "folding.update_nothing": [lambda x, empty, i: dynamic_update_slice(x, empty, [i, i])],
+    "masked.skip_masked_terms": [gram],
     "movement.add_in_place": [
         lambda x, s: add(broadcast(s, (40, 60), ()), pad(x, 0, [(3, 33, 0), (1, 43, 2)])),
         lambda x, s: add(pad(x, 0, [(0, 36, 0), (54, 0, 0)]), broadcast(s, (40, 60), ())),
