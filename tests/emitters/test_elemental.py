@@ -402,6 +402,7 @@ def test_lanes_move(target, compiler, flags, tmp_path):
         spelled = loops.spell("ctype", element, file="types"), loops.spell("initializer", element, both)
         loops.tables.append(f"static const {spelled[0]} {table}[] = {spelled[1]};")
         shuffles = [(1, n), tuple(range(2 * n - 1, 0, -2)), tuple(range(2 * n))[::-1]]
+        shuffles += [(0, 1, 6, *range(3, n))] * (n == 8)  # GCC has got this wrong for doubles
         for macro, arguments, expected in [
             *(("shuffle", ["a", "b", picks], both[list(picks)]) for picks in shuffles),
             ("splat", [loops.spell("lane", type, "b", 1, file="vector")], np.full(n, x[1] + 100)),
