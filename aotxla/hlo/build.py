@@ -233,7 +233,11 @@ def identity(opcode: str, type: ElementType) -> np.ndarray[Any, Any]:
         case ("add", "float" | "complex"):
             return np.asarray(-np.zeros((), type.dtype))
         case ("maximum" | "minimum", "float" | "complex"):
-            return np.asarray(-math.inf if opcode == "maximum" else math.inf).astype(type.dtype)
+            is_maximum = opcode == "maximum"
+            end = np.asarray(-math.inf if is_maximum else math.inf).astype(type.dtype)
+            if np.isnan(end):  # the type has no infinity
+                return np.asarray(type.limits.min if is_maximum else type.limits.max, type.dtype)
+            return end
         case ("maximum", "signed"):
             return np.asarray(-(1 << type.bits - 1), type.dtype)
         case ("minimum", "signed"):

@@ -162,3 +162,15 @@ def test_a_small_call_computes_little_of_any_array():
     for shape in heavy:
         real = [sizes.evaluate(x, lambda symbol: call.get(symbol.name, 0)) for x in shape.real_dims]
         assert np.prod(np.minimum(real, shape.dims)) <= 7 * 384, shape.real_dims
+
+
+@pytest.mark.parametrize("dtype", ["float32", "float8_e4m3fn"])
+def test_padding_never_outranks_an_element(dtype):
+    def extremes(x):
+        return jax.lax.top_k(x, 2), jnp.argsort(x), x.argmax(1), x.argmin(1), x.max(1), x.min(1)
+
+    rows = [[1, -np.nan, -np.nan], [np.nan] * 3, [-np.inf] * 3, [np.inf] * 3, [-3, -2, -1], [1, 2, 3]]
+    x, [example] = np.float32(rows).astype(dtype), examples("6, n", constraints=["n >= 2"])
+    f = aotxla.compile(extremes, example.update(dtype=x.dtype), dims={"n": (2, 9)}, cflags="-O0")
+    for got, wanted in zip(*map(jax.tree.leaves, (f(x), jax.jit(extremes)(x))), strict=True):
+        np.testing.assert_array_equal(np.float32(got), np.float32(wanted))

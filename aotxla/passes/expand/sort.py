@@ -74,7 +74,7 @@ def _top(node: Node, largest: bool) -> Node:
         return build.tuple_of(build.full(shape.dims, 0, shape.type) for shape in (values, indices))
     _check_length(node, x)
 
-    keys = _unsigned_keys(x, is_total=True, is_descending=largest)
+    keys = unsigned_keys(x, is_total=True, is_descending=largest)
     n, k = x.dims[-1], values.dims[-1]
     is_wide = keys.type is U64 and n > 2 * _LONGEST_RANKED
     if n >= (_WIDE_ELEMENTS_PER_KEPT if is_wide else _ELEMENTS_PER_KEPT) * k:
@@ -195,10 +195,10 @@ def _merge_order(rows: list[Node], less: Computation) -> Node:
 def _keys_of(rows: list[Node], less: Computation, key: _Key) -> Node:
     left = less.parameters[0::2]
     function = build.function("key", (x.shape for x in left), lambda *xs: _on(less, key.value, xs))
-    return _unsigned_keys(build.map_over(function, rows), key.is_total, key.is_descending)
+    return unsigned_keys(build.map_over(function, rows), key.is_total, key.is_descending)
 
 
-def _unsigned_keys(x: Node, is_total: bool, is_descending: bool) -> Node:
+def unsigned_keys(x: Node, is_total: bool, is_descending: bool) -> Node:
     if x.type.kind == "pred":
         x = build.convert(x, U8)
     elif x.type.bits < 16:

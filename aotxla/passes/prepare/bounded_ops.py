@@ -15,10 +15,10 @@ from aotxla.hlo.graph import Computation, Node, WindowDimension
 from aotxla.hlo.internal import ELEMENTWISE
 from aotxla.hlo.patterns import monoids
 from aotxla.hlo.positions import Scattering
-from aotxla.hlo.shapes import Shape, other_dims
+from aotxla.hlo.shapes import Shape, other_dims, tuple_shape
 from aotxla.hlo.table import OpcodeTable
 from aotxla.hlo.types import PRED, S32, S64, U32, U64
-from aotxla.passes.expand import composite, linalg
+from aotxla.passes.expand import composite, linalg, sort
 from aotxla.passes.prepare import padded
 from aotxla.passes.prepare.padded import Padded, Sizes, clamped, refusal
 from aotxla.passes.prepare.size_values import extent_of, scalars, settled
@@ -412,7 +412,7 @@ def _custom_call(node: Node, *operands: Padded) -> tuple[Node, Sizes]:
     if target in composite.ELEMENTWISE_TARGETS:
         return _unmasked(node, operands), _shared(operands)
     if target == "TopK":
-        return _top(node, x, node.shape.elements[0].dims[-1], "maximum")
+        return _top(node, x, node.shape.elements[0].dims[-1], is_largest=True)
     batch_rank = max(y.array.rank for y in operands) - 2 if linalg.handles(target) else 0
     stuck = [Padded(y.array, {d: n for d, n in y.sizes.items() if d >= batch_rank}) for y in operands]
     if any(y.sizes for y in stuck):
@@ -434,16 +434,24 @@ def _sort(node: Node, *operands: Padded) -> tuple[Node, Sizes]:
 
     arrays = [*(x.array for x in operands), first.inside(node["dimensions"])]
     comparator = build.function("padding_last", (Shape(x.type) for x in arrays for _ in range(2)), less)
-    sort = node.with_operands(arrays, build.results_shape([x.shape for x in arrays]), to_apply=comparator)
-    return build.tuple_of(build.elements(sort)[:-1]), first.sizes
+    ordered = node.with_operands(arrays, build.results_shape([x.shape for x in arrays]), to_apply=comparator)
+    return build.tuple_of(build.elements(ordered)[:-1]), first.sizes
 
 
 @_propagates("topk")
 def _topk(node: Node, x: Padded) -> tuple[Node, Sizes]:
-    return _top(node, x, node["k"], "maximum" if node["largest"] else "minimum")
+    return _top(node, x, node["k"], node["largest"])
 
 
-def _top(node: Node, x: Padded, k: int, best: str) -> tuple[Node, Sizes]:
-    last, worst = x.array.rank - 1, build.identity(best, x.array.type)
+def _top(node: Node, x: Padded, k: int, is_largest: bool) -> tuple[Node, Sizes]:
+    """It ranks keys, since a NaN may rank below any float that could fill the padding. Ties keep their order."""
+    last = x.array.rank - 1
     sizes = {d: build.minimum(size, k) if d == last else size for d, size in x.sizes.items()}
-    return node.with_operands([x.masked([last], build.constant(worst, x.array.type))]), sizes
+    if last not in x.sizes:
+        return _unmasked(node, [x]), sizes
+    keys = sort.unsigned_keys(x.array, is_total=True, is_descending=not is_largest)
+    dims, indices = node.shape.elements[0].dims, node.shape.elements[1]
+    shape, attributes = tuple_shape([Shape(keys.type, dims), indices]), {"k": k, "largest": True}
+    ranked = Node("topk", (Padded(keys, x.sizes).masked([last], 0),), shape, attributes, node.name, node.origin)
+    order = build.elements(ranked)[1]
+    return build.tuple_of([build.take_along(x.array, order, last), order]), sizes
