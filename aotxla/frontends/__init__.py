@@ -107,11 +107,9 @@ def _convert(source: Any, examples: Examples, dims: Dims) -> Model:
             raise Error(f"dims gives a size for {', '.join(dims)}, but TensorFlow's examples give every size")
         return from_tensorflow(source, examples)
     require("jax", "compiling a Python function")
-    from aotxla.frontends.symbolic import pin_examples
-    from aotxla.frontends.tracing import from_callable
+    from aotxla.frontends.tracing import from_function
 
-    examples, bounds = pin_examples(examples, dims)
-    return from_callable(source, examples, bounds=bounds)
+    return from_function(source, examples, dims)
 
 
 def _refuse_examples(examples: Examples) -> None:

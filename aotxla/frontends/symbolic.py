@@ -3,8 +3,9 @@
 from __future__ import annotations
 
 import re
-from collections.abc import Iterable
+from collections.abc import Callable, Iterable
 from dataclasses import replace
+from functools import cache
 from typing import Any
 
 import jax
@@ -16,9 +17,13 @@ from aotxla.frontends.pytrees import placeholder
 _VARIABLE = re.compile(r"\b[A-Za-z_]\w*\b(?!\()")  # floordiv(, mod(, max( and min( are not
 
 
+def variables_of(shapes: Iterable[str]) -> list[str]:
+    return sorted({name for shape in shapes for name in _VARIABLE.findall(shape)})
+
+
 def bounds_of(shapes: Iterable[str], dims: Dims) -> dict[str, tuple[int, int]]:
     """For each variable of shapes such as "2*batch, 4". One that is pinned has one number twice."""
-    variables = sorted({name for shape in shapes for name in _VARIABLE.findall(shape)})
+    variables = variables_of(shapes)
     if unknown := sorted(dims.keys() - set(variables)):
         raise Error(
             f"the module has no symbolic dimension {unknown[0]}. It has: {', '.join(variables) or 'none'}"
@@ -65,8 +70,7 @@ def written(shape: Iterable[Any]) -> str:
 
 def pin_examples(examples: Examples, dims: Dims) -> tuple[Examples, Bounds]:
     """Gives numbers to the pinned sizes of any `ShapeDtypeStruct` among them. Also gives the open bounds."""
-    trees = (examples.args, list(examples.kwargs.values()))
-    symbolic = [x for x in jax.tree.leaves(trees) if is_symbolic(x)]
+    symbolic = [x for x in jax.tree.leaves((examples.args, examples.kwargs)) if is_symbolic(x)]
     bounds = bounds_of([written(x.shape) for x in symbolic], dims)
     if not symbolic:
         return examples, {}
@@ -77,11 +81,30 @@ def pin_examples(examples: Examples, dims: Dims) -> tuple[Examples, Bounds]:
         [new] = jax.export.symbolic_shape(text, scope=getattr(size, "scope", None))
         return new if jax.export.is_symbolic_dim(new) else int(new)
 
-    def example(x: Any) -> Any:
-        return placeholder(tuple(map(pinned, x.shape)), x.dtype) if is_symbolic(x) else x
+    return _with_sizes(examples, pinned), left
 
-    args, values = jax.tree.map(example, trees)
-    return replace(examples, args=args, kwargs=dict(zip(examples.kwargs, values))), left
+
+def within_bounds(examples: Examples, bounds: Bounds) -> Examples:
+    """The same in a new scope, where JAX knows the bounds as well as the user's own constraints."""
+    limits = [x for name, (low, high) in bounds.items() for x in (f"{name} >= {low}", f"{name} <= {high}")]
+
+    @cache
+    def bounded(scope: Any) -> Any:
+        return jax.export.SymbolicScope([*(x.debug_str for x in scope._explicit_constraints), *limits])
+
+    def moved(size: Any) -> Any:
+        is_open = jax.export.is_symbolic_dim(size)
+        return jax.export.symbolic_shape(str(size), scope=bounded(size.scope))[0] if is_open else size
+
+    return _with_sizes(examples, moved)
+
+
+def _with_sizes(examples: Examples, change: Callable[[Any], Any]) -> Examples:
+    def example(x: Any) -> Any:
+        return placeholder(tuple(map(change, x.shape)), x.dtype) if is_symbolic(x) else x
+
+    args, values = jax.tree.map(example, (examples.args, list(examples.kwargs.values())))
+    return replace(examples, args=args, kwargs=dict(zip(examples.kwargs, values)))
 
 
 def is_symbolic(value: Any) -> bool:

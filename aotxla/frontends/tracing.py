@@ -20,10 +20,12 @@ from aotxla.calls.signature import Kind, Signature, Tree, container, static
 from aotxla.errors import Error
 from aotxla.frontends import nnx_state, variables
 from aotxla.frontends.callbacks import Host
+from aotxla.frontends.fixed_sizes import refuse_open_sizes
 from aotxla.frontends.lowered import device_count, from_lowered, lower
-from aotxla.frontends.model import Bounds, Examples, Model, function_name
+from aotxla.frontends.model import Bounds, Dims, Examples, Model, function_name
 from aotxla.frontends.optional import is_instance
 from aotxla.frontends.pytrees import NUMBERS, tree_of
+from aotxla.frontends.symbolic import is_symbolic, pin_examples, within_bounds
 from aotxla.frontends.traced import Traced
 
 _INERT = (type(None), str, bytes, enum.Enum, np.dtype, *NUMBERS)
@@ -40,6 +42,17 @@ class _Function:
     static: set[int | str] = field(default_factory=set)
     donated: set[int | str] = field(default_factory=set)
     traced_numbers: tuple[type, ...] = NUMBERS
+
+
+def from_function(source: Callable[..., Any], examples: Examples, dims: Dims) -> Model:
+    """JAX gets the bounds only if it needs them, since their scope shuts out sizes that are closed over."""
+    examples, bounds = pin_examples(examples, dims)
+    try:
+        return from_callable(source, examples, bounds=bounds)
+    except Error as error:
+        if not bounds or not isinstance(error.__cause__, jax.errors.InconclusiveDimensionOperation):
+            raise
+    return from_callable(source, within_bounds(examples, bounds), bounds=bounds)
 
 
 def from_callable(
@@ -103,6 +116,8 @@ def _lower(flat: Callable[..., Any], leaves: list[Any], donated: list[int]) -> t
     """The `Lowered`, the closed-over arrays that it takes as leading arguments, and the jaxpr."""
     traced = jax.jit(flat, keep_unused=True, donate_argnums=donated).trace(*leaves)
     closed, constants = traced.jaxpr, []
+    if any(map(is_symbolic, leaves)):
+        refuse_open_sizes(closed.jaxpr)
     # An older JAX would print the arrays into the module's text.
     prints_arrays = not jax.config.values.get("jax_use_simplified_jaxpr_constants", True)
     if prints_arrays and (inlined := _inline_holders(closed)) is not closed:

@@ -134,11 +134,22 @@ def test_a_donated_argument_may_be_its_result():
     np.testing.assert_allclose(x, expected, rtol=1e-5)
 
 
+def rbg_noise(x):
+    return x[:, 0] + jax.random.normal(jax.random.key(0, impl="rbg"), x.shape[:1])
+
+
 @pytest.mark.parametrize(
     ("function", "dims", "message"),
     [
         (lambda x: jax.lax.linalg.cholesky(x.T @ x), BOUNDS, r"potrf.* depends on n\b.*--dim n=8"),
         (lambda x: x.sum() + jnp.arange(64 - x.shape[1]).sum(), BOUNDS, r"size 64 - n, .*--dim n=8"),
+        (
+            lambda x: jnp.fft.fft(x),
+            BOUNDS,
+            r"fft needs a length .* depends on n\n.*test_open_sizes.*--dim n=8",
+        ),
+        (lambda x: jax.debug.print("{}", x[0]), BOUNDS, r"debug_\w+ needs arrays .* depends on n\n"),
+        (rbg_noise, BOUNDS, r"rbg key .* depends on b\n.*--dim b=8"),
         (jnp.sin, {"b": (3, 2), "n": 4}, "bounds of b must be two integers"),
         (jnp.sin, {"b": (1, 2)}, r"dimension n is symbolic.*--dim n=1:8"),
     ],
@@ -146,6 +157,27 @@ def test_a_donated_argument_may_be_its_result():
 def test_a_refusal_names_the_size(function, dims, message):
     with pytest.raises(aotxla.Error, match=re.compile(message, re.DOTALL)):
         compiled(function, "b, n", dims=dims)
+
+
+def test_an_exported_rbg_key_is_refused_likewise():
+    with pytest.raises(aotxla.Error, match=re.compile(r"rng_bit_generator .* on b\b.*--dim b=8", re.DOTALL)):
+        aotxla.compile(jax.export.export(jax.jit(rbg_noise))(*examples("b, n")), dims=BOUNDS)
+
+
+def test_jax_knows_the_bounds_and_the_users_constraints():
+    def needs_all(x, y):
+        return jnp.pad(x, (0, 9 - x.size)), jax.lax.top_k(x, 3)[0], jnp.pad(y, (0, x.size - y.size))
+
+    x, y, given = random(7), random(2), examples("n", "b", constraints=["b <= n"])
+    f = aotxla.compile(needs_all, *given, dims={"n": (3, 9), "b": (1, 9)}, cflags="-O0")
+    for got, wanted in zip(f(x, y), needs_all(x, y), strict=True):
+        np.testing.assert_array_equal(got, wanted)
+
+
+def test_a_function_may_close_over_a_size():
+    [example] = examples("n")
+    f = aotxla.compile(lambda x: x + jnp.ones(example.shape), example, dims={"n": (1, 9)}, cflags="-O0")
+    np.testing.assert_array_equal(f(random(4)), random(4) + 1)
 
 
 def test_a_small_call_computes_little_of_any_array():

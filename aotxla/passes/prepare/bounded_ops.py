@@ -452,6 +452,8 @@ def _top(node: Node, x: Padded, k: int, is_largest: bool) -> tuple[Node, Sizes]:
     keys = sort.unsigned_keys(x.array, is_total=True, is_descending=not is_largest)
     dims, indices = node.shape.elements[0].dims, node.shape.elements[1]
     shape, attributes = tuple_shape([Shape(keys.type, dims), indices]), {"k": k, "largest": True}
-    ranked = Node("topk", (Padded(keys, x.sizes).masked([last], 0),), shape, attributes, node.name, node.origin)
+    ranked = Node(
+        "topk", (Padded(keys, x.sizes).masked([last], 0),), shape, attributes, node.name, node.origin
+    )
     order = build.elements(ranked)[1]
     return build.tuple_of([build.take_along(x.array, order, last), order]), sizes

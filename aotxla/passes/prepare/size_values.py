@@ -67,6 +67,8 @@ def folded(x: Node) -> Node:
     """The same for each element of a short array, whose operands have been folded already."""
     if x.opcode not in ELEMENTWISE or not _is_whole_number(x) or not 0 < x.size <= _LONGEST:
         return x
+    if any(operand.size > x.size for operand in x.operands):  # a bitcast that joins elements
+        return x
     columns = [scalars(operand) * (x.size // operand.size) for operand in x.operands]
     elements = []
     for row in zip(*columns):
