@@ -21,9 +21,10 @@ def refuse_open_sizes(jaxpr: Any) -> None:
         what, sizes = _must_be_fixed(equation)
         if names := variables_of([written(filter(jax.export.is_symbolic_dim, sizes))]):
             flags = " ".join(f"--dim {name}=8" for name in names)
+            problem = f"{equation.primitive.name} needs {what} of fixed size"
+            place = f"\n  traced from {line}" if line else ""
             raise Error(
-                f"error: {equation.primitive.name} needs {what} of fixed size, but that depends on "
-                f"{', '.join(names)}\n  traced from {line}\n"
+                f"error: {problem}, but that depends on {', '.join(names)}{place}\n"
                 f"  pin {' and '.join(names)} to one number, as in {flags} or dims={dict.fromkeys(names, 8)}"
             )
 

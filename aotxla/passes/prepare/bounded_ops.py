@@ -444,7 +444,7 @@ def _topk(node: Node, x: Padded) -> tuple[Node, Sizes]:
 
 
 def _top(node: Node, x: Padded, k: int, is_largest: bool) -> tuple[Node, Sizes]:
-    """It ranks keys, since a NaN may rank below any float that could fill the padding. Ties keep their order."""
+    """It ranks keys, since a NaN may lie beyond infinity. Padding comes last, and so loses a tie."""
     last = x.array.rank - 1
     sizes = {d: build.minimum(size, k) if d == last else size for d, size in x.sizes.items()}
     if last not in x.sizes:
@@ -452,8 +452,6 @@ def _top(node: Node, x: Padded, k: int, is_largest: bool) -> tuple[Node, Sizes]:
     keys = sort.unsigned_keys(x.array, is_total=True, is_descending=not is_largest)
     dims, indices = node.shape.elements[0].dims, node.shape.elements[1]
     shape, attributes = tuple_shape([Shape(keys.type, dims), indices]), {"k": k, "largest": True}
-    ranked = Node(
-        "topk", (Padded(keys, x.sizes).masked([last], 0),), shape, attributes, node.name, node.origin
-    )
-    order = build.elements(ranked)[1]
+    masked = Padded(keys, x.sizes).masked([last], 0)
+    _, order = build.elements(Node("topk", (masked,), shape, attributes, node.name, node.origin))
     return build.tuple_of([build.take_along(x.array, order, last), order]), sizes
