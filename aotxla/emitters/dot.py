@@ -21,7 +21,7 @@ from aotxla.hlo.index import Index
 from aotxla.loops.builder import Builder
 from aotxla.loops.ir import Pointer, Value
 from aotxla.loops.label import Label
-from aotxla.plan.schedule.records import Panel, Pass, Product, Stretch, Strips
+from aotxla.plan.schedule.records import Panel, Pass, Prefetch, Product, Stretch, Strips
 from aotxla.plan.steps import Step
 
 Epilogue = Callable[[Index, Value], None]
@@ -34,6 +34,16 @@ class Operands(NamedTuple):
     columns: Pointer
     parameters: list[Pointer]  # that decode the columns
     ahead: Pointer | None  # a panel before what it prefetches
+
+
+class Rows(NamedTuple):
+    """Those of a tile, by their numbers in one matrix."""
+
+    batch: Index
+    first: Index  # that no tile before has finished
+    top: Index  # that it computes
+    height: Index
+    total: Index  # of the matrix
 
 
 class MatrixMultiply:
@@ -51,8 +61,6 @@ class MatrixMultiply:
         """With a `destination`, the product has no epilogue and is stored there as it is."""
         for base in self.step.bases.values():
             self.elemental.stored(base)  # C locals are stored now, outside the kernel
-        if self.rows % self.tile_rows:
-            destination = None  # the last two tiles overlap, and threads would both store what they share
         with self.b.kernel("matmul", label, self.schedule.share) as items:
             scratch = self._scratch()
             for batch, first_tile, panels, tiles in self._blocks(items):
@@ -63,7 +71,7 @@ class MatrixMultiply:
                         operands = Operands([], scratch.pointer(), [], None)
                     for n in self.b.loop(*tiles):
                         tile = self.b.name(first_tile + n, 0, (self.rows - 1) // self.tile_rows)
-                        ahead = self._ahead(panel, n) if self._prefetches(form) else None
+                        ahead = self._ahead(panel, n) if form.prefetch else None
                         self._tile(batch, tile, panel, form, operands._replace(ahead=ahead), destination)
 
     def _blocks(self, items: Items) -> Iterator[tuple[Index, Index, Iterable[Index], Items]]:
@@ -127,32 +135,26 @@ class MatrixMultiply:
             None,
         )
 
-    def _prefetches(self, form: Panel) -> bool:
-        return bool(self.schedule.prefetched) and form is self.schedule.whole
-
     def _unpack(self, scratch: Pointer, packed: Operands, form: Panel) -> None:
         assert form.unpacking is not None
-        depth, strips, prefetched = form.unpacking
-        layout = self._layout(packed, form, self.encoding, strips, prefetched)
+        depth, strips, prefetch = form.unpacking
+        layout = self._layout(packed, form, self.encoding, strips, prefetch)
         self.b.call("matmul.unpack", scratch, packed.columns, *packed.parameters, depth=depth, **layout)
 
     def _layout(
-        self, operands: Operands, form: Panel, encoding: Encoding, strips: Strips, prefetched: int
+        self, operands: Operands, form: Panel, encoding: Encoding, strips: Strips, prefetch: Prefetch | None
     ) -> dict[str, Hashable]:
         """What a template must know to read the columns."""
-        b_type = operands.columns.buffer.type
-        firsts = range(self.panel, 2 * self.panel, self.node["strip"] or self.panel)
-        ahead = tuple(first * self.b_depth * b_type.bytes for first in firsts), prefetched * b_type.bytes
         return {
             "type": types.U32 if self.node.type.is_integer else self.node.type,
             "width": form.width,
-            "b_type": b_type,
+            "b_type": operands.columns.buffer.type,
             "encoding": encoding,
             "parameter_types": tuple(parameter.buffer.type for parameter in operands.parameters),
             "vectors": form.vectors,
             "strips": strips,
             "block_stride": self.node["strip"] if operands.parameters else 0,
-            "prefetch": ahead if prefetched else None,
+            "prefetch": prefetch,
         }
 
     def _tile(
@@ -164,25 +166,41 @@ class MatrixMultiply:
         operands: Operands,
         destination: Memory | None,
     ) -> None:
-        """The last tile of rows overlaps the one before, and its epilogue skips what they share."""
-        b, width = self.b, form.width
-        first_row = b.clamp(tile * self.tile_rows, 0, self.rows - self.tile_rows)
-        row, column = batch * self.rows + first_row, panel * self.panel
-        operands = operands._replace(
-            rows=[self._pointer(self.lhs, (row + r) * self.row_length) for r in range(self.tile_rows)]
-        )
-        if destination and not form.summing and form.epilogue.limit == width:
-            corner = destination.pointer(row * self.columns + column, is_written=True)
-            self._multiply(corner, self.columns, operands, form, form.passes[0])
+        rows, column = self._rows_of(batch, tile), panel * self.panel
+        if destination and form.is_direct:
+            first = (batch * self.rows + rows.top) * self.columns + column
+            corner = destination.pointer(first, is_written=True)
+            for lower, pointers in self._heights(rows, form):
+                self._multiply(corner, self.columns, operands._replace(rows=pointers), lower, lower.passes[0])
             return
-        products = self._local("tile", width)
-        if form.summing:
-            self._sum_chunks(products, operands, form, form.summing)
-        else:
-            self._multiply(products.pointer(is_written=True), width, operands, form, form.passes[0])
-        shared = b.name(tile * self.tile_rows - first_row, 0, -self.rows % self.tile_rows)
-        for r in b.loop(shared, self.tile_rows):
-            self._finish_row(products, r * width, (row + r) * self.columns + column, form.epilogue)
+        products = self._local("tile", form.width)
+        for lower, pointers in self._heights(rows, form):
+            read = operands._replace(rows=pointers)
+            if lower.summing:
+                self._sum_chunks(products, read, lower, lower.summing)
+            else:
+                self._multiply(products.pointer(is_written=True), form.width, read, lower, lower.passes[0])
+        self._finish(products, rows, column, form)
+
+    def _rows_of(self, batch: Index, tile: Index) -> Rows:
+        """The last tile overlaps the one before."""
+        first = tile * self.tile_rows
+        return Rows(
+            batch, first, self.b.clamp(first, 0, self.rows - self.tile_rows), self.tile_rows, self.rows
+        )
+
+    def _heights(self, rows: Rows, form: Panel) -> Iterator[tuple[Panel, list[Pointer]]]:
+        """Each form that the tile may take, with where its rows lie."""
+        yield form, [self._row(rows.batch, rows.top + r) for r in range(self.tile_rows)]
+
+    def _row(self, batch: Index, row: Index) -> Pointer:
+        return self._pointer(self.lhs, (batch * self.rows + row) * self.row_length)
+
+    def _finish(self, products: Memory, rows: Rows, column: Index, form: Panel) -> None:
+        shared = self.b.name(rows.first - rows.top, 0, -self.rows % self.tile_rows)
+        for r in self.b.loop(shared, self.tile_rows):
+            offset = (rows.batch * self.rows + rows.top + r) * self.columns + column
+            self._finish_row(products, r * form.width, offset, form.epilogue)
 
     def _local(self, name: str, width: int) -> Memory:
         return Memory(self.b.local(self.node.type, max(2, self.tile_rows * width), name))
@@ -227,7 +245,7 @@ class MatrixMultiply:
             *(rows[:1] if is_strided else rows),
             *(self.b.size(loop.end, 0, loop.steps) for loop in part.inner if loop.end),
             rows=len(rows),
-            **self._layout(operands, form, encoding, form.strips, self.schedule.prefetched if ahead else 0),
+            **self._layout(operands, form, encoding, form.strips, form.prefetch),
             stored_type=self.node.type,
             a_type=self.lhs.type,
             row_offsets=row_offsets if is_strided else None,
@@ -235,8 +253,10 @@ class MatrixMultiply:
             depth=part._replace(outer=(), a_offset=0, b_offset=0, counter=None),
         )
 
-    def _finish_row(self, products: Memory, source: Index, offset: Index, stretch: Stretch) -> None:
-        for column in _offsets(self.b, stretch):
+    def _finish_row(
+        self, products: Memory, source: Index, offset: Index, stretch: Stretch, end: Index | None = None
+    ) -> None:
+        for column in _offsets(self.b, stretch, end):
             self.epilogue(offset + column, products.current(self.b, source + column))
 
     def _columns(self, packed: Node, batch: Index, column: Index) -> Pointer:
@@ -261,8 +281,8 @@ class MatrixMultiply:
         )
 
 
-def _offsets(b: Builder, stretch: Stretch) -> Iterator[Index]:
-    for strip in strips(b, stretch):
+def _offsets(b: Builder, stretch: Stretch, end: Index | None = None) -> Iterator[Index]:
+    for strip in strips(b, stretch, end=end):
         for lane in b.lanes(strip.width):
             yield from (first + lane for first in strip.firsts)
 

@@ -22,6 +22,7 @@ from aotxla.passes.schedule.weights import Weights, weights_of
 from aotxla.targets import cost
 from aotxla.targets.dots import dot_instructions
 from aotxla.targets.processors import Target
+from aotxla.targets.tiles import register_tile
 
 _IN_WORDS = (S4, U4, BF16)  # which shifts widen; the others have instructions that do it as they load
 _HINTED_BYTES = 64  # rows are whole vectors, with room after them for the longest list
@@ -107,9 +108,7 @@ def of_constant(target: Target, shelf: Shelf, x: Factors, weights: Weights, bloc
         operands.append(shelf.packed(by_block, Format(x.batch_rank, strip, parameter.type), weights.layers))
 
     is_decoded, steps = encoding.parts > 1 or bool(encoding.steps), 1 + encoding.is_hinted
-    tile = cost.register_tile(
-        target, type, x.rows, x.columns, strip=strip, is_decoded=is_decoded, steps=steps
-    )
+    tile = register_tile(target, type, x.rows, x.columns, strip=strip, is_decoded=is_decoded, steps=steps)
     panel = min(x.columns, tile.vectors * target.lanes(type))
     if encoding.is_hinted:
         rows, sums = _with_hints(x.a)
@@ -126,7 +125,7 @@ def of_constant(target: Target, shelf: Shelf, x: Factors, weights: Weights, bloc
 
 def of_variable(target: Target, x: Factors, is_fixed: bool, is_contiguous: bool) -> Node:
     type, b = x.a.type, x.b
-    panel = min(x.columns, cost.register_tile(target, type, x.rows, x.columns).vectors * target.lanes(type))
+    panel = min(x.columns, register_tile(target, type, x.rows, x.columns).vectors * target.lanes(type))
     has_few_rows = x.rows <= cost.UNPACKED_ROWS
     kernel = _Kernel() if has_few_rows else _kernel(target, x, products.narrow(b))
     encoding = Encoding(factors=kernel.factors).unpacked

@@ -13,10 +13,11 @@ from aotxla.hlo.shapes import row_major_strides
 from aotxla.hlo.sizes import Extent, Size, Symbol
 from aotxla.hlo.types import F32
 from aotxla.plan.schedule.partitions import Pace, real_work, share, stretch
-from aotxla.plan.schedule.records import Columns, DepthLoop, Panel, Pass, Product, Strips, Unpacking
+from aotxla.plan.schedule.records import Columns, DepthLoop, Panel, Pass, Prefetch, Product, Strips, Unpacking
 from aotxla.plan.steps import Step
 from aotxla.targets import cost
 from aotxla.targets.processors import Target
+from aotxla.targets.tiles import register_tile
 
 
 def schedule_product(step: Step, node: Node, target: Target, epilogue: Pace, may_fork: bool) -> Product:
@@ -25,7 +26,7 @@ def schedule_product(step: Step, node: Node, target: Target, epilogue: Pace, may
     depth, batch = math.prod(depth_dims), math.prod(node.dims[: node["batch_rank"]])
     rows, lanes = node.size // batch // columns, target.lanes(node.type)
     vectors, steps = math.ceil(width / lanes), 1 + encoding.is_hinted
-    tile_rows = cost.register_tile(target, node.type, rows, columns, vectors, steps=steps).rows
+    tile_rows = register_tile(target, node.type, rows, columns, vectors, steps=steps).rows
     tiles, panels = math.ceil(rows / tile_rows), math.ceil(columns / width)
 
     real_batch, real_rows, real_columns = (
@@ -45,10 +46,14 @@ def schedule_product(step: Step, node: Node, target: Target, epilogue: Pace, may
     is_cold = not is_near and (node["fixed"] or band < tiles)
     is_cold = is_cold and batch == 1 and strip and width % strip == 0 and panels > 2
     a_strides = _strides(step, lhs, depth_dims, 0)
+    sharing = min(band, cost.OPEN_PREFETCH_TILES) if isinstance(real_rows, Size) else band
+    prefetched = math.ceil(strip / sharing) if is_cold and not unpacks else 0
+    # Threads would both store the rows that two tiles share. Rows with gaps have no one stride.
+    has_own_rows = rows % tile_rows == 0 and len(node.shape.segments(node["batch_rank"], -1)) == 1
 
-    def panel(operand: int, width: int, height: int = tile_rows) -> Panel:
+    def panel(operand: int, width: int, prefetch: Prefetch | None, height: int = tile_rows) -> Panel:
         heights = cost.LOWER_TILES if isinstance(real_rows, Size) and height == tile_rows else ()
-        lower = tuple((n, panel(operand, width, n)) for n in heights if n < height)
+        lower = tuple((n, panel(operand, width, prefetch, n)) for n in heights if n < height)
         rhs = node.operands[operand]
         extents = zip(lhs.shape.real_dims[-len(depth_dims) :], rhs.shape.real_dims[-1 - len(depth_dims) : -1])
         ends = [_open(sizes.shortest(pair)) for pair in extents]
@@ -59,12 +64,14 @@ def schedule_product(step: Step, node: Node, target: Target, epilogue: Pace, may
         b_strides, read = _strides(step, rhs, depth_dims, 1), encoding
         if unpacks:
             dense = [stride * width for stride in row_major_strides(depth_dims)]
-            ahead = strip if is_cold and operand == 1 else 0
+            ahead = _prefetch(node, strip if is_cold and operand == 1 else 0)
             unpacking = Unpacking(
                 _whole_depth(depth_dims, dense, b_strides, encoding, [None] * len(ends)), strips, ahead
             )
             b_strides, read, strips = dense, encoding.unpacked, Strips(width)
         vectors, whole = _vectors(width, lanes), _whole_depth(depth_dims, a_strides, b_strides, read, ends)
+        if read.steps[-1:] == ("multiply",):
+            whole = whole._replace(scaling=read.steps[-1])
         # A small tile alternates between several sets of sums, or each step would wait for the last.
         chains = cost.FMA_CHAINS // (height * len(vectors))
         if node.type is not F32 or depth <= 2 * cost.DEPTH_CHUNK or whole.blocks:
@@ -72,8 +79,11 @@ def schedule_product(step: Step, node: Node, target: Target, epilogue: Pace, may
         else:
             passes = list(_chunks(whole, cost.DEPTH_CHUNK // read.parts))
             summing = stretch(0, height * width, Pace(lanes, False, 1))
-        chained = (_chained(part, chains, read.parts) for part in passes)
-        return Panel(width, operand, strips, vectors, tuple(chained), finish, summing, unpacking, lower)
+        chained = tuple(_chained(part, chains, read.parts) for part in passes)
+        is_direct = has_own_rows and not summing and finish.limit == width
+        return Panel(
+            width, operand, strips, vectors, chained, finish, summing, unpacking, prefetch, is_direct, lower
+        )
 
     real_tiles, real_panels = sizes.ceil_divide(real_rows, tile_rows), sizes.ceil_divide(real_columns, width)
     counts = batch, math.ceil(tiles / band), panels, band
@@ -83,7 +93,6 @@ def schedule_product(step: Step, node: Node, target: Target, epilogue: Pace, may
         real_panels,
         sizes.minimum(real_tiles, band),
     )
-    sharing = min(band, cost.OPEN_PREFETCH_TILES) if isinstance(real_rows, Size) else band
     work = cost.work(node) + node.size * epilogue.body_cost
     real = real_work(work, node.shape), sizes.product(real_counts)
     return Product(
@@ -92,10 +101,21 @@ def schedule_product(step: Step, node: Node, target: Target, epilogue: Pace, may
         band=band,
         counts=counts,
         real_counts=real_counts,
-        prefetched=math.ceil(strip / sharing) if is_cold and not unpacks else 0,
-        whole=panel(1, width),
-        last=panel(2 if has_left_over else 1, columns % width) if columns % width else None,
+        prefetched=prefetched,
+        whole=panel(1, width, _prefetch(node, prefetched)),
+        last=panel(2 if has_left_over else 1, columns % width, None) if columns % width else None,
         share=share(work, math.prod(counts), may_fork, real),
+    )
+
+
+def _prefetch(node: Node, elements: int) -> Prefetch | None:
+    """So many of each strip of the next panel, at each step."""
+    if not elements:
+        return None
+    size, panel = node.operands[1].type.bytes, node["panel"]
+    column = math.prod(depth_of(node)) // Encoding.of(node).parts * size
+    return Prefetch(
+        tuple(first * column for first in range(panel, 2 * panel, node["strip"])), elements * size
     )
 
 

@@ -124,6 +124,7 @@ class Pass(NamedTuple):
     counter: Symbol | None = None  # stands for the trip of the last outer loop, in the end of an inner one
     part_stride: int = 0  # in a, between the parts of one word of b
     blocks: DepthLoop | None = None  # round the inner loops, with the parameters that decode b
+    scaling: str = ""  # the opcode of the last step of decoding, if a block's sums take it instead of b
 
 
 class Strips(NamedTuple):
@@ -134,12 +135,19 @@ class Strips(NamedTuple):
     parameter_stride: int = 0
 
 
+class Prefetch(NamedTuple):
+    """Of the next panel, in bytes."""
+
+    distances: tuple[int, ...]  # from this panel to each strip of that one
+    step: int  # what a step along the depth of b fetches of each
+
+
 class Unpacking(NamedTuple):
     """Decodes a panel into the worker's scratch, which stands for `a` in the `depth`."""
 
     depth: Pass
     strips: Strips
-    prefetched: int  # elements of each strip of the next panel, for each step
+    prefetch: Prefetch | None
 
 
 class Panel(NamedTuple):
@@ -153,6 +161,8 @@ class Panel(NamedTuple):
     epilogue: Stretch
     summing: Stretch | None  # adds up the tiles of a long depth
     unpacking: Unpacking | None  # if enough tiles read the panel, and then they read what that wrote
+    prefetch: Prefetch | None  # by each tile
+    is_direct: bool  # a tile may be stored where the result lies, if there is no epilogue
     lower: tuple[tuple[int, Panel], ...] = ()  # for tiles of fewer rows, with how many
 
 
