@@ -5,6 +5,8 @@ import pytest
 from fuzz import native, plant
 from fuzz.cases import Case, compiler_command, evaluated, faults, on_xla
 
+from aotxla.hlo.parser import parse
+
 
 def wrong(seeds, compiler, reference=evaluated):
     found = faults(list(map(Case.generate, seeds)), compiler_command(compiler), reference)
@@ -14,6 +16,22 @@ def wrong(seeds, compiler, reference=evaluated):
 def test_random_programs_agree_with_the_evaluator():
     strict = "-std=c99 -Wall -Wextra -Werror -D_POSIX_C_SOURCE=200809L"
     assert wrong(range(25), f"cc {' '.join(native.VECTORS)} {strict}") == {}
+
+
+def test_the_slice_has_each_kind_of_math():
+    assert {Case.generate(seed).math for seed in range(25)} == {"exact", "fast", "finite"}
+
+
+def test_finite_math_is_not_for_a_program_with_an_infinity_on_the_way():
+    for size, is_finite in ((3, True), (0, False)):
+        case = Case(f"""larger {{ a = f32[] parameter(0)  b = f32[] parameter(1)  ROOT c = maximum(a, b) }}
+        ENTRY main {{
+          x = f32[{size}] parameter(0)
+          least = f32[] constant(-inf)
+          most = f32[] reduce(x, least), dimensions={{0}}, to_apply=larger
+          ROOT y = sign(most)
+        }}""")
+        assert case.stays_finite(parse(case.text)) == is_finite
 
 
 def test_random_programs_agree_with_xla_when_optimised():

@@ -14,7 +14,7 @@ from unittest import mock
 import numpy as np
 
 from aotxla.hlo import build
-from aotxla.hlo.evaluator import evaluate
+from aotxla.hlo.evaluator import evaluate, interpreter
 from aotxla.hlo.graph import Module
 from aotxla.hlo.parser import parse
 from aotxla.hlo.patterns import monoids
@@ -28,6 +28,7 @@ from . import native, programs
 from .values import random_array
 
 _COMPILE_SECONDS = 15
+_SWITCHES = {"exact": (), "fast": ("fast_math",), "finite": ("fast_math", "no_nans", "no_infinities")}
 # With these, small arrays take the routes of large ones, and short chains those of long ones.
 _SHRUNKEN = {
     "REGISTER_ELEMENTS": [1, 4],
@@ -69,10 +70,15 @@ class Case:
     target: str = "avx512"
     cache_divisor: int = 1
     thresholds: dict = field(default_factory=dict)
+    math: str = "exact"
 
     @classmethod
     def generate(cls, seed):
-        return cls.with_settings(seed, to_text(programs.generate(seed)))
+        """Fast math may round otherwise, and finite math promises nothing once a value is not finite."""
+        [math] = random.Random(f"math {seed}").choices(list(_SWITCHES), [6, 1, 3])
+        module = programs.generate(seed, shows_rounding=math == "exact")
+        case = cls.with_settings(seed, to_text(module))
+        return replace(case, math="fast" if math == "finite" and not case.stays_finite(module) else math)
 
     @classmethod
     def with_settings(cls, seed, text=""):
@@ -100,6 +106,21 @@ class Case:
             for x in module.entry.parameters
         ]
 
+    def stays_finite(self, module):
+        """A scalar constant is excused, since a maximum starts from an infinity."""
+        step, found = interpreter._step, [np.isfinite(x).all() for x in self.arguments(module)]
+
+        def watched(node, operands):
+            value = step(node, operands)
+            if node.opcode != "constant" or node.dims:
+                arrays = value if isinstance(value, tuple) else [value]
+                found.extend(np.isfinite(x).all() for x in arrays if isinstance(x, np.ndarray))
+            return value
+
+        with mock.patch.object(interpreter, "_step", watched):
+            evaluated(self, module)
+        return all(found)
+
     @contextlib.contextmanager
     def settings(self):
         """Gives the target, and changes the thresholds meanwhile."""
@@ -111,7 +132,7 @@ class Case:
 
     def model(self, name, red_zones=False):
         with self.settings() as target:
-            return native.generate(parse(self.text), name, target, red_zones)
+            return native.generate(parse(self.text), name, target, red_zones, _SWITCHES[self.math])
 
 
 def compiler_command(text):

@@ -55,9 +55,9 @@ def arrays(*shapes):
     return [leaf for shape in shapes for leaf in shape.leaves() if leaf.is_array]
 
 
-def generate(module, name, target, red_zones=False):
+def generate(module, name, target, red_zones=False, switches=()):
     """With `red_zones`, no two temporaries share bytes, and ASan reports any access between them."""
-    options, temporaries = Options(name, target), []
+    options, temporaries = Options(name, target, **dict.fromkeys(switches, True)), []
 
     def pack_apart(buffers):
         end = _RED_ZONE_BYTES

@@ -23,13 +23,13 @@ _DEEPEST = 3
 _WEIGHTS = (5, 3, 1, 2, 1.5, 2, 3, 1.2, 0.5)  # of the families of operations
 
 
-def generate(seed):
+def generate(seed, shows_rounding=True):
     """Each program has a few sizes and types, so that values meet, and its own taste in operations."""
     rng = random.Random(seed)
     scales = rng.choice(_SCALES)
     sizes = [rng.choice(scale) for scale in scales * (4 // len(scales))] + [0] * (rng.random() < 0.04)
     scope = Scope(rng, sizes, [rng.choice(NARROW_TYPES if rng.random() < 0.15 else TYPES) for _ in range(2)])
-    writer = _Writer(scope)
+    writer = _Writer(scope, rounding.PATTERNS if shows_rounding else [rounding.barrier])
     scope.values.append(scope.parameter(Shape(scope.types[0], scope.dims())))
     writer.extend(scope, rng.randint(2, 7) if rng.random() < 0.95 else 20)
 
@@ -55,7 +55,7 @@ def _aliases(results, donated):
 
 
 class _Writer:
-    def __init__(self, scope):
+    def __init__(self, scope, roundings):
         families = [operations.INDEX_OPS, operations.ARITHMETIC, operations.UPDATES, operations.REDUCTIONS]
         control = [
             self.loop,
@@ -65,7 +65,7 @@ class _Writer:
             self.shuffling_loop,
             self.forward,
         ]
-        self.families = [*families, operations.PRODUCTS, control, lanes.PATTERNS, rounding.PATTERNS]
+        self.families = [*families, operations.PRODUCTS, control, lanes.PATTERNS, roundings]
         self.families.append(batches.PATTERNS)
         self.weights = [usual * scope.random.choice([0.2, 1, 3]) for usual in _WEIGHTS]
 

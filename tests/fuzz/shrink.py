@@ -63,6 +63,8 @@ def _smaller(case):
     for name in case.thresholds:
         thresholds = {other: value for other, value in case.thresholds.items() if other != name}
         yield lambda thresholds=thresholds: replace(case, thresholds=thresholds)
+    if case.math != "exact":
+        yield lambda: replace(case, math="exact")
     if case.cache_divisor > 1:
         yield lambda: replace(case, cache_divisor=1)
 
