@@ -84,6 +84,37 @@ def test_null_is_zeros_or_unwanted(pendulum):
     assert aotxla.load(pendulum / "libstep.so")([0, 0], 3)["cost"] == 9.5
 
 
+def test_acados_reads_it_as_ints(tmp_path):
+    """These are the types of the members of acados's `external_function_casadi`."""
+    main = """#include <stdlib.h>
+        #include <string.h>
+        #include "check.h"
+        #include "f.h"
+        typedef int (*function)(const double **, double **, int *, double *, void *);
+        int main(void) {
+          function run = (function)(void (*)(void))jac_f;
+          int (*work)(int *, int *, int *, int *) = jac_f_work;
+          const int *(*sparsity_in)(int) = jac_f_sparsity_in, *(*sparsity_out)(int) = jac_f_sparsity_out;
+          int (*n_in)(void) = jac_f_n_in, (*n_out)(void) = jac_f_n_out;
+
+          const int column[] = {2, 1, 0, 2, 0, 1}, diagonal[] = {2, 2, 0, 1, 2, 0, 1};
+          CHECK(n_in() == 2 && memcmp(sparsity_in(0), column, sizeof column) == 0);
+          CHECK(n_out() == 1 && memcmp(sparsity_out(0), diagonal, sizeof diagonal) == 0);
+          int sizes[] = {-1, -1, -1, -1, -1};
+          CHECK(work(sizes, sizes + 1, sizes + 2, sizes + 3) == 0);
+          CHECK(sizes[0] == 2 && sizes[1] == 1 && sizes[2] == 0 && sizes[4] == -1);
+          double *reals = malloc((size_t)sizes[3] * sizeof(double)), x[] = {3, 4}, slopes[2];
+          const double *arg[] = {x, NULL};
+          double *res[] = {slopes};
+          CHECK(run(arg, res, NULL, reals, NULL) == 0 && slopes[0] == 6 && slopes[1] == 8);
+          free(reals);
+          return 0;
+        }"""
+    flags = [*STRICT, "-O0", "-Dcasadi_int=int"]
+    aotxla.build(jnp.square, np.ones(2, "f4"), output=tmp_path, name="f", casadi=True, cflags=flags[1:])
+    run_main(main, tmp_path, *flags, "libf.a")
+
+
 def derivatives(f):
     """With their patterns, by every route that CasADi has to them."""
     inputs = f.mx_in()
