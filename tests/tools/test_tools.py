@@ -1,7 +1,9 @@
 """aotxla run, check and bench, and --self-test."""
 
+import os
 import re
 import subprocess
+import sys
 
 import ml_dtypes
 import numpy as np
@@ -130,6 +132,24 @@ def test_check_says_which_reference_agreed(capsys, monkeypatch):
     monkeypatch.setattr(xla, "is_installed", lambda: False)
     assert aotxla("check", "models.py:solve", "--random", 3) == 1
     assert re.search("no NumPy version of lapack.*\n.*needs JAX", capsys.readouterr().err)
+
+
+@pytest.mark.slow
+def test_asking_xla_does_not_run_the_callers_script_again(folder):
+    (folder / "unguarded.py").write_text(
+        "import aotxla\nprint('started', flush=True)\n"
+        "aotxla.generate('scale.hlo', output='out', self_test=True, against='xla')\n"
+    )
+    assert run(sys.executable, "unguarded.py") == "started\n"
+
+
+@pytest.mark.slow
+def test_xla_is_started_again_after_it_has_ended(capsys):
+    check = "check", "scale.hlo", "--against", "xla"
+    assert aotxla(*check) == 0
+    xla._child(os.getpid())._process.kill()
+    assert aotxla(*check) == 1 and "it ended its process" in capsys.readouterr().err
+    assert aotxla(*check) == 0
 
 
 def test_check_names_where_xla_differs(folder, capsys):
