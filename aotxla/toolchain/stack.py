@@ -41,6 +41,8 @@ def bound(graphs: Sequence[CallGraph], measured: Mapping[str, int], is_bare_meta
 
 
 def with_bound(header: str, bytes: int) -> str:
+    """The one edit of printed C. `aotxla stack` runs after the user's own build, with the header but no model
+    to print it from again, and what it writes must stand alone, as a library has one header."""
     return re.sub(r"(?m)^(#define \w+_STACK_BYTES) \d+$", rf"\1 {bytes}", header, count=1)
 
 
