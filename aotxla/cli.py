@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import argparse
 import importlib.metadata
+import os
 import shlex
 import signal
 import sys
@@ -24,6 +25,7 @@ from aotxla.tools import commands as tools
 from aotxla.tools import stack
 
 _INTERRUPTED = 128 + signal.SIGINT
+_UNREAD = 141  # as after SIGPIPE, which Windows lacks
 
 Programs = Program | dict[str, Program]  # one function, or entry points by name
 
@@ -39,6 +41,10 @@ def main(argv: Sequence[str] | None = None) -> int:
                 arguments.command(arguments)
             else:
                 parser.error("name a command")
+            print(end="", flush=True)
+    except BrokenPipeError:  # as under `| head`
+        os.dup2(os.open(os.devnull, os.O_WRONLY), sys.stdout.fileno())  # Python flushes again as it exits
+        return _UNREAD
     except Error as error:
         print(error, file=sys.stderr)
         return 1

@@ -152,6 +152,18 @@ def test_xla_is_started_again_after_it_has_ended(capsys):
     assert aotxla(*check) == 0
 
 
+@pytest.mark.slow
+@pytest.mark.parametrize("is_unbuffered", ["", "1"])
+def test_a_reader_that_has_left_ends_a_command_quietly(is_unbuffered, monkeypatch):
+    monkeypatch.setenv("PYTHONUNBUFFERED", is_unbuffered)
+    reader, writer = os.pipe()
+    os.close(reader)
+    with os.fdopen(writer) as pipe:
+        command = [sys.executable, "-m", "aotxla", "inspect", "scale.hlo", "--no-run"]
+        done = subprocess.run(command, stdout=pipe, stderr=subprocess.PIPE, check=False)
+    assert (done.returncode, done.stderr) == (141, b"")
+
+
 def test_check_names_where_xla_differs(folder, capsys):
     (folder / "underflow.hlo").write_text(UNDERFLOW)
     np.savez("x.npz", x=np.float32([1e-10, 2e-10]))
