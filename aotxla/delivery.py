@@ -113,7 +113,7 @@ def deliver(
 
 def _with_examples(programs: Mapping[str, Program], inputs: Path | None) -> dict[str, Program]:
     """Each then has an array of the right type for every argument."""
-    arrays.refuse_open_sizes(programs)
+    arrays.refuse_open_sizes(programs, "--with-examples or with_examples=True")
     stored = arrays.read_arguments(inputs, programs) if inputs else {}
     completed = {}
     for entry, program in programs.items():
@@ -128,6 +128,7 @@ def _with_examples(programs: Mapping[str, Program], inputs: Path | None) -> dict
 
 
 def _with_derivatives(programs: Mapping[str, Program], options: Options) -> dict[str, Program]:
+    arrays.refuse_open_sizes(programs, "CasADi")
     for entry, program in programs.items():
         casadi.check(entry, program, options)
     require("jax", "differentiating a model for CasADi")
@@ -137,7 +138,7 @@ def _with_derivatives(programs: Mapping[str, Program], options: Options) -> dict
 
 
 def _self_test(programs: Mapping[str, Program], options: Options, delivery: Delivery) -> str:
-    chosen = arrays.chosen_arguments(programs, delivery.inputs, delivery.random)
+    chosen = arrays.chosen_arguments(programs, delivery.inputs, delivery.random, "a self-test")
     runs = [
         self_test.record(entry, programs[entry], arguments, origin, delivery.against, delivery.tolerance)
         for entry, (arguments, origin) in chosen.items()

@@ -12,6 +12,7 @@ from aotxla.codegen.functions import Scope
 from aotxla.codegen.units import emit
 from aotxla.collector import without_collection
 from aotxla.emitters.function import leaf_shapes, lower
+from aotxla.errors import in_entry
 from aotxla.frontends.program import Program
 from aotxla.hlo.graph import Computation, Module
 from aotxla.library.assemble import assemble, runtime_header
@@ -97,7 +98,8 @@ def _begin_module(
     prefix = "_".join(word for word in (options.name, name, variant) if word)
     stages = Stages(prefix, options)
     stages.hlo("input", module)
-    optimised = begin_optimising(module, options, shelf, stages.hlo)
+    with in_entry(name):
+        optimised = begin_optimising(module, options, shelf, stages.hlo)
     leaves, variables = (leaf_names(program), program.variables) if program else ((), {})
     scope = Scope(options, name, prefix, commons, leaves)
     return lambda: _emit(module, optimised(), scope, variables, stages)

@@ -45,7 +45,8 @@ AOTXLA_ANY_PROCESSOR const char *AOTXLA_DESCRIBE_STATUS(int status) {
       return "success";
     case AOTXLA_INVALID_CALL:
       return "invalid call: a run needs a workspace aligned to 64 bytes, a pointer for each array, "
-             "workers >= 0, and options.rng if the model has an rng instruction";
+             "any open size within its bounds, workers >= 0, "
+             "and options.rng if the model has an rng instruction";
     case AOTXLA_UNSUPPORTED_PROCESSOR:
       return "unsupported processor: it lacks instructions that the model was built for; "
              "build for another target";

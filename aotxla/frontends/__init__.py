@@ -8,7 +8,7 @@ from collections.abc import Mapping
 from pathlib import Path
 from typing import Any
 
-from aotxla.errors import Error
+from aotxla.errors import Error, in_entry
 from aotxla.frontends import files, foreign, script
 from aotxla.frontends.constants import Constants, fix_constants, fix_shared_constants
 from aotxla.frontends.model import Dims, Examples, Model
@@ -50,12 +50,11 @@ def load_models(
             example = f"{list(sources)[-1]}.{dimension or entry}"
             raise Error(f"error: the dimension {key} names no entry point\n  write it as in {example}")
         own_dims[entry][dimension] = size
-    models = {
-        entry: _convert(
-            *script.with_examples(source, Examples(is_sharded=is_sharded), f"error: {entry}"), own_dims[entry]
-        )
-        for entry, source in sources.items()
-    }
+    models = {}
+    for entry, source in sources.items():
+        pair = script.with_examples(source, Examples(is_sharded=is_sharded), f"error: {entry}")
+        with in_entry(entry):
+            models[entry] = _convert(*pair, own_dims[entry])
     return fix_shared_constants(models, constants) if constants else models
 
 

@@ -5,6 +5,8 @@ from __future__ import annotations
 import enum
 import inspect
 import os
+import re
+import traceback
 import warnings
 from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass, field, replace
@@ -30,8 +32,11 @@ from aotxla.frontends.traced import Traced
 
 _INERT = (type(None), str, bytes, enum.Enum, np.dtype, *NUMBERS)
 _REGISTER = "register its class with jax.tree_util.register_dataclass."
+_PACKAGE = os.path.dirname(os.path.dirname(__file__)) + os.sep
+# Ours, the standard library, and the packages that are installed beside JAX.
+_LIBRARIES = _PACKAGE, os.path.dirname(os.__file__) + os.sep, os.path.dirname(jax.__path__[0]) + os.sep
 
-source_info_util.register_exclusion(os.path.dirname(os.path.dirname(__file__)))  # no line here is the user's
+source_info_util.register_exclusion(_PACKAGE)  # no line here is the user's
 
 
 @dataclass
@@ -102,14 +107,26 @@ def from_callable(
     except Error:
         raise
     except Exception as error:
-        remedy = f"\n{nnx_state.REMEDY}" if is_instance(error, "flax.errors", "TraceContextError") else ""
-        raise Error(f"JAX cannot trace {flat.__name__}: {type(error).__name__}: {error}{remedy}") from error
+        raise Error(_mistake(error, flat.__name__, [name for name, _ in arguments.leaves("")])) from error
     devices = device_count(lowered) if examples.is_sharded else None
     model = from_lowered(lowered, Signature(arguments, positional, result), constants, host, devices, bounds)
     variables.name_constants(model.module, function.call)
     model = replace(model, variables=variables.assigned(model.module))
     traced = Traced(jaxpr_as_fun(closed), tuple(closed.in_avals))
     return replace(model, examples=dict(zip(model.signature.argument_names, leaves)), traced=traced)
+
+
+def _mistake(error: Exception, function: str, leaves: Sequence[str]) -> str:
+    """At the user's line and in the user's names. JAX knows only the wrapper that we gave it."""
+    wrapper = rf"(?<=the function )\S+ at {re.escape(_PACKAGE)}\S+"
+    text, is_of_wrapper = re.subn(wrapper, lambda _: function, str(error))
+    if is_of_wrapper:
+        names = {f"leaves[{number}]": name for number, name in enumerate(leaves)}
+        text = re.sub(r"\bleaves\[\d+\]", lambda leaf: names.get(leaf[0], "of the module"), text)
+    frames = [x for x in traceback.extract_tb(error.__traceback__) if not x.filename.startswith(_LIBRARIES)]
+    place = f"{frames[-1].filename}:{frames[-1].lineno}: error: " if frames else ""
+    remedy = f"\n{nnx_state.REMEDY}" if is_instance(error, "flax.errors", "TraceContextError") else ""
+    return f"{place}JAX cannot trace {function}: {type(error).__name__}: {text}{remedy}"
 
 
 def _lower(flat: Callable[..., Any], leaves: list[Any], donated: list[int]) -> tuple[Any, Sequence[Any], Any]:

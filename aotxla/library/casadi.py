@@ -92,8 +92,6 @@ def check(entry: str, program: Program, options: Options) -> None:
     if options.separate_weights or options.mpi:
         what = "a file of weights" if options.separate_weights else "a communicator"
         raise Error(f"error: CasADi cannot pass {what} to a model\n  compile it to stand alone")
-    if program.has_open_sizes:
-        raise Error("error: CasADi needs every size at compile time\n  pin each with --dim")
     if not names.can_name_function(name):
         raise Error(
             f"error: CasADi would call a C function named {name}, and C has a use for that name\n"

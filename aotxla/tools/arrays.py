@@ -14,6 +14,7 @@ from aotxla.frontends.array_files import read_npz
 from aotxla.frontends.model import array_leaves
 from aotxla.frontends.program import Program
 from aotxla.hlo.shapes import Shape
+from aotxla.passes.prepare.padded import pinning
 from aotxla.toolchain import output
 
 _RANDOM_INTEGERS = 4  # they are often indices or counts, so they are small
@@ -27,16 +28,18 @@ def result_shapes(program: Program) -> dict[str, Shape]:
     return dict(zip(program.result_names, array_leaves([program.module.entry.root])))
 
 
-def refuse_open_sizes(programs: Mapping[str, Program]) -> None:
-    if any(program.has_open_sizes for program in programs.values()):
-        raise Error("error: one set of arguments has one set of sizes\n  pin each with --dim, as in batch=8")
+def refuse_open_sizes(programs: Mapping[str, Program], feature: str) -> None:
+    names = [f"{entry}.{name}".lstrip(".") for entry, x in programs.items() for name in x.open_sizes]
+    if names:
+        left = f"{' and '.join(names)} {'are' if names[1:] else 'is'} open"
+        raise Error(f"error: {feature} needs every size at compile time, but {left}\n  {pinning(names)}")
 
 
 def chosen_arguments(
-    programs: Mapping[str, Program], inputs: Path | None, seed: int | None
+    programs: Mapping[str, Program], inputs: Path | None, seed: int | None, feature: str
 ) -> dict[str, tuple[list[Array], str]]:
     """The arrays to run each entry point on, and where they are from."""
-    refuse_open_sizes(programs)
+    refuse_open_sizes(programs, feature)
     if inputs and seed is not None:
         raise Error("error: give --inputs or --random, not both")
     if inputs:
@@ -73,7 +76,7 @@ def read_arguments(path: Path, programs: Mapping[str, Program]) -> dict[str, lis
         array, dtype = stored.pop(key), shape.type.dtype
         if getattr(array, "dtype", None) == f"V{dtype.itemsize}":  # how .npz keeps bfloat16 and its kin
             array = array.view(dtype)
-        dims = np.shape(array) if programs[entry].has_open_sizes else shape.dims  # the call checks those
+        dims = np.shape(array) if programs[entry].open_sizes else shape.dims  # the call checks those
         leaf = Leaf(f"{path}: error: {key}", dtype, dims)
         arguments[entry].append(leaf.convert(array if shape.dims else array[()]))  # a scalar, as a number
     if stored:

@@ -79,10 +79,10 @@ def add_self_test_arguments(parser: argparse.ArgumentParser) -> None:
 
 
 def _run(subject: Subject, flags: argparse.Namespace) -> None:
-    if subject.program.has_open_sizes and flags.inputs and flags.random is None:
+    if subject.program.open_sizes and flags.inputs and flags.random is None:
         arguments, origin = arrays.read_arguments(flags.inputs, {"": subject.program})[""], flags.inputs
     else:
-        arguments, origin = _arguments(flags, subject.program)
+        arguments, origin = _arguments(flags, subject.program, "aotxla run without --inputs")
     with signals.fatal():
         results = subject.build().call_flat(*arguments)
     if arguments and not flags.inputs:
@@ -98,7 +98,7 @@ def _run(subject: Subject, flags: argparse.Namespace) -> None:
 @signals.fatal()
 def _check(subject: Subject, flags: argparse.Namespace) -> None:
     program = subject.program
-    arguments, origin = _arguments(flags, program)
+    arguments, origin = _arguments(flags, program, "aotxla check")
     actual = subject.build().call_flat(*arguments)
     entry = for_reference(program.module)
     reference, expected = references.expected_results(entry, arguments, flags.against)
@@ -125,7 +125,7 @@ def _check(subject: Subject, flags: argparse.Namespace) -> None:
 
 @signals.fatal()
 def _bench(subject: Subject, flags: argparse.Namespace) -> None:
-    arguments, origin = _arguments(flags, subject.program)
+    arguments, origin = _arguments(flags, subject.program, "aotxla bench")
     timings = {"aotxla": bench.latencies(partial(subject.build().call_flat, *arguments), flags.seconds)}
     if not xla.is_installed():
         verdict = "Install JAX to see XLA beside it."
@@ -149,7 +149,8 @@ def _bench(subject: Subject, flags: argparse.Namespace) -> None:
 def _inspect(subject: Subject, flags: argparse.Namespace) -> None:
     if subject.options.variants:
         raise Error("error: each variant has kernels of its own\n  inspect one target at a time")
-    arguments = None if flags.no_run else _arguments(flags, subject.program)[0]
+    feature = "aotxla inspect without --no-run"
+    arguments = None if flags.no_run else _arguments(flags, subject.program, feature)[0]
     with signals.fatal():
         findings = report.examine(subject, arguments, flags.seconds)
     if flags.html:
@@ -158,8 +159,8 @@ def _inspect(subject: Subject, flags: argparse.Namespace) -> None:
     print(report.as_text(findings, flags.kernels))
 
 
-def _arguments(flags: argparse.Namespace, program: Program) -> tuple[list[Array], str]:
-    return arrays.chosen_arguments({"": program}, flags.inputs, flags.random)[""]
+def _arguments(flags: argparse.Namespace, program: Program, feature: str) -> tuple[list[Array], str]:
+    return arrays.chosen_arguments({"": program}, flags.inputs, flags.random, feature)[""]
 
 
 def _add_input_arguments(add: Callable[..., object]) -> None:

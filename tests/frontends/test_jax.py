@@ -184,6 +184,17 @@ def test_refusals():
             aotxla.compile(source, *args)
 
 
+def test_a_mistake_in_tracing_is_at_the_users_line_and_argument():
+    def control(x, gains):
+        return x if gains["limit"] > 0 else -x
+
+    with pytest.raises(aotxla.Error) as refusal:
+        aotxla.compile(control, X, {"bias": 0.0, "limit": 1.0})
+    message = str(refusal.value)
+    assert message.startswith(f"{__file__}:{control.__code__.co_firstlineno + 1}: error: JAX cannot trace")
+    assert "the argument gains.limit" in message and "tracing.py" not in message
+
+
 def test_an_export_keeps_constants_names_and_messages(tmp_path, capsys):
     (tmp_path / "neighbour.py").write_text("import numpy\nTABLE = numpy.arange(600, dtype='float32') / 7")
     (tmp_path / "script.py").write_text(

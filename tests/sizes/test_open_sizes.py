@@ -96,7 +96,7 @@ def test_c_takes_sizes_after_the_workspace_and_refuses_those_out_of_bounds(expor
     (tmp_path / "m.jaxexport").write_bytes(exported.serialize())
     dims = "--dim", "b=2:5", "--dim", "n=1:61"
     assert command("run", tmp_path / "m.jaxexport", *dims) == 1
-    assert "pin each with --dim" in capsys.readouterr().err
+    assert re.search("run without --inputs .* b and n are open\n.*--dim b=8", capsys.readouterr().err)
     assert command("generate", tmp_path / "m.jaxexport", "-o", tmp_path / "m", "--name", "model", *dims) == 0
     assert "f32[2*n + 1] */" in (tmp_path / "m" / "model.h").read_text()
     main = """#include <stdio.h>
@@ -110,10 +110,12 @@ int main(void) {
   printf("%g ", z[0]);
   printf("%d ", model_run(NULL, workspace, 2, 1, *x, y, z));
   printf("%g %g %g", z[0], z[1], z[2]);
+  printf("\\n%s", model_status_message(AOTXLA_INVALID_CALL));
   return 0;
 }"""
     flags = [*STRICT, "-fsanitize=address,undefined", "-Im", *sorted((tmp_path / "m").glob("*.c"))]
-    assert run_main(main, tmp_path, *flags) == "1 1 0 0 5 9 47"
+    numbers, message = run_main(main, tmp_path, *flags).splitlines()
+    assert numbers == "1 1 0 0 5 9 47" and "size within its bounds" in message
 
 
 @pytest.mark.slow
@@ -178,6 +180,21 @@ def test_a_function_may_close_over_a_size():
     [example] = examples("n")
     f = aotxla.compile(lambda x: x + jnp.ones(example.shape), example, dims={"n": (1, 9)}, cflags="-O0")
     np.testing.assert_array_equal(f(random(4)), random(4) + 1)
+
+
+@pytest.mark.parametrize(
+    ("function", "options", "message"),
+    [
+        (jnp.sin, {"dims": {}}, r"--dim f.b=8 --dim f.n=8 or dims={'f.b': 8, 'f.n': 8}.*{'f.b': \(1, 8\)}"),
+        (lambda x: jax.lax.linalg.cholesky(x.T @ x), {}, "--dim f.n=8 or dims={'f.n': 8}"),
+        (jnp.sin, {"with_examples": True}, "with_examples=True .* f.n is open.*dims={'f.n': 8}"),
+        (jnp.sin, {"self_test": True}, "self-test .* f.n is open"),
+    ],
+)
+def test_a_hint_names_the_size_with_its_entry_point(function, options, message, tmp_path):
+    options = {"dims": {"f.b": 2, "f.n": (1, 9)}, **options}
+    with pytest.raises(aotxla.Error, match=re.compile(message, re.DOTALL)):
+        aotxla.generate({"f": (function, tuple(examples("b, n")))}, output=tmp_path, **options)
 
 
 def test_a_small_call_computes_little_of_any_array():
