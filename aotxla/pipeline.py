@@ -24,7 +24,7 @@ from aotxla.options import Options
 from aotxla.passes.pipeline import begin_optimising
 from aotxla.passes.prepare.annotate import add_logs, check_logged_names, mark_weights
 from aotxla.passes.schedule.shelf import Shelf
-from aotxla.passes.titles import entitle
+from aotxla.passes.titles import entitle, typed
 from aotxla.plan.planner import plan_entry
 from aotxla.plan.schedule.scheduler import schedule
 from aotxla.stages import Stages, write_sources
@@ -86,6 +86,12 @@ def _begin_entry(
 
 
 @without_collection()
+def compile_program(program: Program, options: Options) -> Compute:
+    """As `generate` does, and so under the same names."""
+    return _begin_entry("", program, options, Commons(), Shelf())().computes[0]
+
+
+@without_collection()
 def compile_module(module: Module, options: Options) -> Compute:
     return _begin_module(module, options, "", Commons(), Shelf(), None)()
 
@@ -112,7 +118,7 @@ def _emit(
     leaves = scope.leaves or ["argument"] * len(entry.parameters) + ["result"] * (len(entry.results) - 1)
     for parameter, leaf in zip(entry.parameters, leaves):
         parameter.name = leaf
-    entitle(entry, leaves, variables)
+    entitle(entry, leaves, typed(variables, module))
     stages.hlo("optimised", entry)
     plan = schedule(plan_entry(entry, module.aliases), options.target)
     body = lower(plan, options.target)

@@ -14,9 +14,15 @@ from aotxla.library.entries import Entry, Leaf
 _ENTRY_WORDS = ("arguments", "results", "call", "run", "run_table", "example_arguments")
 
 
+class Member(NamedTuple):
+    name: str
+    type: Shape | Struct
+    key: str  # as Python writes it, if the name does not show it
+
+
 @dataclass(frozen=True)
 class Struct:
-    members: tuple[tuple[str, Shape | Struct], ...]
+    members: tuple[Member, ...]
     name: str = field(compare=False)
 
 
@@ -39,14 +45,15 @@ class Structs:
         leaves, paths = iter(entry.leaves), dict.fromkeys(entry.leaves, "")
 
         def struct(tree: Tree, name: str, path: tuple[str, ...]) -> Struct:
-            members: list[tuple[str, Shape | Struct]] = []
-            for member, child in zip(self._member_names(tree.keys), tree.children):
+            members: list[Member] = []
+            for member, key, child in zip(self._member_names(tree.keys), tree.keys, tree.children):
+                shown = "" if member == (f"_{key}" if type(key) is int else key) else repr(key)
                 if child.kind is Kind.ARRAY:
                     if (leaf := next(leaves)).shape.size:  # C has no empty arrays
-                        members.append((member, Shape(leaf.shape.type, leaf.shape.dims)))
+                        members.append(Member(member, Shape(leaf.shape.type, leaf.shape.dims), shown))
                         paths[leaf] = ".".join((*path, member))
                 elif (inner := struct(child, f"{name}_{member.strip('_')}", (*path, member))).members:
-                    members.append((member, inner))
+                    members.append(Member(member, inner, shown))
             made = Struct(tuple(members), name)
             if made not in self.types and (members or not path):
                 self.types[made] = Struct(made.members, names.claim(name, self._names) if path else name)
@@ -60,12 +67,12 @@ class Structs:
         return Call(*made, list(paths.items()))
 
     def _member_names(self, keys: Sequence[Any]) -> list[str]:
-        """A key that is already a safe name keeps it."""
+        """Keys that C spells alike are numbered in order, as the parameters of `NAME_run` are."""
         wanted = [f"_{key}" if type(key) is int and key >= 0 else names.identifier(str(key)) for key in keys]
         # In C++ a member would hide a type of the same name.
         wanted = [f"{name}_" if name.startswith(self._prefixes) else name for name in wanted]
-        taken = {name for name, key in zip(wanted, keys) if name == key}
-        return [name if name == key else names.claim(name, taken) for name, key in zip(wanted, keys)]
+        taken: set[str] = set()
+        return [names.claim(name, taken) for name in wanted]
 
 
 def _trees(entry: Entry) -> tuple[Tree, Tree]:

@@ -3,8 +3,9 @@
 from __future__ import annotations
 
 from collections.abc import Mapping, Sequence
+from typing import NamedTuple
 
-from aotxla.hlo.graph import Computation, Node, users_of
+from aotxla.hlo.graph import Computation, Module, Node, users_of
 from aotxla.hlo.views import VIEWS
 
 _CONTROL = ("loop", "switch", "tiled")
@@ -12,7 +13,25 @@ _SAME_VALUE = ("reshape", "store")
 _REARRANGED = VIEWS | {"convert", "pad"}
 
 
-def entitle(computation: Computation, parameters: Sequence[str], variables: Mapping[str, str]) -> None:
+class Variable(NamedTuple):
+    name: str = ""
+    is_inexact: bool = False
+
+
+Variables = Mapping[str, Variable]  # by line
+
+
+def typed(names: Mapping[str, str], source: Module) -> Variables:
+    """A variable is of the kind of the last array that its line computes."""
+    return {
+        line: Variable(names[line], x.type.is_inexact)
+        for computation in source.computations()
+        for x in computation.nodes
+        if x.origin and x.shape.is_array and (line := x.origin.python_line) in names
+    }
+
+
+def entitle(computation: Computation, parameters: Sequence[str], variables: Variables) -> None:
     """`variables` says what each line of Python assigns. A value that the user never named goes by its op."""
     for parameter, title in zip(computation.parameters, parameters):
         parameter.titles = (title,)
@@ -30,21 +49,24 @@ def entitle(computation: Computation, parameters: Sequence[str], variables: Mapp
             node.titles = (_title(node, users[node], variables),)
 
 
-def _title(node: Node, users: Sequence[Node], variables: Mapping[str, str]) -> str:
+def _title(node: Node, users: Sequence[Node], variables: Variables) -> str:
     op, source = node.name.partition(".")[0], node.operands[0].own_title if node.operands else ""
-    if variable := _variable(node, variables):
-        is_assigned = not users or any(_variable(x, variables) != variable for x in users)
-        return variable if is_assigned else f"{variable}_{op}"
+    variable, is_inexact = _variable(node, variables)
+    if variable:
+        is_last = not users or any(_variable(x, variables).name != variable for x in users)
+        # Indices that have left a loop, or that other lines share, are still not the floats that they pick.
+        is_other = is_inexact and node.shape.is_array and not node.type.is_inexact
+        return variable if is_last and not is_other else f"{variable}_{op}"
     if node.opcode in _REARRANGED and node.opcode not in _SAME_VALUE and source:
         return f"{source.removesuffix('_' + node.opcode)}_{node.opcode}"
     return source if node.opcode in _SAME_VALUE else ""
 
 
-def _results(control: Node, variables: Mapping[str, str]) -> tuple[str, ...]:
+def _results(control: Node, variables: Variables) -> tuple[str, ...]:
     made = [*control.callees()][-1].results
     if control.opcode == "loop":
         return tuple(map(_carry, control.operands, made))
-    return tuple(x.own_title or _variable(control, variables) for x in made)
+    return tuple(x.own_title or _variable(control, variables).name for x in made)
 
 
 def _carry(initial: Node, updated: Node) -> str:
@@ -55,7 +77,8 @@ def _carry(initial: Node, updated: Node) -> str:
     return updated.own_title or initial.own_title or "carry"
 
 
-def _variable(node: Node, variables: Mapping[str, str]) -> str:
+def _variable(node: Node, variables: Variables) -> Variable:
     """A gradient has the line of the value that it is the gradient of."""
     origin = node.origin
-    return variables.get(origin.python_line, "") if origin and "transpose(" not in origin.op_name else ""
+    line = origin.python_line if origin and "transpose(" not in origin.op_name else ""
+    return variables.get(line, Variable())

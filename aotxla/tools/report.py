@@ -12,7 +12,7 @@ from functools import cached_property, partial
 from aotxla.calls.leaves import Array
 from aotxla.codegen.compute import Compute, KernelCall
 from aotxla.hlo.graph import Computation
-from aotxla.pipeline import compile_module
+from aotxla.pipeline import compile_program
 from aotxla.plan.schedule.records import Nest
 from aotxla.toolchain import folders
 from aotxla.tools import arrays, bench, flops, kernels, machine, text, usage
@@ -88,8 +88,8 @@ class Report:
 
 def examine(subject: Subject, arguments: Sequence[Array] | None, seconds: float) -> Report:
     """Without arguments, nothing is built or run."""
-    module, options = subject.program.module, subject.options
-    compute = compile_module(module, options)
+    options = subject.options
+    compute = compile_program(subject.program, options)
     counter = flops.Counter()
     assert compute.plan is not None
     total = counter.total(compute.plan.computation.nodes)

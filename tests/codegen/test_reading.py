@@ -70,6 +70,19 @@ def test_closed_over_arrays_variables_and_carries_have_the_users_names(tmp_path)
     assert re.search(r"void model_matmul_hidden\w*_50x40\(", text)
 
 
+def test_indices_do_not_have_the_name_of_the_floats_that_they_pick(tmp_path):
+    def relax(x, bonds):
+        def step(_, x):
+            stretch = x[bonds[:, 0]] - x[bonds[:, 1]]
+            return jnp.cumsum(stretch)
+
+        return lax.fori_loop(0, 20, step, x)
+
+    aotxla.generate(relax, np.ones(500, "f4"), np.zeros((500, 2), "i4"), name="model", output=tmp_path)
+    names = re.findall(r"s32 \*const (\w+) = aotxla_temporary", kernels_text(tmp_path))
+    assert names and all(re.fullmatch(r"stretch_[a-z]\w+", name) for name in names)
+
+
 AWKWARD = [
     *("f32", "sqrtf", "memcpy", "i", "lane", "start", "bounds", "counters", "scratch", "values", "closure"),
     *("add_1", "xla_exp_f32", "XLA_LOAD", "aotxla_result", "model_loop_add_40000", "NAN", "é"),

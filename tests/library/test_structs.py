@@ -83,13 +83,15 @@ def test_awkward_names_types_and_values(tmp_path):
     }
     header = generate(tmp_path, lambda tree: tree, tree, with_examples=True)
     assert not re.search(r" (empty\[|label;)", header)
+    assert "int8_t a_b; /* 'a b' */" in header and "const int8_t *tree_a_b," in header
+    assert " value; /* '* / é' */" in header and " inner;\n" in header and " _1[2];\n" in header
     body = """
         model_arguments in = model_example_arguments;
         model_results out;
         CHECK(model_call(NULL, workspace, &in, &out) == AOTXLA_OK);
         in.tree = out;
         CHECK(out.class_[0] == INFINITY && out.class_[1] != out.class_[1] && out.errno_[0][1][1] == 3);
-        CHECK(out.a_b[1] == 2 && out.a_b_2 == -128 && out.value == 0x3f80 && out.inner._1[1] == 9);"""
+        CHECK(out.a_b_2[1] == 2 && out.a_b == -128 && out.value == 0x3f80 && out.inner._1[1] == 9);"""
     check(tmp_path, body)
 
 

@@ -102,6 +102,14 @@ def test_a_scalar_kernel_on_one_thread_shows(tmp_path, capsys):
     assert "2 M" not in report.split("FLOPs/call")[1]  # filling the first state is not the loop's work
 
 
+def test_kernels_have_the_names_that_the_c_gives_them(model, tmp_path, capsys):
+    assert aotxla("generate", model, "--name=net", "-o", tmp_path / "c") == 0
+    assert aotxla("inspect", model, "--name=net", "--no-run") == 0
+    names = re.findall(r" (net_\w+) ", capsys.readouterr().out)
+    text = "".join(path.read_text() for path in tmp_path.glob("c/*.c"))
+    assert any("hidden" in name for name in names) and all(f"void {name}(" in text for name in names)
+
+
 def test_another_target_needs_no_compiler(tmp_path, capsys, monkeypatch):
     monkeypatch.setenv("CC", "no-such-compiler")
     (tmp_path / "loop.hlo").write_text(LOOP)
