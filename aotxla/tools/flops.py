@@ -1,4 +1,4 @@
-"""Counts the floating-point operations of optimised HLO. A function such as exp counts as one."""
+"""Counts the operations of optimised HLO on floats, and in products of integers. exp counts as one."""
 
 from __future__ import annotations
 
@@ -8,7 +8,7 @@ from dataclasses import dataclass
 
 from aotxla.hlo import ops
 from aotxla.hlo.counting import trip_count
-from aotxla.hlo.encoding import Encoding
+from aotxla.hlo.encoding import Encoding, depth_of
 from aotxla.hlo.graph import Node
 from aotxla.hlo.types import ElementType
 
@@ -37,13 +37,14 @@ class Counter:
                 listing = node["listing"]
                 each = [_operations(term.opcode, term.type) for term in listing.terms]
                 return sum(each[: listing.shared]) + sum(each[listing.shared :]) * int(listing.lanes)
+            case "reduce" if node.operands[0].opcode == "multiply" and node.operands[0].type.is_integer:
+                return 2 * node.operands[0].size  # a small dot
             case "reduce" | "cumulative":
                 return sum(inner) * node.operands[0].size
             case "scatter":
                 return sum(inner) * node.operands[-1].size
-            case "matmul" if node.type.is_inexact:
-                steps = math.prod(node.operands[0].dims[-node["depth_rank"] :])
-                return 2 * node.size * steps * Encoding.of(node).group
+            case "matmul":
+                return 2 * node.size * math.prod(depth_of(node)) * Encoding.of(node).group
             case "routine" if any(x.type.is_inexact for x in node.operands):
                 return int(node["routine"].work) * math.prod(
                     node.shape.elements[0].dims[: node["batch_rank"]]

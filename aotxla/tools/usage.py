@@ -5,7 +5,8 @@ from __future__ import annotations
 from collections.abc import Iterator
 
 from aotxla.hlo.counting import trip_count
-from aotxla.hlo.graph import Computation
+from aotxla.hlo.encoding import Encoding
+from aotxla.hlo.graph import Computation, Module
 from aotxla.hlo.types import F64
 from aotxla.plan.schedule.records import Nest, Product, Scatter
 from aotxla.plan.steps import Plan, Step
@@ -58,4 +59,7 @@ def least_seconds(kernel: Computation, flops: int, core: Core, cores: int) -> fl
     is_whole = any(x.opcode in ("matmul", "routine", "scatter", "tiled") for x in kernel.nodes)
     moved = written + sum(x.shape.bytes if is_whole else min(x.shape.bytes, largest) for x in read)
     is_double = any(x.shape.is_array and x.type.real is F64 for x in kernel.nodes)
-    return max(flops * (1 + is_double) / core.flops, moved / core.bandwidth(moved // cores)) / cores
+    # A dot instruction does a group of products in each lane, and is taken to be as quick as an FMA.
+    nodes = (x for computation in Module("", kernel).computations() for x in computation.nodes)
+    group = max((Encoding.of(x).group for x in nodes if x.opcode == "matmul"), default=1)
+    return max(flops * (1 + is_double) / group / core.flops, moved / core.bandwidth(moved // cores)) / cores

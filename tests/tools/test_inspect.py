@@ -110,6 +110,20 @@ def test_kernels_have_the_names_that_the_c_gives_them(model, tmp_path, capsys):
     assert any("hidden" in name for name in names) and all(f"void {name}(" in text for name in names)
 
 
+@pytest.mark.parametrize(
+    ("target", "rows", "columns", "count"),
+    [("avx2", 64, 512, "16.8 M"), ("neon", 64, 512, "16.8 M"), ("plain", 64, 512, "16.8 M"), ("avx2", 64, 1, "32.8 k")],
+)
+def test_a_product_of_integers_is_counted(target, rows, columns, count, tmp_path, capsys):
+    (tmp_path / "bytes.py").write_text(
+        "import jax.numpy as jnp, numpy as np\n"
+        f"w = np.random.default_rng(0).integers(-128, 128, (256, {columns}), np.int8)\n"
+        f"model = lambda x: jnp.dot(x, w, preferred_element_type='i4'), (np.ones(({rows}, 256), np.int8),)"
+    )
+    assert aotxla("inspect", f"{tmp_path}/bytes.py:model", "--target", target, "--no-run") == 0
+    assert capsys.readouterr().out.count(count) == 2  # in all, and in its kernel
+
+
 def test_another_target_needs_no_compiler(tmp_path, capsys, monkeypatch):
     monkeypatch.setenv("CC", "no-such-compiler")
     (tmp_path / "loop.hlo").write_text(LOOP)
