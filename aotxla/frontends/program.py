@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import json
 from collections.abc import Mapping
 from dataclasses import dataclass, field
 from typing import Any
@@ -26,9 +25,8 @@ class Program:
     derivatives: Mapping[str, Program] = field(default_factory=dict)  # to be compiled with it, for CasADi
 
     @property
-    def open_sizes(self) -> list[str]:
-        """Their names."""
-        targets = f"{SIZE_TARGET_PREFIX}argument", f"{SIZE_TARGET_PREFIX}value"
-        calls = (x for callee in self.module.computations() for x in callee.nodes if x.opcode == "custom-call")
-        configs = (json.loads(x["backend_config"]) for x in calls if x["custom_call_target"] in targets)
-        return sorted({name for x in configs for name, (low, high) in x["bounds"].items() if low < high})
+    def has_open_sizes(self) -> bool:
+        calls = (
+            x for callee in self.module.computations() for x in callee.effects if x.opcode == "custom-call"
+        )
+        return any(call["custom_call_target"].startswith(SIZE_TARGET_PREFIX) for call in calls)

@@ -16,6 +16,7 @@ _REARRANGED = VIEWS | {"convert", "pad"}
 class Variable(NamedTuple):
     name: str = ""
     is_inexact: bool = False
+    is_indexed: bool = False  # its line gathers or scatters
 
 
 Variables = Mapping[str, Variable]  # by line
@@ -23,11 +24,11 @@ Variables = Mapping[str, Variable]  # by line
 
 def typed(names: Mapping[str, str], source: Module) -> Variables:
     """A variable is of the kind of the last array that its line computes."""
+    nodes = (x for computation in source.computations() for x in computation.nodes)
+    lines = [(x.origin.python_line, x) for x in nodes if names and x.origin and x.shape.is_array]
+    indexed = {line for line, x in lines if x.opcode in ("gather", "scatter")}
     return {
-        line: Variable(names[line], x.type.is_inexact)
-        for computation in source.computations()
-        for x in computation.nodes
-        if x.origin and x.shape.is_array and (line := x.origin.python_line) in names
+        line: Variable(names[line], x.type.is_inexact, line in indexed) for line, x in lines if line in names
     }
 
 
@@ -51,12 +52,12 @@ def entitle(computation: Computation, parameters: Sequence[str], variables: Vari
 
 def _title(node: Node, users: Sequence[Node], variables: Variables) -> str:
     op, source = node.name.partition(".")[0], node.operands[0].own_title if node.operands else ""
-    variable, is_inexact = _variable(node, variables)
+    variable, is_inexact, is_indexed = _variable(node, variables)
+    if variable and is_inexact and node.shape.is_array and not node.type.is_inexact:
+        return f"{variable}_{'indices' if is_indexed and node.type.bits >= 32 else op}"
     if variable:
-        is_last = not users or any(_variable(x, variables).name != variable for x in users)
-        # Indices that have left a loop, or that other lines share, are still not the floats that they pick.
-        is_other = is_inexact and node.shape.is_array and not node.type.is_inexact
-        return variable if is_last and not is_other else f"{variable}_{op}"
+        is_assigned = not users or any(_variable(x, variables).name != variable for x in users)
+        return variable if is_assigned else f"{variable}_{op}"
     if node.opcode in _REARRANGED and node.opcode not in _SAME_VALUE and source:
         return f"{source.removesuffix('_' + node.opcode)}_{node.opcode}"
     return source if node.opcode in _SAME_VALUE else ""

@@ -80,7 +80,7 @@ def test_indices_do_not_have_the_name_of_the_floats_that_they_pick(tmp_path):
 
     aotxla.generate(relax, np.ones(500, "f4"), np.zeros((500, 2), "i4"), name="model", output=tmp_path)
     names = re.findall(r"s32 \*const (\w+) = aotxla_temporary", kernels_text(tmp_path))
-    assert names and all(re.fullmatch(r"stretch_[a-z]\w+", name) for name in names)
+    assert names and all(re.fullmatch(r"stretch_indices(_\d)?", name) for name in names)
 
 
 AWKWARD = [
