@@ -15,7 +15,7 @@ class Error(Exception):
 
 @contextmanager
 def in_entry(entry: str) -> Iterator[None]:
-    """Hints then name a size as in `step.batch`. What raises them sees one module, maybe in a child process."""
+    """Hints then name a size as in `step.batch`. Their source sees one module, maybe in a child process."""
     try:
         yield
     except Error as error:

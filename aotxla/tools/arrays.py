@@ -14,6 +14,8 @@ from aotxla.frontends.array_files import read_npz
 from aotxla.frontends.model import array_leaves
 from aotxla.frontends.program import Program
 from aotxla.hlo.shapes import Shape
+from aotxla.hlo.sizes import symbols
+from aotxla.passes.prepare.custom_calls import declared_sizes, size_call
 from aotxla.passes.prepare.padded import pinning
 from aotxla.toolchain import output
 
@@ -29,10 +31,15 @@ def result_shapes(program: Program) -> dict[str, Shape]:
 
 
 def refuse_open_sizes(programs: Mapping[str, Program], feature: str) -> None:
-    names = [f"{entry}.{name}".lstrip(".") for entry, x in programs.items() for name in x.open_sizes]
+    names = [f"{entry}.{name}".lstrip(".") for entry, x in programs.items() for name in _open_sizes(x)]
     if names:
         left = f"{' and '.join(names)} {'are' if names[1:] else 'is'} open"
         raise Error(f"error: {feature} needs every size at compile time, but {left}\n  {pinning(names)}")
+
+
+def _open_sizes(program: Program) -> list[str]:
+    declaring = (x for x in program.module.entry.nodes if size_call(x) in ("argument", "value"))
+    return [symbol.name for symbol in symbols(*(size for x in declaring for size in declared_sizes(x)))]
 
 
 def chosen_arguments(
@@ -76,7 +83,7 @@ def read_arguments(path: Path, programs: Mapping[str, Program]) -> dict[str, lis
         array, dtype = stored.pop(key), shape.type.dtype
         if getattr(array, "dtype", None) == f"V{dtype.itemsize}":  # how .npz keeps bfloat16 and its kin
             array = array.view(dtype)
-        dims = np.shape(array) if programs[entry].open_sizes else shape.dims  # the call checks those
+        dims = np.shape(array) if programs[entry].has_open_sizes else shape.dims  # the call checks those
         leaf = Leaf(f"{path}: error: {key}", dtype, dims)
         arguments[entry].append(leaf.convert(array if shape.dims else array[()]))  # a scalar, as a number
     if stored:

@@ -79,7 +79,7 @@ def add_self_test_arguments(parser: argparse.ArgumentParser) -> None:
 
 
 def _run(subject: Subject, flags: argparse.Namespace) -> None:
-    if subject.program.open_sizes and flags.inputs and flags.random is None:
+    if subject.program.has_open_sizes and flags.inputs and flags.random is None:
         arguments, origin = arrays.read_arguments(flags.inputs, {"": subject.program})[""], flags.inputs
     else:
         arguments, origin = _arguments(flags, subject.program, "aotxla run without --inputs")

@@ -1,6 +1,7 @@
 """Cross builds with the example toolchain files, run under each one's emulator."""
 
 import os
+import re
 import shutil
 import subprocess
 import sys
@@ -12,6 +13,8 @@ import numpy as np
 import pytest
 from c_programs import REPOSITORY, aotxla, run
 
+from aotxla.targets.flags import c_flags
+from aotxla.targets.processors import PLAIN
 from aotxla.toolchain import folders
 
 TOOLCHAINS = REPOSITORY / "examples" / "toolchains"
@@ -38,6 +41,25 @@ SCRIPT = """
 import numpy as np
 from test_targets import tour
 model = tour, (np.random.default_rng(0).standard_normal((37, 70), np.float32),)
+"""
+
+FLOATS = """
+import jax, jax.numpy as jnp, numpy as np
+from jax import lax
+
+UNARY = "sin cos tan exp expm1 log log1p sqrt cbrt tanh sinh arcsin arccos arctan floor rint"
+
+def control(x, y, a, big, key):
+    return (
+        [getattr(jnp, name)(x) for name in UNARY.split()],
+        [jnp.arctan2(x, y), jnp.hypot(x, y), x**3, 0.1 * x / y, lax.rsqrt(x), lax.erf(x)],
+        [jax.nn.sigmoid(x), jax.nn.softmax(big), big.var(), big @ big, jnp.sort(x), x.astype(int) * y],
+        [jnp.linalg.solve(a, x), jnp.linalg.solve(big, big[0]), jnp.linalg.cholesky(a), jnp.linalg.qr(a)],
+        [jnp.linalg.eigh(a), jnp.linalg.svd(a), jnp.fft.rfft(big[0]), jax.random.normal(key, (3,))],
+    )
+
+x = np.ones(3, "f4")
+model = control, (x, x, np.eye(3, dtype="f4"), np.eye(20, dtype="f4"), jax.random.key(0))
 """
 
 # Paints the free stack, and sees how much of the paint a run covers. A huge angle takes libm's deepest path.
@@ -151,6 +173,21 @@ def test_cortex_m_keeps_its_weights_in_flash(model, tmp_path):
     assert next(int(words[0], 16) for words in symbols if words[-1] == "model_constants") in FLASH
     flash, _, _ = link_alone(folder / "libmodel.a", "model")
     assert flash > 70 * 83 * 4
+
+
+@pytest.mark.slow
+def test_an_f32_model_links_nothing_for_doubles_on_a_cortex_m4(tmp_path):
+    """Once linked, since a float function of the C library may itself compute in doubles."""
+    needs("arm-none-eabi-gcc")
+    (tmp_path / "floats.py").write_text(FLOATS)
+    options = "--name=f", "--target=plain", "-o", tmp_path
+    assert aotxla("generate", tmp_path / "floats.py:model", *options) == 0
+    link = ["-nostartfiles", "-ffunction-sections", "-Wl,--gc-sections,--entry=f_run", "-lm", "-o", "image"]
+    sources = ["-DAOTXLA_NO_THREADS", *tmp_path.glob("*.c")]
+    run("arm-none-eabi-gcc", *CORTEX_M4, *c_flags(PLAIN), *sources, *link, cwd=tmp_path)
+    symbols = run("arm-none-eabi-nm", tmp_path / "image")
+    assert " f_compute\n" in symbols
+    assert re.findall(r"__aeabi_(?:c?d\w+|\w+2d)\b", symbols) == []
 
 
 @pytest.mark.slow

@@ -112,7 +112,12 @@ def test_kernels_have_the_names_that_the_c_gives_them(model, tmp_path, capsys):
 
 @pytest.mark.parametrize(
     ("target", "rows", "columns", "count"),
-    [("avx2", 64, 512, "16.8 M"), ("neon", 64, 512, "16.8 M"), ("plain", 64, 512, "16.8 M"), ("avx2", 64, 1, "32.8 k")],
+    [
+        ("avx2", 64, 512, "16.8 M"),
+        ("neon", 64, 512, "16.8 M"),
+        ("plain", 64, 512, "16.8 M"),
+        ("avx2", 64, 1, "32.8 k"),
+    ],
 )
 def test_a_product_of_integers_is_counted(target, rows, columns, count, tmp_path, capsys):
     (tmp_path / "bytes.py").write_text(
