@@ -210,5 +210,5 @@ def _warn_of_narrowing(arguments: Tree) -> None:
         warnings.warn(
             f"JAX narrows the float64 example{'s' * (len(names) > 1)} {', '.join(names[:5])} to float32. "
             'Pass float32, or call jax.config.update("jax_enable_x64", True) first.',
-            stacklevel=6,
+            stacklevel=7,
         )
