@@ -8,7 +8,8 @@ from aotxla.hlo.graph import Node
 from aotxla.hlo.types import TYPES, ElementType
 
 WORD_BITS = 32
-ARITHMETIC = ("add", "subtract", "multiply")
+ARITHMETIC = ("add", "subtract", "multiply", "divide")
+SCALINGS = ("multiply", "divide")
 
 
 class Encoding(NamedTuple):

@@ -7,7 +7,7 @@ its processor, so all entry points and variants read the same bytes.
 from __future__ import annotations
 
 import math
-from collections.abc import Iterator
+from collections.abc import Hashable, Iterator
 from dataclasses import replace
 from typing import NamedTuple
 
@@ -18,7 +18,7 @@ from aotxla.hlo.encoding import Encoding
 from aotxla.hlo.graph import Node
 from aotxla.hlo.literal import Literal
 from aotxla.hlo.types import S32, ElementType, unsigned
-from aotxla.passes.schedule.weights import layer_of, source, values
+from aotxla.passes.schedule.weights import layer_of, recipe, source, values
 from aotxla.targets import cost
 from aotxla.targets.processors import Target
 
@@ -42,10 +42,11 @@ def strip_for(columns: int, sum: ElementType, target: Target) -> int:
 class Shelf:
     def __init__(self) -> None:
         self._packed: dict[tuple[tuple[Literal, ...], Format], Node] = {}
+        self._computed: dict[Hashable, tuple[Literal, ...]] = {}
 
     def packed(self, x: Node, format: Format, layers: list[Node]) -> Node:
         """x is [batch.., depth.., columns]. If it is one of several `layers`, they are all packed."""
-        key = _each_layer(x, layers), format
+        key = self._each_layer(x, layers), format
         if key not in self._packed:
             arrays = [_in_strips(matrix.array, format) for matrix in key[0]]
             literal = Literal(np.stack(arrays) if layers else arrays[0], key[0][0].is_weight, is_table=True)
@@ -54,7 +55,7 @@ class Shelf:
 
     def column_sums(self, x: Node, batch_rank: int, layers: list[Node]) -> Node:
         """Of integers, [batch.., depth, columns]."""
-        matrices = _each_layer(x, layers)
+        matrices = self._each_layer(x, layers)
         sums = [matrix.array.astype(S32.dtype).sum(batch_rank, dtype=S32.dtype) for matrix in matrices]
         literal = Literal(np.stack(sums) if layers else sums[0], matrices[0].is_weight)
         return _chosen(_named_after(x, literal), layers)
@@ -65,9 +66,12 @@ class Shelf:
             if not others and not format.batch_rank:
                 yield replace(first, array=first.array.reshape(-1, first.array.shape[-1])), format, packed
 
-
-def _each_layer(x: Node, layers: list[Node]) -> tuple[Literal, ...]:
-    return tuple(values(x, layer) for layer in range(layer_of(layers[0])[1] if layers else 1))
+    def _each_layer(self, x: Node, layers: list[Node]) -> tuple[Literal, ...]:
+        """Weights are equal only if they are one memory, so those that are computed are computed once."""
+        key = recipe(x), layer_of(layers[0])[1] if layers else 1
+        if key not in self._computed:
+            self._computed[key] = tuple(values(x, layer) for layer in range(key[1]))
+        return self._computed[key]
 
 
 def _named_after(x: Node, literal: Literal) -> Node:

@@ -5,14 +5,14 @@ Views are pushed down to the constants, so it does not matter where a program re
 
 from __future__ import annotations
 
-from collections.abc import Iterator
+from collections.abc import Hashable, Iterator
 from dataclasses import dataclass
 from functools import cached_property
 
 import numpy as np
 
 from aotxla.hlo import build, index, views
-from aotxla.hlo.encoding import ARITHMETIC
+from aotxla.hlo.encoding import ARITHMETIC, SCALINGS
 from aotxla.hlo.evaluator import evaluate_node
 from aotxla.hlo.graph import Node
 from aotxla.hlo.internal import ELEMENTWISE
@@ -112,6 +112,18 @@ def values(x: Node, layer: int) -> Literal:
     return Literal(array, is_replaceable)
 
 
+def recipe(x: Node) -> Hashable:
+    """It is equal for arrays that the same ops make of the same constants, whatever their values are."""
+    cone = _cone(x)
+    if cone is None:
+        return x
+    numbers = {node: n for n, node in enumerate(cone)}
+    return tuple(
+        (node.opcode, node.shape, frozenset(node.attributes.items()), *map(numbers.get, node.operands))
+        for node in numbers
+    )
+
+
 def source(x: Node) -> Node | None:
     """The largest constant that it is made of."""
     constants = (node for node in _cone(x) or () if node.opcode == "constant")
@@ -161,7 +173,7 @@ def _taken_apart(x: Node) -> Weights | None:
 
 def _orders(x: Node) -> Iterator[tuple[Node, ...]]:
     yield x.operands
-    if x.opcode != "subtract":
+    if x.opcode in ("add", "multiply"):
         yield x.operands[::-1]
 
 
@@ -182,7 +194,7 @@ def _with_zero_point(x: Node) -> Weights | None:
 def _shifted(inner: Weights, x: Node, parameter: Node) -> Weights | None:
     """One whole number that is added to all the codes goes into them, if they then take no more room."""
     number = splat(parameter)
-    if x.opcode == "multiply" or inner.steps or not inner.code.is_integer or number is None:
+    if x.opcode in SCALINGS or inner.steps or not inner.code.is_integer or number is None:
         return None
     if not float(number).is_integer() or abs(float(number)) > _LARGEST_SHIFT:
         return None

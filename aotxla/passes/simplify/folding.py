@@ -71,9 +71,17 @@ def fold(node: Node) -> Node | None:
 def _widens(node: Node) -> bool:
     """Whether it takes more bits than its operand, as nibbles do once their zero points are subtracted."""
     x = node.operands[0]
-    if node.opcode == "subtract" and x.type in (S8, U8) and node.size > cost.FOLDED_ELEMENTS:
+    if node.opcode == "convert" and node.type.bytes > x.type.bytes:
+        return True
+    if not x.type.is_integer or node.size <= cost.FOLDED_ELEMENTS:
+        return False
+    if node.opcode == "subtract":
         return node.operands[1].opcode == "broadcast" and splat(node.operands[1]) is None and span(x).fits(U4)
-    return node.opcode == "convert" and node.type.bytes > x.type.bytes
+    # Codes that were shifted out of words have a wide type, but a product packs them by their span.
+    is_matrix = node.rank > 1 and node.shape.bytes > cost.SHELVED_BYTES
+    return (
+        node.opcode == "convert" and node.type.is_inexact and is_matrix and any(map(span(x).fits, (S8, U8)))
+    )
 
 
 def _growth(node: Node) -> int:

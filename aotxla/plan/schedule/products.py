@@ -7,7 +7,7 @@ import math
 from collections.abc import Iterator, Sequence
 
 from aotxla.hlo import index, sizes, views
-from aotxla.hlo.encoding import Encoding, depth_of
+from aotxla.hlo.encoding import SCALINGS, Encoding, depth_of
 from aotxla.hlo.graph import Node
 from aotxla.hlo.shapes import row_major_strides
 from aotxla.hlo.sizes import Extent, Size, Symbol
@@ -70,7 +70,7 @@ def schedule_product(step: Step, node: Node, target: Target, epilogue: Pace, may
             )
             b_strides, read, strips = dense, encoding.unpacked, Strips(width)
         vectors, whole = _vectors(width, lanes), _whole_depth(depth_dims, a_strides, b_strides, read, ends)
-        if read.steps[-1:] == ("multiply",):
+        if read.steps and read.steps[-1] in SCALINGS:
             whole = whole._replace(scaling=read.steps[-1])
         # A small tile alternates between several sets of sums, or each step would wait for the last.
         chains = cost.FMA_CHAINS // (height * len(vectors))

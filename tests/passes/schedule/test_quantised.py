@@ -47,6 +47,10 @@ def gptq(w):
     return f32(codes) * jnp.repeat(f32(w["scale"][..., 0].T), BLOCK, 0)
 
 
+def stacked(words):
+    return jnp.stack([words >> 4 * n & 15 for n in range(8)], -1)
+
+
 # The bytes that each weight may take, and the product.
 SPELLINGS = {
     "int8 by channel, before": (1.1, lambda w, x: x @ (flat(w["s8"]) * w["channel"][:, None]).T),
@@ -67,6 +71,19 @@ SPELLINGS = {
     "nibbles less 8": (0.65, lambda w, x: x @ flat(f32(halves(w).astype("i1") - 8) * w["scale"]).T),
     "nibbles less 8.0": (0.65, lambda w, x: x @ flat((f32(halves(w)) - 8) * w["scale"]).T),
     "eight to a word": (0.65, lambda w, x: x @ gptq(w)),
+    "eight shifts of a word": (
+        0.65,
+        lambda w, x: x @ ((flat(stacked(w["words"].T)) - 8) * w["channel"][:, None]).T,
+    ),
+    "eight shifts, less zero points": (
+        0.7,
+        lambda w, x: (
+            x
+            @ flat(f32(stacked(w["words"].T).reshape(NIBBLES.shape) - w["zero"].astype("i4")) * w["scale"]).T
+        ),
+    ),
+    "int8 over a scale": (1.125, lambda w, x: x @ flat(f32(w["s8"]) / (w["scale"] + 1)).T),
+    "int8 over 127, by channel": (1.1, lambda w, x: x @ (flat(w["s8"]) / 127 * w["channel"][:, None]).T),
     "zero points": (
         0.7,
         lambda w, x: x @ flat(f32(w["u4"].astype("i1") - w["zero"].astype("i1")) * w["scale"]).T,
@@ -200,6 +217,15 @@ def test_all_entry_points_and_variants_share_one_packing(tmp_path):
     for name, x in inputs.items():
         assert_close(model[name](x), x @ w.T)
     assert (tmp_path / "w").stat().st_size < w.nbytes + 256
+
+
+def test_separate_nibbles_are_stored_once_for_all_their_products(tmp_path):
+    def twice(w, x, y):
+        return [z @ flat((f32(halves(w)) - 8) * w["scale"]).T for z in (x, y)]
+
+    w, inputs = {name: W[name] for name in ("halves", "scale")}, [np.ones((n, DEPTH), "f4") for n in (1, 29)]
+    aotxla.generate(twice, w, *inputs, constants={"w": w}, output=tmp_path, name="q", separate_weights=True)
+    assert (tmp_path / "q.weights").stat().st_size <= 0.65 * PADDED
 
 
 def test_an_entry_point_looks_up_what_a_later_one_multiplies(tmp_path):
