@@ -25,6 +25,7 @@ from aotxla.passes.pipeline import begin_optimising
 from aotxla.passes.prepare.annotate import add_logs, check_logged_names, mark_weights
 from aotxla.passes.schedule.shelf import Shelf
 from aotxla.passes.titles import entitle, typed
+from aotxla.passes.variants import useful_variants
 from aotxla.plan.planner import plan_entry
 from aotxla.plan.schedule.scheduler import schedule
 from aotxla.stages import Stages, write_sources
@@ -47,6 +48,8 @@ def generate(
         for name in programs:
             names.check_entry_name(name)
     check_logged_names([program.module for program in programs.values()], options.log)
+    modules = (_annotated(program, options) for program in programs.values())
+    options = replace(options, variants=useful_variants(modules, options))
     commons = Commons(lambda file, text: on_file(file, stamped(options.name, text)))
     commons.on_file(*runtime_header(options).popitem())
     shelf = Shelf()
@@ -60,12 +63,15 @@ def generate(
     return sources
 
 
+def _annotated(program: Program, options: Options) -> Module:
+    module = add_logs(program.module, options.log)
+    return mark_weights(module, program.fixed) if options.separate_weights else module
+
+
 def _begin_entry(
     name: str, program: Program, options: Options, commons: Commons, shelf: Shelf
 ) -> Callable[[], Entry]:
-    module = add_logs(program.module, options.log)
-    if options.separate_weights:
-        module = mark_weights(module, program.fixed)
+    module = _annotated(program, options)
     computes = [
         _begin_module(module, replace(options, target=target), name, commons, shelf, program)
         for target in options.variants or [options.target]
@@ -100,7 +106,7 @@ def _begin_module(
     module: Module, options: Options, name: str, commons: Commons, shelf: Shelf, program: Program | None
 ) -> Callable[[], Compute]:
     """`name` is the entry point's, if the library has several. They share `commons` and `shelf`."""
-    variant = options.target.name if options.variants else ""
+    variant = options.target.name.replace("-", "_") if options.variants else ""
     prefix = "_".join(word for word in (options.name, name, variant) if word)
     stages = Stages(prefix, options)
     stages.hlo("input", module)

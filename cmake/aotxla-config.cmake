@@ -88,9 +88,9 @@ function(_aotxla_resolve_model variable)
   set(inputs ${inputs} "${file}" PARENT_SCOPE)
 endfunction()
 
-# Each entry point has a compute function for each variant.
+# Each entry point has at most a compute function for each variant.
 function(_aotxla_count_functions result entries processor)
-  string(REPLACE "x86-64" "avx512,avx2,sse2" variants "${processor}")
+  string(REPLACE "x86-64" "avx512-bf16,avx512-vnni,avx512,avx2-vnni,avx2,sse2" variants "${processor}")
   string(REPLACE "," ";" variants "${variants}")
   list(LENGTH variants variant_count)
   list(LENGTH entries entry_count)

@@ -56,17 +56,27 @@ def begin_optimising(
     module: Module, options: Options, shelf: Shelf, after: Observer
 ) -> Callable[[], Computation]:
     """Runs the passes that put weights on the shelf. The others wait until a library's are all there."""
+    entry = _begun(module, options, shelf, after)
+    return partial(_run, entry, _last_passes(options.target, shelf), after)
 
-    def run(entry: Computation, passes: Iterable[tuple[str, Pass]]) -> Computation:
-        for name, one in passes:
-            entry = one(entry)
-            after(name, entry)
-        return entry
 
+def with_products(module: Module, options: Options) -> Computation:
+    """The entry once each product has its micro-kernel, for an analysis."""
+    return _begun(module, options, Shelf(), lambda name, entry: None)
+
+
+def _begun(module: Module, options: Options, shelf: Shelf, after: Observer) -> Computation:
     if options.mpi:
         module = with_messages(module)
     refuse_uncompilable(module, options.custom_calls)
-    return partial(run, run(module.entry, _passes(options, shelf)), _last_passes(options.target, shelf))
+    return _run(module.entry, _passes(options, shelf), after)
+
+
+def _run(entry: Computation, passes: Iterable[tuple[str, Pass]], after: Observer) -> Computation:
+    for name, one in passes:
+        entry = one(entry)
+        after(name, entry)
+    return entry
 
 
 def simplify(module: Module) -> Computation:

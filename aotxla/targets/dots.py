@@ -20,11 +20,14 @@ class DotInstruction(NamedTuple):
     architecture: str
     feature: Feature | None  # None if every processor of the architecture has it
     vector_bytes: tuple[int, ...]
+    is_swapped: bool = False  # it takes the columns first
 
 
 DOT_INSTRUCTIONS = (  # best first
     DotInstruction("vpdpbusd", (U8, S8), S32, "x86_64", FEATURES["avx512vnni"], (16, 32, 64)),
     DotInstruction("vpdpbusd", (U8, S8), S32, "x86_64", FEATURES["avxvnni"], (16, 32)),
+    DotInstruction("vpdpbusd", (S8, U8), S32, "x86_64", FEATURES["avx512vnni"], (16, 32, 64), True),
+    DotInstruction("vpdpbusd", (S8, U8), S32, "x86_64", FEATURES["avxvnni"], (16, 32), True),
     DotInstruction("vpdpwssd", (S16, S16), S32, "x86_64", FEATURES["avx512vnni"], (16, 32, 64)),
     DotInstruction("vpdpwssd", (S16, S16), S32, "x86_64", FEATURES["avxvnni"], (16, 32)),
     DotInstruction("pmaddwd", (S16, S16), S32, "x86_64", None, (16, 32, 64)),

@@ -24,9 +24,16 @@ class Target:
     features: tuple[Feature, ...] = ()  # beyond those that every processor of the architecture has
     native: bool = False  # this machine: the C compiler may use all that it has
     strip_bytes: int = 64  # of the sums of a weight's columns that are packed together; variants agree on it
+    # A variant with dot instructions reads the weights that this target packs, and is built only if it helps.
+    packs_like: Target | None = None
 
     def lanes(self, type: ElementType) -> int:
         return max(1, self.vector_bytes // type.bytes)
+
+    @property
+    def late_features(self) -> tuple[Feature, ...]:
+        """Those that only gcc 11 can ask a processor for, and that its other features do not vouch for."""
+        return tuple(x for x in self.features if x.needs_gcc_11 and x not in X86_64_V3)
 
 
 AVX512 = Target("avx512", 64, 32, 32 << 10, 1 << 20, "x86_64", X86_64_V4)
@@ -38,7 +45,7 @@ TARGETS = {target.name: target for target in (AVX512, AVX2, SSE2, NEON, PLAIN)} 
 # On x86-64 an engine keeps two of the 16 registers, and with no fused multiply-add a product needs another.
 WASM = Target("wasm", 16, 13, 32 << 10, 512 << 10, "wasm32", strip_bytes=48)  # for tiles of 3 x 3
 
-# With dot instructions. They pack integer weights in their own ways, so none is a variant.
+# With dot instructions. The last feature of each is the one that it is named for.
 _AVX512_VNNI = replace(AVX512, name="avx512-vnni", features=X86_64_V4 + named("avx512vnni"))
 _WITH_DOTS = (
     replace(AVX512, name="avx512-bf16", features=_AVX512_VNNI.features + named("avx512bf16")),
@@ -85,7 +92,8 @@ def find_target(name: str) -> Target:
 def find_targets(names: str) -> tuple[Target, tuple[Target, ...]]:
     """The target that a library is built for, and its variants if `names` has several, between commas."""
     if names == _ALL_VARIANTS:
-        return SSE2, _VARIANTS
+        with_dots = (replace(x, packs_like=SSE2) for x in _WITH_DOTS if x.architecture == "x86_64")
+        return SSE2, tuple(sorted((*with_dots, *_VARIANTS), key=lambda x: -x.vector_bytes))
     chosen = {find_target(name.strip()) for name in names.split(",")}
     if len(chosen) == 1:
         return chosen.pop(), ()

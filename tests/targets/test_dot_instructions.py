@@ -4,6 +4,7 @@ import platform
 import re
 import shutil
 import subprocess
+from functools import partial
 from pathlib import Path
 
 import jax.numpy as jnp
@@ -12,9 +13,11 @@ import pytest
 from c_programs import run
 
 import aotxla
+from aotxla.hlo.evaluator import evaluate
 from aotxla.targets.dots import DOT_INSTRUCTIONS, dot_instructions
 from aotxla.targets.flags import c_flags
-from aotxla.targets.processors import find_target
+from aotxla.targets.processors import find_target, find_targets
+from tests.plans import nodes, optimised
 
 pytestmark = pytest.mark.skipif(platform.machine() != "x86_64", reason="needs x86-64")
 
@@ -55,6 +58,7 @@ def products(a, b):
         (a.astype("u1"), b),
         (a[:20], b),
         (a[:5].astype("u1"), BYTES.astype("u1")),
+        (a[:3].astype("i2") * 3, BYTES),
     ]
     integers = [
         jnp.matmul(
@@ -67,8 +71,8 @@ def products(a, b):
     return jnp.concatenate(integers + floats)
 
 
-def sources(target, folder):
-    aotxla.generate(products, ROWS, BYTES, output=folder, name="products", target=target)
+def sources(target, folder, function=products):
+    aotxla.generate(function, ROWS, BYTES, output=folder, name="products", target=target)
     (folder / "main.c").write_text(MAIN)
     return ["-DAOTXLA_NO_THREADS", "-Wall", "-Wextra", "-Werror", "-I", folder, *folder.glob("*.c"), "-lm"]
 
@@ -77,11 +81,11 @@ def outcome(*command):
     return subprocess.run(command, input=ROWS.tobytes() + BYTES.tobytes(), capture_output=True)
 
 
-def assert_right(*command):
+def assert_right(*command, function=products):
     done = outcome(*command)
     assert done.returncode == 0
     np.testing.assert_array_equal(
-        np.frombuffer(done.stdout, "i4").reshape(-1, COLUMNS), products(ROWS, BYTES)
+        np.frombuffer(done.stdout, "i4").reshape(-1, COLUMNS), function(ROWS, BYTES)
     )
     return done.stderr.decode()
 
@@ -107,6 +111,57 @@ def test_plain_c_reads_the_same_packed_operands(tmp_path):
     for target in "avx2", "avx512-bf16":
         run("cc", "-DAOTXLA_PLAIN_C", *sources(target, tmp_path / target), "-o", tmp_path / "main")
         assert_right(tmp_path / "main")
+
+
+def shared(a, b):
+    """Constants in each packing: bytes that are offset and not, nibbles, 16 bits and bf16."""
+    rows = [a[:3, :64], a[:3].astype("u1"), a[:7] >> 4, a[:2].astype("i2") * 3, a[:2]]
+    weights = [BYTES[:64], BYTES, BYTES >> 4, BYTES[::-1].astype("i2") * 3, BYTES.astype("u1")]
+    integers = [jnp.matmul(x, y, preferred_element_type="i4") for x, y in zip(rows, weights)]
+    floats = jnp.matmul(a[:4].astype("bfloat16"), BYTES.astype("bfloat16"), preferred_element_type="f4")
+    return jnp.concatenate([*integers, floats.astype("i4")])
+
+
+def large_constants(fn, target):
+    entry = optimised(fn, ROWS, BYTES, target=target)
+    return entry, {x.literal for x in nodes(entry, "constant") if x.size > 2 * COLUMNS}
+
+
+@pytest.mark.parametrize(
+    "variant", [x for x in find_targets("x86-64")[1] if x.packs_like], ids=lambda x: x.name
+)
+def test_a_variant_with_dot_instructions_reads_the_others_weights(variant):
+    (entry, own), (_, theirs) = (large_constants(shared, x) for x in (variant, variant.packs_like))
+    assert own == theirs
+    factors = {x["factors"] for x in nodes(entry, "matmul")}
+    assert factors == {"s8 u8", "u8 s8", "s16 s16", "bf16 bf16" if "bf16" in variant.name else ""}
+    np.testing.assert_array_equal(evaluate(entry, ROWS, BYTES)[-1], shared(ROWS, BYTES))
+
+
+@pytest.mark.parametrize(
+    ("types", "added"),
+    [("i1 i4", ["avx512-vnni", "avx2-vnni"]), ("bfloat16 f4", ["avx512-bf16"]), ("i4 i4", []), ("f4 f4", [])],
+)
+def test_only_the_variants_that_have_a_use_are_built(types, added, tmp_path):
+    narrow, wide = types.split()
+    weights = (BYTES.astype("i4") << 20 * (narrow == "i4")).astype(narrow)
+    product = partial(jnp.matmul, preferred_element_type=wide)
+    aotxla.generate(
+        lambda a: product(a, weights), ROWS[:2].astype(narrow), output=tmp_path, name="p", target="x86-64"
+    )
+    listed = re.search("Which of (.*) runs", (tmp_path / "p.h").read_text())[1].split(", ")
+    assert sorted(listed) == sorted(["avx512", "avx2", "sse2", *added])
+
+
+@pytest.mark.slow
+@pytest.mark.parametrize("compiler", ["gcc", pytest.param("clang", marks=pytest.mark.lengthy)])
+def test_a_library_of_variants_runs_its_dot_instructions(compiler, tmp_path):
+    if not shutil.which(compiler):
+        pytest.skip(f"{compiler} must be installed")
+    main = tmp_path / "main"
+    run(compiler, "-O1", *sources("x86-64", tmp_path, shared), "-o", main)
+    assert_right(main, function=shared)
+    assert {"vpdpbusd", "vpdpwssd"} <= set(run("objdump", "-d", main).split())
 
 
 def with_models(source):

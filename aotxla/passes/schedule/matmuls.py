@@ -13,7 +13,7 @@ from aotxla.hlo import build, internal
 from aotxla.hlo.encoding import Encoding
 from aotxla.hlo.graph import Node
 from aotxla.hlo.shapes import Shape
-from aotxla.hlo.spans import span
+from aotxla.hlo.spans import Span, span
 from aotxla.hlo.types import BF16, S4, S8, S16, S32, U4, U8, U32, ElementType
 from aotxla.hlo.views import stored_stride
 from aotxla.passes.schedule import products
@@ -83,21 +83,15 @@ def of_constant(target: Target, shelf: Shelf, x: Factors, weights: Weights, bloc
     if weights.steps:
         x = _in_blocks(x, block)
         weights = weights.reshaped(x.b.dims)
-    code, type = weights.code, x.a.type
-    kernel = _Kernel() if weights.steps else _kernel(target, x, weights.codes)
-    encoding = Encoding(code, kernel.factors, weights.steps)
-    if not kernel.factors and (code not in _IN_WORDS or x.b.dims[-2] % encoding.parts):
-        encoding = encoding._replace(code=None)
-
-    strip, offset = strip_for(x.columns, type, target), 0
-    if _suits_hints(x, encoding, strip):
-        # Variants share the packing, so those without the instruction have unsigned weights too.
-        encoding, offset = (
-            encoding._replace(code=U8, is_hinted=any(dot_instructions(target, S16))),
-            -code.limits.min,
-        )
-    stored = code.compute if code.is_integer else code
-    format = Format(x.batch_rank, strip, stored, Encoding(encoding.code, encoding.factors), offset)
+    type, strip = x.a.type, strip_for(x.columns, x.a.type, target)
+    format, kernel = _format(target.packs_like or target, x, weights, strip)
+    encoding, offset = format.encoding._replace(steps=weights.steps), format.offset
+    if target.packs_like and encoding.code and not weights.steps:
+        kernel = _kernel(target, x, weights.codes, Span(0, U8.limits.max) if offset else None)
+        encoding = encoding._replace(factors=kernel.factors)
+    # Variants share the packing, so those without the instruction have unsigned weights too.
+    is_hinted = _suits_hints(x, encoding, strip) and any(dot_instructions(target, S16))
+    encoding = encoding._replace(is_hinted=is_hinted)
     operands = [shelf.packed(weights.codes, format, weights.layers)]
     for parameter in weights.parameters:
         blocks = x.b.dims[: x.batch_rank + 1]
@@ -113,7 +107,10 @@ def of_constant(target: Target, shelf: Shelf, x: Factors, weights: Weights, bloc
     if encoding.is_hinted:
         rows, sums = _with_hints(x.a)
     else:
-        rows, sums = _rows(target, x, kernel, encoding), build.fold("add", x.a, [x.a.rank - 1])
+        rows, sums = (
+            _rows(target, x, kernel, encoding, format.encoding),
+            build.fold("add", x.a, [x.a.rank - 1]),
+        )
     product = x.matmul(rows, *operands, panel=panel, strip=strip, fixed=True, encoding=encoding)
     if offset:  # a b = a (b + offset) - offset sum(a)
         excess = build.multiply(sums, offset)
@@ -121,6 +118,18 @@ def of_constant(target: Target, shelf: Shelf, x: Factors, weights: Weights, bloc
     if not kernel.offset:
         return product
     return _without_offset(product, x, kernel, shelf.column_sums(weights.codes, x.batch_rank, weights.layers))
+
+
+def _format(target: Target, x: Factors, weights: Weights, strip: int) -> tuple[Format, _Kernel]:
+    """How the target packs the codes, and for which instruction."""
+    code, offset = weights.code, 0
+    kernel = _Kernel() if weights.steps else _kernel(target, x, weights.codes)
+    encoding = Encoding(code, kernel.factors)
+    if not kernel.factors and (code not in _IN_WORDS or x.b.dims[-2] % encoding.parts):
+        encoding = Encoding()
+    if _suits_hints(x, encoding, strip):
+        encoding, offset = encoding._replace(code=U8), -code.limits.min
+    return Format(x.batch_rank, strip, code.compute if code.is_integer else code, encoding, offset), kernel
 
 
 def of_variable(target: Target, x: Factors, is_fixed: bool, is_contiguous: bool) -> Node:
@@ -138,7 +147,7 @@ def of_variable(target: Target, x: Factors, is_fixed: bool, is_contiguous: bool)
     strip = panel if is_fixed or not (is_contiguous and stays_near) else 0
     operands = _pack(b, x.batch_rank, panel) if strip else [b]
     product = x.matmul(
-        _rows(target, x, kernel, encoding),
+        _rows(target, x, kernel, encoding, encoding),
         *operands,
         panel=panel,
         strip=strip,
@@ -159,15 +168,18 @@ def _in_blocks(x: Factors, block: int) -> Factors:
     return x.with_depth(x.depth // block, block)
 
 
-def _kernel(target: Target, x: Factors, b: Node) -> _Kernel:
-    """The best dot instruction that holds both operands as they were before they were widened."""
+def _kernel(target: Target, x: Factors, b: Node, stored: Span | None = None) -> _Kernel:
+    """The best dot instruction that holds both operands as they were before they were widened.
+
+    `stored` is the span of b's packed numbers, if they are not its own.
+    """
     a = products.narrow(x.a)
     for row in dot_instructions(target, x.a.type) if x.depth_rank == 1 else ():
         left, right = row.factors
         if not row.sum.is_integer:
             if (a.type, b.type) == row.factors:
                 return _Kernel(row.factors)
-        elif span(b).fits(right):
+        elif (stored or span(b)).fits(right):
             low, high = span(a)
             offset = 0 if span(a).fits(left) else int(left.limits.min) - low
             if high + offset <= left.limits.max:
@@ -190,7 +202,8 @@ def _with_hints(a: Node) -> list[Node]:
     return build.elements(internal.routine(function, [narrow], results, a.rank - 1))
 
 
-def _rows(target: Target, x: Factors, kernel: _Kernel, encoding: Encoding) -> Node:
+def _rows(target: Target, x: Factors, kernel: _Kernel, encoding: Encoding, packed: Encoding) -> Node:
+    """b is read as `encoding` says, but was `packed` for another instruction if variants share it."""
     if not kernel.factors:
         # A tile would use a few bytes of a cache line at each step, and do so again for each panel.
         is_spread = abs(stored_stride(x.a, -1) or 0) * x.a.type.bytes * x.depth > target.l2_bytes
@@ -200,7 +213,18 @@ def _rows(target: Target, x: Factors, kernel: _Kernel, encoding: Encoding) -> No
     padded = (
         build.pad_along(a, 0, -1, 0, -x.depth % len(encoding.shifts)) if x.depth % len(encoding.shifts) else a
     )
-    return products.in_words(padded, -1, kernel.factors[0])
+    return products.in_words(_reordered(padded, packed.shifts, encoding.shifts), -1, kernel.factors[0])
+
+
+def _reordered(a: Node, old: list[int], new: list[int]) -> Node:
+    """The terms of each word of b in the order of the new shifts. That permutes the bits of their numbers."""
+    if old == new:
+        return a
+    bits = range(len(old).bit_length() - 1)[::-1]
+    before, after = ([shifts[1 << bit] for bit in bits] for shifts in (old, new))
+    split = build.reshape(a, (*a.dims[:-1], a.dims[-1] // len(old), *[2] * len(bits)))
+    order = [*range(a.rank), *(a.rank + before.index(shift) for shift in after)]
+    return build.reshape(build.transpose(split, order), a.dims)
 
 
 def _without_offset(product: Node, x: Factors, kernel: _Kernel, column_sums: Node) -> Node:

@@ -62,7 +62,7 @@ def rules(shelf: Shelf) -> Rules:
     @table_rules("concatenate")
     def unpack_first(node: Node) -> Node | None:
         """Nibbles that a program takes apart after a lookup may be on the shelf, less a zero point."""
-        lookup = as_lookup(node) if node.type.is_integer and node.type.bits <= 16 else None
+        lookup = as_lookup(node) if node.type.is_integer and node.type.bits <= 32 else None
         if lookup is None or lookup.original.operands[0].literal.is_weight:
             return None
         integers = [x.array for x in matrices if x.array.dtype.kind in "iu" and not x.is_weight]
@@ -76,7 +76,9 @@ def rules(shelf: Shelf) -> Rules:
         for order, matrix in ways:
             same = matrix.reshape(codes.transpose(order).shape).transpose(build.inverse(order))
             zero = int(codes.flat[0]) - int(same.flat[0])
-            if all((np.subtract(*pair, dtype=np.int32) == zero).all() for pair in zip(codes, same)):
+            if abs(zero) <= U16.limits.max and all(
+                (np.subtract(*pair, dtype=np.int64) == zero).all() for pair in zip(codes, same)
+            ):
                 rows = build.add(build.convert(lookup.of(build.constant(same)), S32), zero)
                 return build.reshape(build.convert(rows, node.type), node.dims)
         return None

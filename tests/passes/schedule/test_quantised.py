@@ -177,6 +177,15 @@ def test_a_tied_table_of_nibbles_is_stored_once(is_interleaved, ids):
     assert constant_bytes(compiled(tied, ids)) <= PADDED // 2 + 64
 
 
+def test_a_tied_table_of_words_is_stored_once():
+    def tied(ids):
+        words = jnp.asarray(W["words"].T)
+        rows, table = (f32(stacked(x) - 8).reshape(-1, DEPTH) for x in (words[ids], words))
+        return rows @ table.T
+
+    assert constant_bytes(compiled(tied, np.int32([149, 0, 17]))) <= PADDED // 2 + 64
+
+
 def test_a_scan_over_layers_reads_each_where_it_lies():
     codes = rng.integers(-8, 8, (3, DEPTH, BLOCKS, BLOCK)).astype(ml_dtypes.int4)
     scales, x = rng.random((3, DEPTH, BLOCKS, 1), "f4") / 16, rng.standard_normal((2, DEPTH), "f4")
