@@ -92,8 +92,8 @@ def interface_bytes(leaves: int, forks: bool) -> int:
     return 3 * _FRAME + _RUN_RECORDS + call_bytes(leaves) + (_FORK_JOIN if forks else 0)
 
 
-def run_bytes(compute: int, interface: int, target: Target) -> int:
-    return round_up(interface + compute + _system_bytes(has_dynamic_linker=target.vector_bytes > 0))
+def run_bytes(compute: int, interface: int) -> int:
+    return round_up(interface + compute + _system_bytes(has_dynamic_linker=True))
 
 
 def _system_bytes(has_dynamic_linker: bool) -> int:

@@ -32,7 +32,7 @@ def emit(root: ir.Block, layout: Layout, scope: Scope) -> Compute:
         units=units.texts,
         shared_bytes=layout.shared,
         worker_bytes=layout.worker,
-        stack_bytes=stack.run_bytes(frames[entry] + below[entry], interface, scope.options.target),
+        stack_bytes=stack.run_bytes(frames[entry] + below[entry], interface),
         call_graph=stack.CallGraph(dict(_frames(frames, support)), entry.name, interface),
         forks=forks,
         constants=functions.constants,

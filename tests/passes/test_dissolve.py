@@ -99,6 +99,20 @@ def test_a_processor_without_vectors_gets_single_elements():
     assert (listing.lanes, listing.bundles) == (1, ())
 
 
+def test_without_vectors_a_sum_takes_one_step_for_each_product():
+    def drift(x):
+        for _ in range(4):
+            x += jnp.cross(x, x[::-1] + 1)
+        return x
+
+    x = normal(3, dtype=np.float32) / 4
+    with everywhere():
+        [listing] = listings(drift, x, target=PLAIN, **FINITE)
+        assert_close(aotxla.compile(drift, x, target="plain", finite_math=True)(x), drift(x))
+    counts = Counter(term.opcode for term in listing.terms)
+    assert (counts["fma"], counts["multiply"], counts["add"]) == (4 * 6, 0, 4 * 3)
+
+
 def test_a_batch_goes_in_the_lanes_and_no_bit_changes():
     fn, w = jax.vmap(jax.jacfwd(spin)), normal(37, 3)
     w[3, 1], w[5, 0] = np.nan, np.inf

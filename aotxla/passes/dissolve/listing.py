@@ -4,11 +4,12 @@ from __future__ import annotations
 
 import itertools
 import math
-from collections import Counter, defaultdict
+from collections import defaultdict
 from collections.abc import Sequence
 
 from aotxla.hlo.internal import Listing, Term
 from aotxla.passes.dissolve.order import order
+from aotxla.passes.dissolve.sums import with_fused_products
 from aotxla.passes.dissolve.terms import SIGNED_TYPES, Terms
 from aotxla.targets import cost
 
@@ -16,7 +17,8 @@ from aotxla.targets import cost
 def listing(terms: Terms, stores: Sequence[Term], lanes: int, has_vectors: bool) -> Listing:
     rows = _live(terms.rows, stores)
     if terms.liberties.is_inexact:
-        rows = _live(_with_fused_products(terms, rows, stores), stores)
+        stores = with_fused_products(terms, rows, stores, flattens=not has_vectors)
+        rows = _live(terms.rows, stores)
     bundles = _bundles(terms, rows) if has_vectors else {}
     in_lanes = {x for x in rows if terms.varies[x]}
     for number, store in enumerate(stores, len(terms.rows)):
@@ -46,7 +48,7 @@ def _cuts(shared: int, length: int, bundles: Sequence[tuple[int, int]]) -> tuple
     return tuple(sorted({firsts.get(cut, cut) for cut in cuts} - {0, length}))
 
 
-def _live(rows: Sequence[Term] | dict[int, Term], stores: Sequence[Term]) -> dict[int, Term]:
+def _live(rows: Sequence[Term], stores: Sequence[Term]) -> dict[int, Term]:
     found = {abs(store.operands[0]) for store in stores}
     pending = list(found)
     while pending:
@@ -55,21 +57,6 @@ def _live(rows: Sequence[Term] | dict[int, Term], stores: Sequence[Term]) -> dic
                 found.add(x)
                 pending.append(x)
     return {x: rows[x] for x in sorted(found)}
-
-
-def _with_fused_products(terms: Terms, rows: dict[int, Term], stores: Sequence[Term]) -> dict[int, Term]:
-    """As in `contraction`, a product is fused only if one sum is all that reads it."""
-    reads = Counter(abs(x) for row in (*rows.values(), *stores) for x in row.operands)
-    fused = dict(rows)
-    for number, row in rows.items():
-        if row.opcode == "add" and row.type in SIGNED_TYPES:
-            for x, other in (row.operands, row.operands[::-1]):
-                product = rows[abs(x)]
-                is_alike = terms.varies[abs(x)] == terms.varies[number]
-                if product.opcode == "multiply" and reads[abs(x)] == 1 and is_alike:
-                    a, b = product.operands
-                    fused[number] = Term("fma", row.type, (a, b if x > 0 else -b, other))
-    return fused
 
 
 def _bundles(terms: Terms, rows: dict[int, Term]) -> dict[int, list[int]]:

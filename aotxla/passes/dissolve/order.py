@@ -17,25 +17,26 @@ def order(needs: Needs, rows: Mapping[int, Term], bundles: Mapping[int, Group]) 
     computed = [x for x in needs if rows[x].operands]
     stores = [x for x in computed if rows[x].opcode == "store"]
     orders = (list(_Walk(needs, rows, bundles).of([*first, *needs])) for first in (computed, stores))
-    return min(orders, key=lambda groups: _reloads(groups, needs))
+    return min(orders, key=lambda groups: _traffic(groups, needs))
 
 
-def _reloads(groups: Iterable[Group], needs: Needs) -> int:
-    """How many operands would be in memory, if the registers held the live terms that were used last."""
+def _traffic(groups: Iterable[Group], needs: Needs) -> int:
+    """The spills and reloads, if the registers held the live terms that were used last."""
     numbers = [x for group in groups for x in group]
     last_readers = {x: number for number in numbers for x in needs[number]}
     held: OrderedDict[int, None] = OrderedDict()
-    count = 0
+    reloaded = []
     for number in numbers:
         for x in needs[number]:
-            count += held.pop(x, True) is not None
+            if held.pop(x, True):
+                reloaded.append(x)
             if last_readers[x] != number:
                 held[x] = None
         if number in last_readers:
             held[number] = None
         while len(held) > cost.LISTING_REGISTERS:
             held.popitem(last=False)
-    return count
+    return len(set(reloaded)) + len(reloaded)
 
 
 class _Walk:

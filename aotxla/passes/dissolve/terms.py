@@ -66,6 +66,12 @@ class Terms:
         detail = operand, offset, stride, *((start.limit, start.step) for start in starts)
         return self._term(Term("load", type, tuple(start.term for start in starts), detail), stride != 0)
 
+    def with_operands(self, x: int, operands: Sequence[int]) -> int:
+        row = self.rows[x]
+        if row.opcode in ("constant", "load"):
+            return self._term(row._replace(operands=tuple(operands)), self.varies[x])
+        return self.apply(row.opcode, row.type, operands, row.detail)
+
     def value(self, x: int) -> Any:
         return self.known[x] if x > 0 else -self.known[-x]
 
@@ -155,6 +161,9 @@ class Terms:
         """Where rounding is free to change, products are fused only once all their readers are known."""
         if self.liberties.is_inexact or abs(a) in self._ones or abs(b) in self._ones:
             return self.add(type, self.multiply(type, a, b), c)
+        return self.fused(type, a, b, c)
+
+    def fused(self, type: ElementType, a: int, b: int, c: int) -> int:
         return self._plain("fma", type, (_sign(a, b) * min(abs(a), abs(b)), max(abs(a), abs(b)), c))
 
     def dot(self, type: ElementType, xs: Sequence[int], ys: Sequence[int]) -> int:
