@@ -13,7 +13,6 @@ from aotxla.hlo.graph import Computation, Node, users_of
 from aotxla.hlo.internal import ELEMENTWISE
 from aotxla.hlo.views import VIEWS, unreshaped
 from aotxla.plan import operands
-from aotxla.plan.lineage import is_choice
 from aotxla.plan.registers import Estimates
 from aotxla.plan.steps import Interface, Kind, Step
 from aotxla.plan.uses import ELSEWHERE, INNER, SAME, SEED, Use, Uses
@@ -96,7 +95,7 @@ class _Fuser:
         pending, seen = [node], {node}
         while pending:
             choice = pending.pop()
-            if not is_choice(choice):
+            if not cost.is_choice(choice):
                 return False
             arms = {x for x in map(unreshaped, choice.operands[1:]) if not self.is_stored(x)} - seen
             seen |= arms

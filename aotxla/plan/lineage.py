@@ -26,13 +26,6 @@ class Lineage(NamedTuple):
 _known: WeakKeyDictionary[Computation, dict[int, Lineage]] = WeakKeyDictionary()
 
 
-def is_choice(node: Node) -> bool:
-    """Whether the node selects between two whole arrays that are too large for C locals."""
-    if node.opcode != "select" or cost.fits_registers(node):
-        return False
-    return node.operands[0].opcode == "broadcast" and node.operands[0].operands[0].size == 1
-
-
 def aliases(node: Node) -> list[Node]:
     """The node, and the values of its computation whose address it may have."""
     found = [unreshaped(node)]
@@ -75,7 +68,7 @@ def _parents(node: Node) -> tuple[list[Node], list[Node], bool]:
     match node:
         case Node("parameter"):
             return [], [], False
-        case Node("select", [_, *arms]) if is_choice(node):
+        case Node("select", [_, *arms]) if cost.is_choice(node):
             return arms, [], False
         case Node("dynamic-update-slice" | "scatter", [first, *_]):
             return [], [first], False

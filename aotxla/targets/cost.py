@@ -372,6 +372,13 @@ def fits_registers(node: Node) -> bool:
     return node.size <= REGISTER_ELEMENTS
 
 
+def is_choice(node: Node) -> bool:
+    """Whether the node selects between two whole arrays that are too large for C locals."""
+    if node.opcode != "select" or fits_registers(node):
+        return False
+    return node.operands[0].opcode == "broadcast" and node.operands[0].operands[0].size == 1
+
+
 def is_patch(pad: Node) -> bool:
     """Whether the box that holds a pad's operand is so small a part that updating it beats a whole pass."""
     edges = [(low, high) for low, high, _ in pad["padding"]]

@@ -19,7 +19,7 @@ from aotxla.plan.planner import plan_entry
 from aotxla.plan.verify import PlanError, verify
 from aotxla.targets import cost
 from benchmarks.carries import STEPS, looped
-from tests.plans import OPTIONS, assert_agrees, built, checked, kernels, normal, planned
+from tests.plans import OPTIONS, assert_agrees, built, checked, kernels, nodes, normal, optimised, planned
 
 TRIPS = np.int32(11)
 
@@ -43,6 +43,16 @@ def passes_over_arrays(plan):
 @pytest.mark.parametrize("name", STEPS)
 def test_a_loop_that_passes_arrays_round_touches_none(name):
     assert not passes_over_arrays(checked(looped(STEPS[name]), TRIPS, *normal(3, 100)))
+
+
+@pytest.mark.parametrize("name", STEPS)
+def test_such_a_loop_runs_once_and_not_for_each_tile(name):
+    run, array = looped(STEPS[name]), jax.ShapeDtypeStruct((1_000_000,), np.float32)
+    for entry in (
+        optimised(run, TRIPS, array, array, array),
+        optimised(lambda *arrays: run(100_000, *arrays), array, array, array),
+    ):
+        assert not nodes(entry, "tiled")
 
 
 def test_a_select_on_tuples_moves_pointers():

@@ -65,7 +65,9 @@ class _Finder(Grouper):
         for seed in reversed(self.nodes):
             # A result is transposed as it leaves its tile.
             loop = _loop_of(seed.operands[0] if seed.opcode == "transpose" else seed)
-            if loop is None or seed in self.taken or not self.batches[loop] or _work(loop) < cost.FORK_WORK:
+            if loop is None or seed in self.taken:
+                continue
+            if all(_shared_work(loop, batch) < cost.FORK_WORK for batch in self.batches[loop]):
                 continue
             found = []
             for d in sorted(range(seed.rank), key=lambda d: -seed.dims[d]):
@@ -160,10 +162,22 @@ def _continued(inner: Node, outer: Thread) -> Thread:
     return Thread(parts[0].axis, {key: d for part in parts for key, d in part.inside.items()})
 
 
+def _trips(control: Node) -> int:
+    return (trip_count(control) or cost.ASSUMED_TRIPS) if control.opcode == "loop" else 1
+
+
+def _shared_work(control: Node, batch: Thread) -> int:
+    """What tiles would divide among them. Each would repeat the rest, and every move of a pointer."""
+    return _trips(control) * sum(
+        _shared_work(x, _continued(x, batch)) if x.opcode in ("loop", "switch") else _work(x)
+        for x in {x for x, _ in batch.inside}
+        if not cost.is_choice(x)
+    )
+
+
 def _work(node: Node) -> int:
     if node.opcode in ("loop", "switch"):
-        trips = (trip_count(node) or cost.ASSUMED_TRIPS) if node.opcode == "loop" else 1
-        return trips * sum(_work(x) for callee in node.callees() for x in callee.nodes)
+        return _trips(node) * sum(_work(x) for callee in node.callees() for x in callee.nodes)
     if node.opcode == "dot":
         depth = math.prod(node.operands[0].dims[d] for d in node["lhs_contracting_dims"])
         return node.size * depth // cost.MATMUL_SPEEDUP
