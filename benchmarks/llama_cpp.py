@@ -12,6 +12,7 @@ import argparse
 import json
 import multiprocessing
 import os
+import pickle
 import shutil
 import subprocess
 import tempfile
@@ -191,9 +192,8 @@ def contest(kind, path, expected, options):
     w, tokens, cache = examples(kind, options)
     token = np.int32(42)
     entries = {"prefill": (prefill, (w, tokens, cache)), "decode": (decode, (w, token, token, cache))}
-    with tempfile.TemporaryDirectory(dir=options.folder) as os.environ["AOTXLA_CACHE_DIR"]:
-        model = aotxla.compile_entries(entries, constants={"w": w}, threads=options.threads)
-        row = {"library": max(x.stat().st_size for x in Path(os.environ["AOTXLA_CACHE_DIR"]).rglob("*"))}
+    model = aotxla.compile_entries(entries, constants={"w": w}, threads=options.threads)
+    row = {"library": len(pickle.dumps(model))}  # its code and its weights
     out = np.empty(VOCABULARY, np.float32), cache
     np.testing.assert_allclose(model["prefill"](tokens, cache, out=out)[0], expected[0], atol=5e-3)
     np.testing.assert_allclose(model["decode"](token, PROMPT, cache, out=out)[0], expected[1], atol=5e-3)
