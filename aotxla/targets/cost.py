@@ -116,7 +116,7 @@ WEIGHTS_SHARE_OF_L2 = 1 / 2  # for what every tile reads whole
 
 # Matrix multiply
 TILE_ROWS = 12
-LOWER_TILES = (1, 2, 3, 4, 6, 8)  # the heights for the last rows, if only a call knows how many those are
+LOWER_TILES = (1, 2, 3, 4, 5, 6, 8)  # the heights for the last rows, if only a call knows their number
 OPEN_PREFETCH_TILES = 2  # and so many tiles then fetch the next panel
 FMA_CHAINS = 8  # accumulators that keep the multipliers busy
 PANELS_SHARE_OF_L2 = 1 / 4  # if all the panels fit in this, each tile of rows runs over them
