@@ -1,7 +1,7 @@
 """The one exception that users see."""
 
 import re
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
 
 _SIZE_IN_HINT = re.compile(r"--dim (?=\w+=)|'(?=\w+': [\d(])")  # --dim n=8, or dims={'n': 8}
@@ -11,6 +11,11 @@ class Error(Exception):
     """A refusal, or a run that reported a failure. The message says where, why and what would be right."""
 
     __module__ = "aotxla"
+
+
+def pinning(names: Sequence[str]) -> str:
+    flags = " ".join(f"--dim {name}=8" for name in names)
+    return f"pin {' and '.join(names)} to one number, as in {flags} or dims={dict.fromkeys(names, 8)}"
 
 
 @contextmanager

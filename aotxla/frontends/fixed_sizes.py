@@ -9,7 +9,7 @@ import jax
 from jax.extend import source_info_util
 from jax.extend.core import Jaxpr
 
-from aotxla.errors import Error
+from aotxla.errors import Error, pinning
 from aotxla.frontends.symbolic import variables_of, written
 
 _CALLBACKS = ("debug_callback", "debug_print", "io_callback", "pure_callback")
@@ -20,12 +20,10 @@ def refuse_open_sizes(jaxpr: Any) -> None:
     for equation, line in _equations(jaxpr):
         what, sizes = _must_be_fixed(equation)
         if names := variables_of([written(filter(jax.export.is_symbolic_dim, sizes))]):
-            flags = " ".join(f"--dim {name}=8" for name in names)
             problem = f"{equation.primitive.name} needs {what} of fixed size"
             place = f"\n  traced from {line}" if line else ""
             raise Error(
-                f"error: {problem}, but that depends on {', '.join(names)}{place}\n"
-                f"  pin {' and '.join(names)} to one number, as in {flags} or dims={dict.fromkeys(names, 8)}"
+                f"error: {problem}, but that depends on {', '.join(names)}{place}\n  {pinning(names)}"
             )
 
 

@@ -9,14 +9,13 @@ from pathlib import Path
 import numpy as np
 
 from aotxla.calls.leaves import Array, Leaf, to_numpy
-from aotxla.errors import Error
+from aotxla.errors import Error, pinning
 from aotxla.frontends.array_files import read_npz
 from aotxla.frontends.model import array_leaves
 from aotxla.frontends.program import Program
 from aotxla.hlo.shapes import Shape
 from aotxla.hlo.sizes import symbols
 from aotxla.passes.prepare.custom_calls import declared_sizes, size_call
-from aotxla.passes.prepare.padded import pinning
 from aotxla.toolchain import output
 
 _RANDOM_INTEGERS = 4  # they are often indices or counts, so they are small

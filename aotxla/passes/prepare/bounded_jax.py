@@ -10,7 +10,7 @@ import json
 from collections.abc import Callable, Sequence
 from typing import Any
 
-from aotxla.errors import Error
+from aotxla.errors import Error, pinning
 from aotxla.hlo import build, sizes
 from aotxla.hlo.graph import Node, WindowDimension
 from aotxla.hlo.ops import SIZE_TARGET_PREFIX
@@ -53,7 +53,7 @@ def _sized(node: Node, real: Sequence[Node]) -> Sizes:
             raise Error(describe(node.origin, problem, "pin the sizes that its shape depends on, in dims"))
         if isinstance(extent, sizes.Size) and not sizes.is_at_most(extent, bound):
             problem = f"an array has the size {extent}, which is not greatest at the upper bounds"
-            remedy = padded.pinning([x.name for x in sizes.symbols(extent)])
+            remedy = pinning([x.name for x in sizes.symbols(extent)])
             raise Error(describe(node.origin, problem, f"use jnp.pad or a mask in its place, or {remedy}"))
     pairs = enumerate(zip(real, node.dims))
     return {d: padded.clamped(size, bound) for d, (size, bound) in pairs if extent_of(size) != bound}

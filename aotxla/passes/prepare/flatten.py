@@ -14,7 +14,7 @@ from contextlib import contextmanager
 from dataclasses import replace
 from typing import Any
 
-from aotxla.errors import Error
+from aotxla.errors import Error, pinning
 from aotxla.hlo import build, internal, sizes
 from aotxla.hlo.graph import Computation, Node
 from aotxla.hlo.messages import Rank
@@ -23,7 +23,6 @@ from aotxla.hlo.shapes import Shape, tuple_shape
 from aotxla.hlo.types import S32, TOKEN, U32, U64
 from aotxla.passes.expand import random
 from aotxla.passes.prepare import custom_calls
-from aotxla.passes.prepare.padded import pinning
 
 Nested = Node | tuple["Nested", ...] | None  # None is a token
 _Branch = tuple[Computation, Nested]  # with its operand

@@ -7,7 +7,7 @@ from collections.abc import Iterable, Iterator, Sequence
 from functools import reduce
 from typing import NamedTuple
 
-from aotxla.errors import Error
+from aotxla.errors import Error, pinning
 from aotxla.hlo import build, internal, sizes
 from aotxla.hlo.graph import Node
 from aotxla.hlo.origin import describe
@@ -66,11 +66,6 @@ def refusal(node: Node, what: str, *operands: Padded, op: str = "") -> Error:
         return Error(describe(node.origin, problem, pinning(names)))
     remedy = "pad the array to a fixed size first, with a value that leaves the result alone"
     return Error(describe(node.origin, f"{op} cannot take {what} of dynamic size", remedy))
-
-
-def pinning(names: Sequence[str]) -> str:
-    flags = " ".join(f"--dim {name}=8" for name in names)
-    return f"pin {' and '.join(names)} to one number, as in {flags} or dims={dict.fromkeys(names, 8)}"
 
 
 def clamped(size: Node, bound: int) -> Node:
