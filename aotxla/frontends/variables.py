@@ -30,7 +30,7 @@ _DEFINITION = re.compile(r"(\s*)def (\w+)")
 def name_constants(module: Module, function: Any) -> None:
     """JAX hands over an array itself, a narrower copy or its text, so they are known by their elements."""
     nameless: dict[int, list[Node]] = {}
-    for node in (x for callee in module.computations() for x in callee.nodes):
+    for node in module.nodes():
         if node.opcode == "constant" and node.shape.is_array and node.size > 1:
             nameless.setdefault(node.size, []).append(node)
     for name, array in _arrays(function) if nameless else ():
@@ -93,7 +93,7 @@ def _globals(code: CodeType) -> list[str]:
 
 def assigned(module: Module) -> dict[str, str]:
     """By "file:line". A line that returns has its function's name."""
-    lines = {x.origin.python_line for callee in module.computations() for x in callee.nodes if x.origin}
+    lines = {x.origin.python_line for x in module.nodes() if x.origin}
     return {line: name for line in lines if line and (name := _assigned_at(*line.rsplit(":", 1)))}
 
 

@@ -157,6 +157,10 @@ class Module:
         visit(self.entry)
         return list(order)
 
+    def nodes(self) -> list[Node]:
+        """Those of all its computations."""
+        return [node for computation in self.computations() for node in computation.nodes]
+
 
 def postorder(roots: Iterable[Node]) -> list[Node]:
     """The roots and all that they depend on, each after its operands."""

@@ -53,7 +53,7 @@ def is_invariant(loop: Node, number: int) -> bool:
 
 def invariants(entry: Computation) -> set[Node]:
     """The parameters that stand for such values, in all loops that the entry reaches."""
-    loops = (n for c in Module(entry.name, entry).computations() for n in c.nodes if n.opcode == "loop")
+    loops = (n for n in Module(entry.name, entry).nodes() if n.opcode == "loop")
     return {
         callee.parameters[number]
         for loop in loops

@@ -67,8 +67,7 @@ def _index(key: str, library: Path) -> Path:
 
 
 def _texts(module: Module) -> list[str]:
-    nodes = (node for computation in module.computations() for node in computation.nodes)
-    constants = (node.literal.digest.hex() for node in nodes if node.opcode == "constant")
+    constants = (node.literal.digest.hex() for node in module.nodes() if node.opcode == "constant")
     return [printer.to_text(module, constants=False), *constants]
 
 

@@ -116,7 +116,7 @@ def _last_passes(target: Target, shelf: Shelf) -> Iterator[tuple[str, Pass]]:
 
 
 def _choose_routes(entry: Computation, target: Target) -> Computation:
-    if not any(x.opcode == "dot" for c in Module(entry.name, entry).computations() for x in c.nodes):
+    if not any(x.opcode == "dot" for x in Module(entry.name, entry).nodes()):
         return entry
     if (turned := dots.orient(entry, target)) is not entry:
         entry = rewrite(turned, _SIMPLIFY)

@@ -24,8 +24,7 @@ Variables = Mapping[str, Variable]  # by line
 
 def typed(names: Mapping[str, str], source: Module) -> Variables:
     """A variable is of the kind of the last array that its line computes."""
-    nodes = (x for computation in source.computations() for x in computation.nodes)
-    lines = [(x.origin.python_line, x) for x in nodes if names and x.origin and x.shape.is_array]
+    lines = [(x.origin.python_line, x) for x in source.nodes() if names and x.origin and x.shape.is_array]
     indexed = {line for line, x in lines if x.opcode in ("gather", "scatter")}
     return {
         line: Variable(names[line], x.type.is_inexact, line in indexed) for line, x in lines if line in names

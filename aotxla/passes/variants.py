@@ -6,7 +6,7 @@ from collections.abc import Iterable
 from dataclasses import replace
 
 from aotxla.hlo.encoding import Encoding
-from aotxla.hlo.graph import Module, Node
+from aotxla.hlo.graph import Module
 from aotxla.hlo.types import BF16, ElementType
 from aotxla.options import Options
 from aotxla.passes.pipeline import with_products
@@ -21,7 +21,7 @@ def useful_variants(modules: Iterable[Module], options: Options) -> tuple[Target
     best = replace(options, target=options.variants[0])
     factors: set[tuple[ElementType, ...]] = set()
     for module in filter(_may_have_narrow_products, modules):
-        nodes = _nodes(Module(module.name, with_products(module, best)))
+        nodes = Module(module.name, with_products(module, best)).nodes()
         factors |= {Encoding.of(x).factors for x in nodes if x.opcode == "matmul"}
     used = {row.feature for row in DOT_INSTRUCTIONS if row.factors in factors}
     return tuple(x for x in options.variants if not x.packs_like or x.features[-1] in used)
@@ -29,10 +29,6 @@ def useful_variants(modules: Iterable[Module], options: Options) -> tuple[Target
 
 def _may_have_narrow_products(module: Module) -> bool:
     """A quick look, which spares most programs the passes."""
-    nodes = _nodes(module)
+    nodes = module.nodes()
     has_bf16 = any(x.shape.is_array and x.type is BF16 for x in nodes)
     return any(has_bf16 or x.type.is_integer for x in nodes if x.opcode in ("convolution", "dot"))
-
-
-def _nodes(module: Module) -> list[Node]:
-    return [x for computation in module.computations() for x in computation.nodes]

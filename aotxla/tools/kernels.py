@@ -82,7 +82,7 @@ def within(kernel: Computation) -> str:
 
 
 def _most_telling_first(kernel: Computation) -> list[Node]:
-    nodes = [node for computation in Module("", kernel).computations() for node in computation.nodes]
+    nodes = Module("", kernel).nodes()
     return sorted(reversed(nodes), key=lambda node: (*_COSTLY, node.opcode).index(node.opcode))
 
 

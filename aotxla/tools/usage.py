@@ -60,6 +60,6 @@ def least_seconds(kernel: Computation, flops: int, core: Core, cores: int) -> fl
     moved = written + sum(x.shape.bytes if is_whole else min(x.shape.bytes, largest) for x in read)
     is_double = any(x.shape.is_array and x.type.real is F64 for x in kernel.nodes)
     # A dot instruction does a group of products in each lane, and is taken to be as quick as an FMA.
-    nodes = (x for computation in Module("", kernel).computations() for x in computation.nodes)
+    nodes = Module("", kernel).nodes()
     group = max((Encoding.of(x).group for x in nodes if x.opcode == "matmul"), default=1)
     return max(flops * (1 + is_double) / group / core.flops, moved / core.bandwidth(moved // cores)) / cores

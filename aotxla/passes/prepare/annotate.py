@@ -24,7 +24,7 @@ _LARGEST_TABLE_BYTES = 1024  # smaller integer constants are taken to be indices
 def check_logged_names(modules: Sequence[Module], names: Collection[str]) -> None:
     if not names:
         return
-    known = {node.name for module in modules for c in module.computations() for node in c.nodes}
+    known = {node.name for module in modules for node in module.nodes()}
     for name in names:
         if name not in known:
             nearest = ", ".join(difflib.get_close_matches(name, sorted(known), n=5, cutoff=0))
