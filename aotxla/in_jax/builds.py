@@ -16,7 +16,7 @@ from aotxla.calls.library import open_cached
 from aotxla.frontends.model import Model
 from aotxla.hlo import printer
 from aotxla.hlo.graph import Module
-from aotxla.in_jax import handler
+from aotxla.in_jax import brief, handler
 from aotxla.in_jax.callbacks import Callbacks
 from aotxla.in_jax.settings import Settings
 from aotxla.toolchain import build, folders
@@ -25,7 +25,8 @@ from aotxla.toolchain import cache as build_cache
 
 def program(model: Model, callbacks: Callbacks, settings: Settings) -> handler.Program:
     bindings = by_target(settings.custom_calls, model.callbacks) | {name: name for name in callbacks.symbols}
-    chosen = options.resolve(model.module.name, settings.name, bindings, settings.compiler)
+    given = {**brief.default_options(model.module), **settings.compiler}
+    chosen = options.resolve(model.module.name, settings.name, bindings, given)
     key = build_cache.key_of(
         _compilers_digest(),
         build.toolchain_identity(chosen.compiler_flags),

@@ -16,6 +16,7 @@ typedef struct program {
   run_table_t *run_table;
   status_message_t *status_message;
   const aotxla_run_options *options;
+  int64_t stack_bytes; /* of the workspace, or negative if that is the call's last result */
   _Atomic uint64_t runs;
   struct program *next;
 } program;
@@ -67,9 +68,11 @@ XLA_FFI_Error *aotxla_xla_handler(XLA_FFI_CallFrame *frame) {
   while (found != NULL && found->number != number) found = found->next;
   if (found == NULL) return new_error(frame, "this aotxla.jit function was lowered by another process");
 
-  void *leaves[frame->args.size + frame->rets.size];
+  void *leaves[frame->args.size + frame->rets.size + 1];
   void **results = append_arrays(leaves, frame->args.args, frame->args.size);
-  char *workspace = append_arrays(results, frame->rets.rets, frame->rets.size)[-1];
+  void **end = append_arrays(results, frame->rets.rets, frame->rets.size);
+  char on_stack[found->stack_bytes + WORKSPACE_ALIGNMENT];
+  char *workspace = found->stack_bytes < 0 ? end[-1] : on_stack;
   workspace += -(uintptr_t)workspace % WORKSPACE_ALIGNMENT;
 
   aotxla_run_options options = *found->options;
@@ -86,10 +89,10 @@ XLA_FFI_Error *aotxla_xla_handler(XLA_FFI_CallFrame *frame) {
 
 /* One thread at a time. Returns 0 if there is no memory. */
 int aotxla_xla_add(uint64_t number, run_table_t *run_table, status_message_t *status_message,
-                   const aotxla_run_options *options) {
+                   const aotxla_run_options *options, int64_t stack_bytes) {
   program *added = malloc(sizeof *added);
   if (added == NULL) return 0;
-  *added = (program){number, run_table, status_message, options, 0, programs[number % BUCKETS]};
+  *added = (program){number, run_table, status_message, options, stack_bytes, 0, programs[number % BUCKETS]};
   programs[number % BUCKETS] = added;
   return 1;
 }

@@ -20,15 +20,16 @@ from aotxla.toolchain import build, folders
 
 _DECLARATIONS = """
 void *aotxla_xla_handler(void *frame);
-int aotxla_xla_add(uint64_t number, void *run_table, void *status_message, void *options);
+int aotxla_xla_add(uint64_t number, void *run_table, void *status_message, void *options, int64_t stack_bytes);
 void aotxla_xla_fail(const char *message);
 extern void (*aotxla_xla_python)(uint64_t callbacks, int index, void *const *arrays);
 """
+_STACK_BYTES = 16 << 10  # a workspace up to this size spares XLA an allocation, which takes a microsecond
 
 
 class Program(NamedTuple):
     number: int  # the same in every process, so that JAX's own compilation cache can serve the caller
-    workspace_bytes: int
+    workspace_bytes: int  # that XLA must give. The handler keeps a small one on its stack.
 
 
 _lock = threading.Lock()
@@ -43,10 +44,15 @@ def program(key: str, load: Callable[[], Caller]) -> Program:
             library = _library()  # first, since a model's callbacks need its symbols
             caller = load()
             functions = caller.run_table, caller.library.function("status_message")
-            if not library.aotxla_xla_add(number, *functions, caller.options):
+            stack_bytes = -1 if _from_xla(caller) else caller.workspace_bytes
+            if not library.aotxla_xla_add(number, *functions, caller.options, stack_bytes):
                 raise MemoryError
             _callers[number] = caller
-    return Program(number, _callers[number].workspace_bytes)
+    return Program(number, _from_xla(_callers[number]))
+
+
+def _from_xla(caller: Caller) -> int:
+    return caller.workspace_bytes if caller.workspace_bytes > _STACK_BYTES else 0
 
 
 @cache

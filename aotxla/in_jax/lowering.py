@@ -27,9 +27,9 @@ _ALIGNMENT = 64  # of the workspace, which the handler rounds up to
 def custom_call(
     context: Any, operands: Sequence[Any], jaxpr: Any, donated: Sequence[bool], name: str, settings: Settings
 ) -> Sequence[Any]:
-    """Its operands are the arrays, then tokens. Its results are the arrays, tokens, then the workspace.
+    """Its operands are the arrays, then tokens. Its results are the arrays, tokens, then a large workspace.
 
-    With the workspace among XLA's buffers, concurrent and nested calls each have their own.
+    With the workspace among XLA's buffers or on the stack, concurrent and nested calls each have their own.
     """
     _check_place(context, jaxpr, name)
     callbacks = Callbacks(settings.custom_calls)
@@ -40,15 +40,16 @@ def custom_call(
 
     effects = list(context.tokens_in.effects())
     tokens = [abstract_token] * len(effects)
-    workspace = jax.core.ShapedArray((program.workspace_bytes + _ALIGNMENT,), np.uint8)
+    size = program.workspace_bytes
+    workspace = [jax.core.ShapedArray((size + _ALIGNMENT,), np.uint8)] if size else []
     passed_in, passed_out = list(map(_passed, context.avals_in)), list(map(_passed, context.avals_out))
     call = jax.ffi.ffi_lowering(
         JIT_TARGET,
         has_side_effect=bool(jaxpr.effects),
         operand_output_aliases={argument: result for result, argument in model.module.aliases},
     )
-    *results, _ = call(
-        context.replace(avals_in=[*passed_in, *tokens], avals_out=[*passed_out, *tokens, workspace]),
+    results = call(
+        context.replace(avals_in=[*passed_in, *tokens], avals_out=[*passed_out, *tokens, *workspace]),
         *map(_converted, operands, context.avals_in, passed_in),
         *map(context.tokens_in.get, effects),
         callbacks=np.uint64(callbacks.number),

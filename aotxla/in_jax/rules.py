@@ -1,7 +1,7 @@
 """An `aotxla.jit` is an equation of JAX's own `jit` primitive, with a marked name.
 
 Every transformation rewrites such an equation's jaxpr and hands its name on. So all of them compose with
-ours, those of other libraries too, and we need only take over two rules, for marked equations alone.
+ours, those of other libraries too, and we need only take over three rules, for marked equations alone.
 
 JAX lowers the outermost `jit` as the program itself, and asks no rule. So there are two, one in the other:
 the outer is a `_Shell`, which dispatches as usual, and the inner is the `_Kernel` that becomes C.
@@ -14,6 +14,7 @@ from collections.abc import Callable
 from typing import Any, Self
 
 import jax
+from jax._src import core
 from jax._src.interpreters.partial_eval import custom_staging_rules
 from jax.extend.core.primitives import jit_p
 from jax.interpreters import mlir
@@ -24,6 +25,7 @@ from aotxla.in_jax import gradients, lowering
 from aotxla.in_jax.settings import Settings
 
 _PLACEMENTS = ("in_shardings", "out_shardings", "device", "backend")
+_HIDDEN_BYTES = 1 << 20  # of constants. JAX prints them, slowly, if the kernel is lowered as part of a whole.
 
 
 class _Mark(str):
@@ -74,6 +76,7 @@ def _renamed(function: Callable[..., Any], name: str) -> Callable[..., Any]:
 
 _jax_stage = custom_staging_rules[jit_p]
 _jax_lowering: Any = mlir._lowerings[jit_p]
+_jax_hoisted = core.eqn_params_const_args
 
 
 def _stage(trace: Any, source_info: Any, *operands: Any, **params: Any) -> Any:
@@ -98,5 +101,13 @@ def _lower(context: Any, *operands: Any, **params: Any) -> Any:
     return _jax_lowering.rule(context, *operands, **params)
 
 
+def _hoisted(params: dict[str, Any]) -> list[Any]:
+    """The constants that JAX passes to each call, at a microsecond apiece. A kernel has its own copy."""
+    hoisted = _jax_hoisted(params)
+    is_small = isinstance(params.get("name"), _Kernel) and sum(x.nbytes for x, _ in hoisted) <= _HIDDEN_BYTES
+    return [] if is_small else hoisted
+
+
+core.eqn_params_const_args = _hoisted
 custom_staging_rules[jit_p] = _stage
 mlir.register_lowering(jit_p, _lower, inline=_jax_lowering.inline, cacheable=False)

@@ -15,7 +15,10 @@ from jitted import agrees, assert_close, calls
 
 import aotxla
 from aotxla import pipeline
+from aotxla.frontends.model import Examples
+from aotxla.frontends.tracing import from_callable
 from aotxla.hlo import parser
+from aotxla.in_jax import brief
 
 slow = pytest.mark.slow
 
@@ -128,13 +131,53 @@ def test_clearing_its_cache_traces_again():
     assert_close(fast(X), jnp.asarray(19 * X))
 
 
-def test_closed_over_arrays_are_never_printed(monkeypatch):
+def test_large_closed_over_arrays_are_never_printed(monkeypatch):
     """That would take a second for each few megabytes."""
     texts, parse = [], parser.parse
     monkeypatch.setattr(parser, "parse", lambda text, *rest: texts.append(text) or parse(text, *rest))
     w = np.random.default_rng(0).standard_normal((10_000, 3), np.float32) / 100
     agrees(lambda jit: jax.grad(jit(lambda x: jnp.tanh(w @ x).sum())), X, tolerance=1e-4)
+    large = np.tile(w, (10, 1))
+    inner = aotxla.jit(lambda x: large @ x)
+    assert_close(aotxla.jit(lambda x: inner(x) + 1)(X), jnp.asarray(large @ X + 1))
     assert 0 < max(map(len, texts)) < w.size
+
+
+def test_closed_over_arrays_are_not_passed_to_each_call():
+    w = np.ones((1000, 3), np.float32)
+    lowered = jax.jit(aotxla.jit(lambda x: w @ x)).lower(X)
+    assert "1000x3" not in lowered.as_text()
+    assert_close(lowered.compile()(X), jnp.asarray(w @ X))
+
+
+def test_an_array_closed_over_both_inside_and_outside():
+    w = np.arange(3000, dtype=np.float32).reshape(1000, 3)
+    agrees(lambda jit: jax.jit(lambda x: jit(lambda x: w @ x)(x) + w[:, 0] * x[0]), X)
+    assert_close(jax.export.export(aotxla.jit(lambda x: w @ x))(X).call(X), jnp.asarray(w @ X))
+
+
+@pytest.mark.parametrize(("n", "from_xla"), [(40, False), (200, True)])
+def test_only_a_large_workspace_comes_from_xla(n, from_xla):
+    def f(x):
+        return jnp.tanh(x @ x) @ x
+
+    x = np.random.default_rng(0).standard_normal((n, n), np.float32) / n
+    assert ("xui8>" in aotxla.jit(f).lower(x).as_text()) == from_xla
+    agrees(lambda jit: jit(f), x)
+
+
+@pytest.mark.parametrize(
+    ("function", "n", "is_brief"),
+    [
+        (lambda x: jax.nn.softmax(x @ x), 20, True),
+        (lambda x: jax.nn.softmax(x @ x), 50, False),
+        (jnp.exp, 100, False),
+        (lambda x: jax.lax.while_loop(lambda x: x.sum() < 9, jnp.exp, x), 1, False),
+    ],
+)
+def test_brief_functions(function, n, is_brief):
+    module = from_callable(function, Examples((np.zeros((n, n), np.float32),))).module
+    assert brief.is_brief(module) == is_brief
 
 
 def test_functions_that_differ_only_in_a_large_constant():
