@@ -20,7 +20,7 @@ from aotxla.toolchain import build, folders
 
 _DECLARATIONS = """
 void *aotxla_xla_handler(void *frame);
-int aotxla_xla_add(uint64_t number, void *run_table, void *status_message, void *options, int64_t stack_bytes);
+int aotxla_xla_add(uint64_t number, void *run_table, void *status_message, void *options, int64_t stack);
 void aotxla_xla_fail(const char *message);
 extern void (*aotxla_xla_python)(uint64_t callbacks, int index, void *const *arrays);
 """
