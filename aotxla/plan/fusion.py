@@ -118,6 +118,8 @@ class _Fuser:
         copies = sum(use.copies for use in uses.values())
         if any(path == SEED for _, path in uses):
             return False  # stored, it may be updated where it lies
+        if self.would_cut_long_body(node):
+            return False
         if copies == 1 and evaluations <= node.size:
             return True
         if node.opcode in ("concatenate", "pad") and evaluations > cost.COPIED_REPEATS * copies * node.size:
@@ -138,8 +140,13 @@ class _Fuser:
         """A concatenate, if its parts interleave or a reader can store it, is not written part by part."""
         if node not in self.estimates.fusible:
             return False
-        interleaves = math.prod(node.dims[node["dimensions"][0] :]) <= cost.UNROLLED_INNER_EXTENT
-        return interleaves or self.host(node) is not None
+        return _interleaves(node) or (self.host(node) is not None and not self.would_cut_long_body(node))
+
+    def would_cut_long_body(self, node: Node) -> bool:
+        """Each part of a concatenate needs its own copy of the loop. Beside a long one, a store is cheap."""
+        if node.opcode != "concatenate" or _interleaves(node):
+            return False
+        return any(self.uses.work[step] > cost.SEAMED_BODY for step, _ in self.uses.places[node])
 
     def surrounds_hero(self, node: Node) -> bool:
         only_adds = node.opcode == "pad" and all(
@@ -219,6 +226,10 @@ class _Fuser:
             else:
                 count = min(x.size, node.size) if node.opcode in VIEWS or node.opcode == "gather" else x.size
                 self.uses.read(x, step, ELSEWHERE, Use(count, count))
+
+
+def _interleaves(concatenate: Node) -> bool:
+    return math.prod(concatenate.dims[concatenate["dimensions"][0] :]) <= cost.UNROLLED_INNER_EXTENT
 
 
 def _runs_over(step: Step, path: int, node: Node) -> bool:

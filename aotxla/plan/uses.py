@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+from collections import Counter
 from collections.abc import Callable, Hashable
 from typing import NamedTuple
 
@@ -40,6 +41,7 @@ class Uses:
         self.estimates = estimates
         self.places: dict[Node, dict[tuple[Step, int], Use]] = {}
         self.stored: set[Node] = set()  # some reader needs it whole
+        self.work: Counter[Step] = Counter()  # on one element, of all that has been fused into each so far
         self._paths: dict[Hashable, int] = {}
 
     def read(self, node: Node, step: Step, path: int, use: Use) -> None:
@@ -81,6 +83,7 @@ class Uses:
         keeps_offset = node.opcode in ELEMENTWISE or node.opcode in ("store", "map")
         frames = 1 if keeps_offset or node.opcode in VIEWS else cost.GENERATOR_DEPTH
         use = use._replace(depth=use.depth + frames)
+        self.work[step] += cost.operation(node.opcode, node.type) * use.copies
         for number, x in enumerate(node.operands):
             if keeps_offset or path == SEED:
                 self.read(x, step, path, use)

@@ -45,7 +45,8 @@ LEAST_DISSOLVING_GAIN = 400  # and without lanes this much less, since it fuses 
 LEAST_SURVIVING_SHARE = (0.7, 0.05)  # of a region's arithmetic: as a rule, and if products with 0 may go
 TERMS_MADE = 1.5  # for each that may be kept, before a region is given up
 WRITTEN_VECTORS = 12  # lanes that make this many vectors at most need no loop
-LANE_CANDIDATES = 2  # the dimensions that are tried in the lanes in one round
+LEADING_LANES = 2  # the dimensions that are tried in the lanes in one round, with all that is near them
+LESSER_LANES = 16  # and the sets of others that are tried on their own
 DISSOLVING_ROUNDS = 3
 LISTING_REGISTERS = 16  # for comparing two orders of the same terms
 
@@ -58,6 +59,7 @@ GENERATOR_DEPTH = 3  # what a pad, a gather or the like counts for
 MERGING_RESHAPE_DEPTH = 25  # what one counts for: each can multiply the length of an index
 MOST_SEAM_BOXES = 64  # the loop nests that the concatenates in one fusion may cut it into
 FUSED_CONCATENATE_OPERANDS = 4
+SEAMED_BODY = 96  # the cost of a loop that a concatenate may cut
 SCATTERED_BODY = 5  # what an update or an index may cost in the scalar loop of a scatter
 SIBLINGS = 12  # outputs of one loop
 SHORT_LOOP_ELEMENTS = 256  # such loops merge even if they share nothing, and keep masks as wide as their data

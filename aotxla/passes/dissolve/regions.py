@@ -105,9 +105,11 @@ class Finder:
     def regions(self, has_lanes: bool) -> Iterator[Region]:
         """Those with different lanes overlap."""
         shared = self._members(_Group(1, {}), self.axes)
-        for group in [*(self._candidates() if has_lanes else ()), _Group(1, {})]:
+        leading, lesser = self._candidates() if has_lanes else ([], [])
+        for group in [*leading, *lesser, _Group(1, {})]:
             touched = {x for node in group.strides for x in (node, *self.users[node]) if x in self.axes}
-            members = {x: own for x, own in shared.items() if x not in touched}
+            # Only the leading groups take in the arrays without lanes around them, which is slow to price.
+            members = {} if group in lesser else {x: own for x, own in shared.items() if x not in touched}
             members |= self._members(group, touched)
             narrow = {x: own for x, own in members.items() if self._is_narrow(x, own[0] and group.extent)}
             # The larger arrays may be better off with vectors of their own.
@@ -116,16 +118,18 @@ class Finder:
                     region.is_narrow = region.members.keys() <= narrow.keys()
                     yield region
 
-    def _candidates(self) -> list[_Group]:
-        """The groups with the most work. The lesser ones go together, if they are as long and do not meet."""
+    def _candidates(self) -> tuple[list[_Group], list[_Group]]:
+        """The groups with the most work, and lesser ones, which go together if as long and apart."""
         works = {group: self._work(group) for group in self._groups() if _gains_from_lanes(group.strides)}
         groups = sorted((x for x in works if works[x] >= cost.KERNEL_OVERHEAD), key=lambda x: -works[x])
-        packs: dict[int, _Group] = {}
-        for group in groups[cost.LANE_CANDIDATES :]:
-            pack = packs.setdefault(group.extent, _Group(group.extent, {}))
-            if pack.strides.keys().isdisjoint(group.strides):
+        packs: list[_Group] = []
+        for group in groups[cost.LEADING_LANES :]:
+            alike = (x for x in packs if x.extent == group.extent)
+            if pack := next((x for x in alike if x.strides.keys().isdisjoint(group.strides)), None):
                 pack.strides.update(group.strides)
-        return groups[: cost.LANE_CANDIDATES] + sorted(packs.values(), key=self._work)[-1:]
+            elif len(packs) < cost.LESSER_LANES:
+                packs.append(group)
+        return groups[: cost.LEADING_LANES], packs
 
     def _is_narrow(self, node: Node, lanes: int) -> bool:
         """Whether a lane's elements would be C locals, and it is no matrix multiply."""

@@ -32,12 +32,12 @@ class Loops:
 
     def cuts(self, axis: Axis, only_seams: bool = False) -> list[int]:
         """Where a pad or a concatenate changes sides. A concatenate's cuts are seams."""
-        cuts = set()
+        cuts, variable = set(), self.variables.get(axis)
         for test, is_seam in self.trace.tests:
-            if not isinstance(test, int) and [atom for atom, _ in test.terms] == [self.variables.get(axis)]:
-                factor = test.terms[0][1]
-                cut = -(test.constant // factor) if factor > 0 else test.constant // -factor + 1
-                if 0 < cut < axis.extent and (is_seam or not only_seams):
+            if variable and (is_seam or not only_seams) and (factor := index.stride(test, variable)):
+                rest = index.bounds(test - variable.index * factor)
+                cut, last = (-(x // factor) if factor > 0 else x // -factor + 1 for x in rest)
+                if cut == last and 0 < cut < axis.extent:  # wherever the other axes are
                     cuts.add(cut)
         return sorted(cuts)
 
