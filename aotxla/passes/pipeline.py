@@ -36,6 +36,7 @@ from aotxla.passes.simplify import (
     integers,
     masked,
     movement,
+    triangles,
 )
 from aotxla.targets.processors import Target
 
@@ -44,7 +45,15 @@ Observer = Callable[[str, Computation], None]
 _EXPAND = Rules(
     collectives.RULES, composite.RULES, fft.RULES, linalg.RULES, random.RULES, sort.RULES, windows.RULES
 )
-_SIMPLIFY = Rules(folding.RULES, algebra.RULES, integers.RULES, movement.RULES, control.RULES, carries.RULES)
+_SIMPLIFY = Rules(
+    folding.RULES,
+    algebra.RULES,
+    integers.RULES,
+    movement.RULES,
+    triangles.RULES,
+    control.RULES,
+    carries.RULES,
+)
 
 
 def optimise(module: Module, options: Options, after: Observer = lambda name, entry: None) -> Computation:

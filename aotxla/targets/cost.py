@@ -145,6 +145,7 @@ DECODED_VECTORS = 4  # in a tile that needs registers for its words and scales t
 # Products under a mask
 MASKED_DEPTH = 32  # with so many terms, those that count are looked for
 MASKED_WIDTH = 16  # if both sides are so wide that gathering their rows costs little
+MASKED_SHARE = 0.5  # of the rows. If more count, the whole product is quicker.
 MASKED_ROWS = 8  # in each trip, at least
 MASKED_TRIPS = 16  # at most
 

@@ -71,3 +71,14 @@ def test_results_that_users_expect_to_be_exact_are(type):
     base, exponent = (grid.ravel() for grid in np.meshgrid(np.arange(-25, 26), np.arange(6)))
     (powers,) = accuracy.compile_ops(type, ["power"])(repeated(base), repeated(exponent))
     np.testing.assert_array_equal(powers, repeated(base**exponent))
+
+
+@pytest.mark.parametrize("type", accuracy.DTYPES)
+@pytest.mark.parametrize("exponents", [[1, 2, 2], [2, 1, 0.3]])
+def test_a_first_or_second_power_is_a_product_whatever_its_neighbours(type, exponents):
+    dtype = accuracy.DTYPES[type]
+    bases = np.append(accuracy.corners(dtype), np.random.default_rng(0).normal(size=1000))
+    x, y = (np.resize(values, accuracy.BLOCK).astype(dtype) for values in (bases, exponents))
+    (powers,) = accuracy.compile_ops(type, ["power"])(x, y)
+    with np.errstate(all="ignore"):
+        np.testing.assert_array_equal(powers[y >= 1], np.where(y == 2, x * x, x)[y >= 1])

@@ -94,6 +94,12 @@ def test_tangents_go_in_the_lanes(fn, size):
     assert_close(aotxla.compile(fn, x, finite_math=True)(x), jax.jit(fn)(x))
 
 
+def test_every_batch_of_a_program_goes_in_the_lanes():
+    batches = [normal(rows, 3) for rows in (16, 24, 32, 40, 48, 56)]
+    found = listings(lambda *ws: [jax.vmap(spin)(w) for w in ws], *batches)
+    assert sorted(listing.lanes for listing in found) == [len(w) for w in batches]
+
+
 def test_a_processor_without_vectors_gets_single_elements():
     [listing] = listings(jax.jacfwd(tip), normal(7), target=PLAIN, **FINITE)
     assert (listing.lanes, listing.bundles) == (1, ())

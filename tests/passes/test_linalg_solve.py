@@ -173,6 +173,22 @@ def test_single_matrices_from_jax():
     calls.assert_close(a @ large_x, b, size(large_x))
 
 
+@pytest.mark.parametrize("dtype", [np.float32, np.complex64])
+def test_both_substitutions_after_a_cholesky(dtype):
+    """One reads the factor by rows, and the other by columns. The sizes leave different odd unknowns."""
+    jax = pytest.importorskip("jax")
+    linalg, sizes = jax.scipy.linalg, (16, 23, 30, 45)
+
+    def function(a, b):
+        factors = [(linalg.cholesky(a[:n, :n], lower), lower) for n in sizes for lower in (False, True)]
+        return [linalg.cho_solve(factor, b[: len(factor[0])]) for factor in factors]
+
+    root, b = normal(dtype, 45, 90), normal(dtype, 45)
+    a = root @ adjoint(root) / 90
+    for x in aotxla.compile(function, a, b)(a, b):
+        np.testing.assert_allclose(a[: len(x), : len(x)] @ x, b[: len(x)], atol=2e-5 * size(x))
+
+
 def test_opcodes_and_tensorflow_targets():
     calls = Calls("f32")
     root = normal(np.float32, 3, 5, 9)

@@ -120,6 +120,19 @@ def test_topk_uses_the_total_order_and_prefers_low_indices(largest):
         assert_same_bits(values, np.take_along_axis(x, order, -1))
 
 
+@pytest.mark.parametrize("dtype", [np.float32, np.float64, np.int8])
+def test_topk_of_short_rows(dtype):
+    """The best may all be in one column, or past the last whole vector, or tie."""
+    sizes, place = [(32, 1), (45, 8), (64, 9), (121, 16), (512, 15)], np.arange(512)
+    noise = np.random.default_rng(6).normal(size=(4, 512))
+    x = np.stack([place // 5, -place // 5, 0 * place, place % 16 == 3, *(30 * noise), *(noise > 1.5)])
+    x = x.astype(dtype)
+    with jax.enable_x64():
+        tops = aotxla.compile(lambda x: [jax.lax.top_k(x[:, :n], k) for n, k in sizes], x)(x)
+    for (n, k), (_, order) in zip(sizes, tops, strict=True):
+        np.testing.assert_array_equal(order, np.argsort(-x[:, :n].astype(float), kind="stable")[:, :k])
+
+
 def test_topk_custom_call():
     text = (
         'ENTRY e { x = s32[4] parameter(0) y = (s32[K], s32[K]) custom-call(x), custom_call_target="TopK" }'

@@ -55,7 +55,7 @@ def _by_radix(items: Array, **_: Any) -> list[Array]:
     return [items[np.argsort(items.astype(np.uint32), kind="stable")]]
 
 
-@ROUTINES("sort.smallest")
+@ROUTINES("sort.smallest", "sort.few_smallest")
 def _smallest(keys: Array, k: int, **_: Any) -> list[Array]:
     return [np.argsort(keys, kind="stable")[:k]]
 
@@ -89,8 +89,8 @@ def _solve_rows(a: Array, b: Array, lower: bool, unit: bool, **_: Any) -> list[A
 
 
 @ROUTINES("linalg/triangular.trsv")
-def _solve_columns(a: Array, columns: Array, **arguments: Any) -> list[Array]:
-    return [x.T for x in _solve_rows(a, columns.T, **arguments)]
+def _solve_columns(a: Array, columns: Array, transposed: bool, **arguments: Any) -> list[Array]:
+    return [x.T for x in _solve_rows(a.T if transposed else a, columns.T, **arguments)]
 
 
 @ROUTINES("linalg/cholesky.potrf", "linalg/cholesky.blocked_potrf")

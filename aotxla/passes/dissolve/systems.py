@@ -63,6 +63,7 @@ def run(op: Node, terms: Terms, xs: Sequence[NDArray[np.int64]]) -> Sequence[Any
         factors = a.swapaxes(1, 2).tolist()
         failures = [_first_failure(f, unrolled.factorise(rows, f)) for rows in factors]
         return np.swapaxes(factors, 1, 2), failures
+    a = a.swapaxes(1, 2) if given.get("transposed") else a
     systems = zip(a.tolist(), (b if macro == _BY_COLUMNS else b.swapaxes(1, 2)).tolist())
     x = [[unrolled.solved(a, b, given["lower"], given["unit"], f) for b in sides] for a, sides in systems]
     return [x if macro == _BY_COLUMNS else np.swapaxes(x, 1, 2)]

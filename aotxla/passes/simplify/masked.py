@@ -5,6 +5,8 @@ A solver's J^T diag(active) J has a row for every constraint that might hold, an
 
 from __future__ import annotations
 
+from functools import reduce
+
 from aotxla.hlo import build, internal, views
 from aotxla.hlo.dimensions import Role, along
 from aotxla.hlo.graph import Node
@@ -21,9 +23,11 @@ _DEEPEST = 6  # ops between a mask and its product
 
 @RULES("dot")
 def skip_masked_terms(dot: Node) -> Node | None:
-    """The sum becomes a loop, each trip of which gathers the next few rows that count."""
+    """A call chooses between the whole product and one over the rows that count."""
     depths = (*dot["lhs_contracting_dims"], *dot["rhs_contracting_dims"])
-    if dot["lhs_batch_dims"] or len(depths) != 2 or {dot.type, *(x.type for x in dot.operands)} - {F32, F64}:
+    if dot["lhs_batch_dims"] or len(depths) != 2 or dot.type not in (F32, F64):
+        return None
+    if any(x.type is not dot.type for x in dot.operands):
         return None
     depth = dot.operands[0].dims[depths[0]]
     if depth < cost.MASKED_DEPTH or min(x.size for x in dot.operands) < cost.MASKED_WIDTH * depth:
@@ -31,11 +35,40 @@ def skip_masked_terms(dot: Node) -> Node | None:
     mask = next(filter(None, map(_mask, dot.operands, depths)), None)
     if mask is None:
         return None
-    rows = (build.transpose(x, [d, *other_dims(x.rank, [d])]) for x, d in zip(dot.operands, depths))
-    state = [build.constant(0, S32), build.full(dot.dims, 0, dot.type), _running_count(mask), *rows]
-    shapes = [Shape(x.type, x.dims) for x in state]
-    callees = build.function("has_terms", shapes, _has_terms), build.function("terms", shapes, _add)
-    return build.element(internal.loop(state, *callees), 1)
+    (a, *left), (b, *right) = map(_factors, dot.operands, depths)
+    scales = reduce(build.multiply, [*left, *right], build.full((depth,), 1, a.type))
+    operands = _running_count(mask), scales, a, b
+    is_dense = build.compare("GT", _count(operands[0]), int(depth * cost.MASKED_SHARE))
+    shapes = [Shape(x.type, x.dims) for x in operands]
+    branches = build.function("few_terms", shapes, _few_terms), build.function("terms", shapes, _all_terms)
+    return build.element(internal.switch(build.convert(is_dense, S32), operands, branches), 0)
+
+
+def _all_terms(counts: Node, scales: Node, a: Node, b: Node) -> Node:
+    return build.tuple_of([_product(scales, a, b)])
+
+
+def _few_terms(counts: Node, scales: Node, a: Node, b: Node) -> Node:
+    """A loop, each trip of which gathers the next few rows that count."""
+    zeros = build.full((*a.dims[1:], *b.dims[1:]), 0, a.type)
+    state = [build.constant(0, S32), zeros, counts, scales, a, b]
+    shapes = [x.shape for x in state]
+    callees = build.function("has_terms", shapes, _has_terms), build.function("next_terms", shapes, _add)
+    return build.tuple_of([build.element(internal.loop(state, *callees), 1)])
+
+
+def _product(scales: Node, a: Node, b: Node) -> Node:
+    return build.dot(build.multiply(a, build.broadcast(scales, a.dims, [0])), b, ([0], [0]))
+
+
+def _factors(x: Node, d: int) -> list[Node]:
+    """Its rows along a dimension, and then vectors that scale them. Only rows that count will be scaled."""
+    if x.opcode == "transpose" and x.rank == 2:
+        return _factors(x.operands[0], x["dimensions"][d])
+    for rest, scale in (x.operands, x.operands[::-1]) if x.opcode == "multiply" else ():
+        if scale.opcode == "broadcast" and scale["dimensions"] == (d,):
+            return [*_factors(rest, d), scale.operands[0]]
+    return [build.transpose(x, [d, *other_dims(x.rank, [d])])]
 
 
 def _running_count(mask: Node) -> Node:
@@ -44,22 +77,24 @@ def _running_count(mask: Node) -> Node:
     return build.element(Node("cumulative", operands, tuple_shape([Shape(S32, mask.dims)]), attributes), 0)
 
 
+def _count(counts: Node) -> Node:
+    return build.reshape(build.slice_along(counts, 0, counts.size - 1, counts.size), ())
+
+
 def _has_terms(done: Node, total: Node, counts: Node, *_: Node) -> Node:
-    last = build.slice_along(counts, 0, counts.size - 1, counts.size)
-    return build.compare("LT", done, build.reshape(last, ()))
+    return build.compare("LT", done, _count(counts))
 
 
-def _add(done: Node, total: Node, counts: Node, a: Node, b: Node) -> Node:
+def _add(done: Node, total: Node, counts: Node, scales: Node, a: Node, b: Node) -> Node:
     """`counts` has how many rows count, up to each. So the nth follows all whose count is n at most."""
     dims = max(cost.MASKED_ROWS, counts.size // cost.MASKED_TRIPS), counts.size
     wanted = build.add(build.iota(dims[:1], 0), done)
     is_before = build.compare("LE", build.broadcast(counts, dims, [1]), build.broadcast(wanted, dims, [0]))
     chosen = build.fold("add", build.convert(is_before, S32), [1])
-    left, right = (build.take_along(x, chosen, 0) for x in (a, b))
-    left = build.select(build.broadcast(build.compare("LT", chosen, counts.size), left.dims, [0]), left, 0)
-    part = build.dot(left, right, ([0], [0]))
-    total = build.add(total, part.with_operands(part.operands, Shape(total.type, total.dims)))
-    return build.tuple_of([build.add(done, dims[0]), total, counts, a, b])
+    scale, left, right = (build.take_along(x, chosen, 0) for x in (scales, a, b))
+    scale = build.select(build.compare("LT", chosen, counts.size), scale, 0)
+    total = build.add(total, _product(scale, left, right))
+    return build.tuple_of([build.add(done, dims[0]), total, counts, scales, a, b])
 
 
 def _mask(x: Node, d: int, reach: int = _DEEPEST) -> Node | None:

@@ -87,6 +87,24 @@ def gram(counts, active):
     return dot(select(broadcast(active, rows.dims, [0]), rows, 0), rows, ([0], [0]))
 
 
+def scaled_gram(counts, active):
+    rows = convert(counts, F32)
+    columns = multiply(flipped(rows), broadcast(convert(active, F32), (16, 40), [1]))
+    return dot(columns, multiply(broadcast(iota((40,), 0, F32), rows.dims, [0]), rows), ([1], [0]))
+
+
+def substitution(x, lower, view):
+    """With a matrix of small powers of two, whose sums are exact."""
+    matrix = view(constant(2 ** (np.arange(36, dtype=np.float32).reshape(6, 6) % 4 - 1), F32))
+    sizes = {"type": F32, "n": 6, "sides": 4, "lower": lower, "unit": False, "transposed": False}
+    trsv = internal.Routine("linalg/triangular.trsv", tuple(sizes.items()), 1, updates=((0, 1),))
+    return internal.routine(trsv, [matrix, convert(x, F32)], [Shape(F32, x.dims)], 0)
+
+
+def lower_triangle(a, k=0):
+    return select(constant(np.tri(6, k=k, dtype=bool), PRED), a, 0)
+
+
 def rows_at(indices, *xs):
     gather = take_along(xs[0], concatenate([indices] * 3, 1), 1)
     return [gather.with_operands([x, gather.operands[1]]) for x in xs]
@@ -287,7 +305,12 @@ CASES = {
     "folding.reduce_nothing": [lambda empty: fold("maximum", empty, [0])],
     "folding.remove_empty": [lambda empty: negate(empty), lambda x: slice_along(x, 0, 2, 2)],
     "folding.update_nothing": [lambda x, empty, i: dynamic_update_slice(x, empty, [i, i])],
-    "masked.skip_masked_terms": [gram],
+    "masked.skip_masked_terms": [gram, scaled_gram],
+    "triangles.substitute_in_place": [
+        lambda n: substitution(n, True, flipped),
+        lambda n: substitution(n, True, lower_triangle),
+        lambda n: substitution(n, False, lambda a: select(constant(np.tri(6, k=-1, dtype=bool), PRED), 0, a)),
+    ],
     "movement.add_in_place": [
         lambda x, s: add(broadcast(s, (40, 60), ()), pad(x, 0, [(3, 33, 0), (1, 43, 2)])),
         lambda x, s: add(pad(x, 0, [(0, 36, 0), (54, 0, 0)]), broadcast(s, (40, 60), ())),
@@ -356,6 +379,10 @@ CASES = {
 
 # Where a rule would give a wrong value, or waste memory, if it fired.
 NEAR_MISSES = {
+    "triangles.substitute_in_place": [
+        lambda n: substitution(n, False, lower_triangle),
+        lambda n: substitution(n, True, partial(lower_triangle, k=-1)),
+    ],
     "algebra.combine_with_true": [lambda n: and_(n, 1)],
     "algebra.expand_small_power": [lambda x: power(x, 0.25), lambda x: power(x, 0)],
     "algebra.literal_goes_last": [lambda z: elementwise("maximum", 1, z)],

@@ -17,6 +17,7 @@ from aotxla.passes.expand.linalg.matrices import INFO, adjoint, block_size, coun
 from aotxla.targets import cost
 
 _SHARED_BYTES = 1 << 20
+_CHOLESKY_PANEL = 4  # the columns that the routine takes at once
 
 
 def lu(a: Node) -> tuple[Node, Node, Node]:
@@ -53,7 +54,7 @@ def cholesky(a: Node, lower: bool) -> tuple[Node, Node]:
         return unrolled.cholesky(a)
     call = partial(run, batch=a.dims[:-2], writes=[transposed(a), INFO], work=n**3, type=a.type, n=n)
     if n <= cost.LARGEST_UNBLOCKED:
-        columns, info = call("cholesky.potrf", scratch=[Shape(a.type, (n,))])
+        columns, info = call("cholesky.potrf", scratch=[Shape(a.type, (_CHOLESKY_PANEL, n))])
     else:
         block = block_size(n)
         scratch = [Shape(a.type, (block, rows)) for rows in (n, block)]
@@ -108,5 +109,6 @@ def _substitute(a: Node, b: Node, lower: bool, unit: bool) -> Node:
         sides=sides,
         lower=lower,
         unit=unit,
+        **{"transposed": False} if by_columns else {},
     )
     return transposed(x) if by_columns else x
