@@ -66,6 +66,7 @@ PROGRAMS = {
     "network": "x = f32[2,600] parameter(0)  r = sort(x), dimensions={1}, to_apply=less",
     "merges": "x = f32[30] parameter(0)  r = sort(x), dimensions={0}, to_apply=odd",
     "top": "x = f32[2,600] parameter(0)  r = topk(x), k=3",
+    "short top": "x = f32[2,60] parameter(0)  r = topk(x), k=3",
     "fft": "x = c64[2,48,60] parameter(0)  r = fft(x), fft_type=FFT, fft_length={48,60}",
     "ifft": "x = c64[9000] parameter(0)  r = fft(x), fft_type=IFFT, fft_length={9000}",
     "real fft": "x = f32[9,120] parameter(0)  y = fft(x), fft_type=RFFT, fft_length={120}"
