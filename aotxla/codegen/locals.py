@@ -35,6 +35,7 @@ _SHORT_NAMES = {
     "exponential": "exp",
     "is_nonnegative": "test",
     "is_zero": "test",
+    "gather-run": "gather",
     "load-clamped": "load",
     "maximum": "max",
     "minimum": "min",

@@ -16,7 +16,7 @@ from aotxla.targets import cost
 _ATTRIBUTE_KEYWORDS = {"type": "total_order"}
 _INDEX_TESTS = {"is_nonnegative": ("GE", "LE"), "is_zero": ("EQ", "EQ")}  # and with both sides negated
 _LONGEST_UNNAMED = 60  # characters: a longer expression reads better on a line of its own
-_VECTOR_OPS = ("gather", "lane", "load", "load-clamped", "pack", "shuffle", "splat")
+_VECTOR_OPS = ("gather", "gather-run", "lane", "load", "load-clamped", "pack", "shuffle", "splat")
 
 
 def _macro(support: Support, op: str) -> Any:
@@ -221,8 +221,10 @@ class Printer:
                 text = self.loops.load_clamped(
                     type, self.address(pointer), self.index(first), self.index(last)
                 )
-            case "gather", [pointer, offsets]:
-                text = spell.gather(type, self.address(pointer), self.value(offsets), offsets.type)
+            case "gather" | "gather-run" as op, [pointer, offsets]:
+                text = spell.gather(
+                    type, self.address(pointer), self.value(offsets), offsets.type, op != "gather"
+                )
         return text
 
     def test(self, index: Sum, directions: tuple[str, str]) -> str:

@@ -101,7 +101,13 @@ def scatter(e: Elemental, step: Step, places: Sequence[Writable], label: Label) 
     """Applies the windows one by one. One that is even partly out of bounds is skipped whole."""
     b, node, schedule, windows = e.b, step.node, step.schedule, positions.Scattering(step.node)
     assert schedule is None or isinstance(schedule, Scatter)
-    in_registers = isinstance(places[0], Registers)
+    in_registers, owned = isinstance(places[0], Registers), schedule.owned if schedule else None
+
+    def own_rows(last: int) -> tuple[Value, Value]:
+        """The first and the last that this call may write."""
+        assert share
+        first, limit = (item * (last + 1) // share.items for item in items)
+        return b.integer(first, S64), b.integer(limit - 1, S64)
 
     def apply_window(batch: Sequence[Index]) -> None:
         corner, vector_dim, starts = windows.batched_corner(batch), node["index_vector_dim"], {}
@@ -111,13 +117,12 @@ def scatter(e: Elemental, step: Step, places: Sequence[Writable], label: Label) 
                 b.convert(e.value(windows.indices, at), S64),
                 windows.target.dims[d] - windows.extents[d],
             )
-        is_inside = b.all_of(
-            [
-                test
-                for x, last in starts.values()
-                for test in (b.compare("GE", x, 0), b.compare("LE", x, last))
-            ]
-        )
+        tests = [
+            b.compare(direction, x, bound)
+            for d, (x, last) in starts.items()
+            for direction, bound in zip(("GE", "LE"), own_rows(last) if d == owned else (0, last))
+        ]
+        is_inside = b.all_of(tests)
 
         def apply_element(offset: Index) -> None:
             where = windows.destination(corner, offset)
@@ -142,6 +147,10 @@ def scatter(e: Elemental, step: Step, places: Sequence[Writable], label: Label) 
             apply_window(outer)
             return
         size, real = windows.batch.dims[len(outer)], windows.batch.real_dims[len(outer)]
+        if (owned, len(outer)) in windows.batch_dims.items():
+            for i in b.loop(*items):
+                apply_all([*outer, i])
+            return
         streams = schedule.streams if schedule and len(outer) == len(windows.batch_sizes) - 1 else 1
         length = size // streams
         for i in b.loop(0, b.size(real, 0, length) if schedule else length, is_unrolled=schedule is None):
@@ -150,7 +159,8 @@ def scatter(e: Elemental, step: Step, places: Sequence[Writable], label: Label) 
         for i in range(streams * length, size):
             apply_all([*outer, i])
 
-    with b.kernel("scatter", label, schedule.share) if schedule and schedule.share else nullcontext():
+    share = schedule and schedule.share
+    with b.kernel("scatter", label, share) if share else nullcontext((0, 1)) as items:
         apply_all([])
 
 

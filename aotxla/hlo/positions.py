@@ -122,7 +122,10 @@ class Scattering:
         count = len(scatter.operands) // 2
         self.target, self.indices = scatter.operands[0], scatter.operands[count]
         self.updates = scatter.operands[count + 1 :]
-        self._scatter, self._window = scatter, scatter["update_window_dims"]
+        batching = zip(scatter["input_batching_dims"], scatter["scatter_indices_batching_dims"])
+        # Each batching dimension of the target, with its place among the batch sizes.
+        self.batch_dims = {d: source - (source > scatter["index_vector_dim"]) for d, source in batching}
+        self._window = scatter["update_window_dims"]
         self._batch = other_dims(self.updates[0].rank, self._window)
         self._spanned = other_dims(
             self.target.rank, scatter["inserted_window_dims"], scatter["input_batching_dims"]
@@ -147,11 +150,7 @@ class Scattering:
 
     def batched_corner(self, batch: Sequence[Index]) -> list[Index]:
         """Where a window would start if its indices were zero."""
-        scatter = self._scatter
-        corner: list[Index] = [0] * self.target.rank
-        for d, source in zip(scatter["input_batching_dims"], scatter["scatter_indices_batching_dims"]):
-            corner[d] = batch[source - (source > scatter["index_vector_dim"])]
-        return corner
+        return [batch[self.batch_dims[d]] if d in self.batch_dims else 0 for d in range(self.target.rank)]
 
     def source(self, batch: Sequence[Index], offset: Index) -> Index:
         """In the updates, of an element of one window."""

@@ -77,9 +77,9 @@ class Value:
     "load" from a pointer; "parameter" of a function; or "index", "is_nonnegative" or "is_zero" of an index.
 
     Vectors are made by "splat" and "pack" of scalars and by "shuffle" of two vectors, and "lane" takes one
-    apart. "gather" loads from a pointer plus a vector of offsets, and "load-clamped" from consecutive
-    offsets, each moved into [0, last]. A pointer that reads or writes reals in a complex array counts
-    reals.
+    apart. "gather" loads from a pointer plus a vector of offsets, "gather-run" from offsets that are often
+    consecutive, and "load-clamped" from consecutive offsets, each moved into [0, last]. A pointer that reads
+    or writes reals in a complex array counts reals.
     """
 
     type: ElementType

@@ -91,6 +91,7 @@ FORK_WORK = 250_000  # a few microseconds, which pays for moving the data betwee
 LONE_FORK_WORK = 1_000_000  # what pays for that even if the kernels around it do not fork..
 SERIAL_SHARE = 1 / 4  # ..and have more than this share of the work
 STREAMED_TERMS = 4000  # a scatter of so many in a row takes them from two places in turn
+OWNED_WINDOW_BYTES = 64  # of a scatter's window, for each owner that must look at its index
 SCALAR_SLOWDOWN = 8  # of an operation outside a vector loop
 PARTITIONS = 64  # outer loops are shared out until they make this many
 FEW_PARTITIONS = 16  # with fewer, a longer inner loop is shared instead

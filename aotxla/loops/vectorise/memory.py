@@ -12,6 +12,7 @@ from typing import NamedTuple
 
 from aotxla.hlo import index
 from aotxla.hlo.index import Index, Sum, Variable
+from aotxla.hlo.internal import ELEMENTWISE
 from aotxla.hlo.types import PRED, U8, ElementType
 from aotxla.loops import ir
 from aotxla.loops.ir import Buffer, Pointer, Value
@@ -21,6 +22,9 @@ from aotxla.loops.vectorise.shuffles import Pick, assemble
 from aotxla.loops.vectorise.spans import Varying, lanes_for
 
 Stretch = tuple[Buffer, Index]  # the addresses that differ from this one by a constant
+
+_COUNTING = ELEMENTWISE - {"divide", "multiply"} | {"constant", "pack", "shuffle", "splat"}
+_LONGEST_COUNTING = 48  # ops
 
 
 class _Store(NamedTuple):
@@ -62,10 +66,9 @@ class Arrays:
             else:
                 piece = self._clamped_run(buffer, at, span, vector)
             if piece is None:
+                op = "gather-run" if self._may_be_run(at) else "gather"
                 places = self._places(buffer, at, type)
-                gathered = {
-                    s: self.b.read(with_lanes(type, lanes_for(s)), "gather", *where) for s, where in places
-                }
+                gathered = {s: self.b.read(with_lanes(type, lanes_for(s)), op, *where) for s, where in places}
                 return Varying(type, gathered)
             pieces[span] = piece
         return Varying(type, pieces)
@@ -108,6 +111,21 @@ class Arrays:
             base, first, last = 0, first + base, last + base
         loaded = self.b.read(type, "load-clamped", Pointer(buffer, base), first, last)
         return assemble(self.b, [Pick(loaded, n) for n in range(type.lanes)[:: run.step]])
+
+    def _may_be_run(self, at: Index) -> bool:
+        """Whether the lanes' own numbers are all that moves it, as in x[(i + shift) % n]."""
+        _, varying = self.lanes.split(at)
+        assert isinstance(varying, Sum)
+        [(atom, factor), *others] = varying.terms
+        source = self.lanes.clamped.get(atom) if isinstance(atom, Variable) else None
+        if others or factor != 1 or not isinstance(source, Varying):
+            return False
+        cone = [next(iter(source.pieces.values()))]
+        for value in cone:
+            if value.op not in _COUNTING or len(cone) > _LONGEST_COUNTING:
+                return False
+            cone += [x for x in value.operands if x.type.lanes > 1 and x not in cone]
+        return True
 
     def _places(
         self, buffer: Buffer, at: Index, type: ElementType

@@ -16,7 +16,7 @@ from aotxla.hlo.types import PRED, S64
 from aotxla.plan.schedule.axes import Body, choose_lanes, choose_loops, interleave
 from aotxla.plan.schedule.partitions import Pace, partition, real_work, share, share_routine
 from aotxla.plan.schedule.products import schedule_product
-from aotxla.plan.schedule.records import Nest, Point, Scatter, Schedule, Share
+from aotxla.plan.schedule.records import Nest, Point, Scatter, Schedule
 from aotxla.plan.schedule.trace import Trace
 from aotxla.plan.steps import Plan, Step
 from aotxla.targets import cost
@@ -77,6 +77,21 @@ def _margins(step: Step) -> Iterator[tuple[Node, list[Index]]]:
             corner = [*lows[:d], start, *[0] * (pad.rank - d - 1)]
             shape = margin.shape.within(real - first for real, first in zip(pad.shape.real_dims, corner))
             yield margin.with_operands(margin.operands, shape), [*corner]
+
+
+def _ownership(scatter: Node, windows: positions.Scattering) -> tuple[int | None, int]:
+    """A dimension along which no two windows overlap in part, and how many stretches of it threads share.
+
+    Each place gets its updates in order, whoever owns it. But unless the dimension is a batch, each owner
+    looks at every index, which only long windows repay.
+    """
+    dims, most = windows.target.dims, max(1, windows.window.bytes // cost.OWNED_WINDOW_BYTES)
+    if windows.target.shape.extents or windows.batch.extents:
+        return None, 1
+    counts = {d: dims[d] for d in scatter["input_batching_dims"]}
+    for d in scatter["scatter_dims_to_operand_dims"]:
+        counts[d] = min(dims[d], most, cost.FEW_PARTITIONS) if windows.extents[d] == 1 else 1
+    return max(counts.items(), key=lambda pair: pair[1], default=(None, 1))
 
 
 @dataclass
@@ -244,8 +259,11 @@ class _Scheduler:
             nest = partition(loops, False, self.may_fork and windows.batch.size == 1)
         is_long = windows.batch.dims[-1:] >= (cost.STREAMED_TERMS,) and not windows.batch.extents
         streams = 2 if is_long and windows.window.size == 1 and monoid(node["to_apply"]) else 1
-        work = Share(windows.updates[0].size * cost.SCALAR_SLOWDOWN)
-        return Scatter(nest, streams, work if windows.batch.size > 1 else None)
+        owned, items = _ownership(node, windows)
+        work = share(windows.updates[0].size * cost.SCALAR_SLOWDOWN, items, self.may_fork)
+        return Scatter(
+            nest, streams, work if windows.batch.size > 1 else None, owned if work.is_forked else None
+        )
 
     def straight(self, node: Node) -> Nest:
         """Each thread would run the shared terms, so none of those may be a store."""

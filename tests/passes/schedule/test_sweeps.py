@@ -6,7 +6,7 @@ import numpy as np
 import pytest
 
 import aotxla
-from tests.plans import compiled, nodes, normal, optimised, rng
+from tests.plans import checked, compiled, kernels, nodes, normal, optimised, rng
 
 
 def assert_same_on_any_threads(fn, *args):
@@ -34,6 +34,27 @@ def test_threads_share_a_scatter_of_many_terms(update, count):
     assert compiled(fn, *args).forks
     [tiled] = nodes(optimised(fn, *args), "tiled")
     assert nodes(tiled["body"], "scatter") and nodes(tiled["body"], "tanh")
+    assert_same_on_any_threads(fn, *args)
+
+
+@pytest.mark.parametrize("update", ["add", "set"])
+@pytest.mark.parametrize(
+    ("table", "window", "is_batched"),
+    [((203, 70), (70,), False), ((5, 7, 200), (7, 200), False), ((37, 900), (), True)],
+)
+def test_threads_own_stretches_of_a_large_scatter(update, table, window, is_batched):
+    """Many windows fall on one place, in order, and some outside."""
+
+    def fn(table, x, places):
+        return getattr(table.at[places], update)(x, mode="drop")
+
+    batch, rows = (table[:1], table[1]) if is_batched else ((), table[0])
+    count = 1000 if is_batched else 3 * rows + 20
+    places = rng.integers(-rows - 2, rows + 2, (*batch, count), np.int32)
+    fn, args = jax.vmap(fn) if is_batched else fn, (normal(*table), normal(*batch, count, *window), places)
+    assert any(
+        step.schedule.owned == 0 for step in kernels(checked(fn, *args)) if step.node.opcode == "scatter"
+    )
     assert_same_on_any_threads(fn, *args)
 
 
