@@ -103,7 +103,7 @@ def _lower(context: Any, *operands: Any, **params: Any) -> Any:
 
 def _hoisted(params: dict[str, Any]) -> list[Any]:
     """The constants that JAX passes to each call, at a microsecond apiece. A kernel has its own copy."""
-    hoisted = _jax_hoisted(params)
+    hoisted: list[Any] = _jax_hoisted(params)
     is_small = isinstance(params.get("name"), _Kernel) and sum(x.nbytes for x, _ in hoisted) <= _HIDDEN_BYTES
     return [] if is_small else hoisted
 

@@ -40,7 +40,7 @@ def test_threads_share_a_scatter_of_many_terms(update, count):
 @pytest.mark.parametrize("update", ["add", "set"])
 @pytest.mark.parametrize(
     ("table", "window", "is_batched"),
-    [((203, 70), (70,), False), ((5, 7, 200), (7, 200), False), ((37, 900), (), True)],
+    [((203, 70), (70,), False), ((23, 7, 200), (7, 200), False), ((37, 900), (), True)],
 )
 def test_threads_own_stretches_of_a_large_scatter(update, table, window, is_batched):
     """Many windows fall on one place, in order, and some outside."""
@@ -49,7 +49,7 @@ def test_threads_own_stretches_of_a_large_scatter(update, table, window, is_batc
         return getattr(table.at[places], update)(x, mode="drop")
 
     batch, rows = (table[:1], table[1]) if is_batched else ((), table[0])
-    count = 1000 if is_batched else 3 * rows + 20
+    count = 3500 if is_batched else 3 * rows + 20
     places = rng.integers(-rows - 2, rows + 2, (*batch, count), np.int32)
     fn, args = jax.vmap(fn) if is_batched else fn, (normal(*table), normal(*batch, count, *window), places)
     assert any(

@@ -8,6 +8,7 @@ from __future__ import annotations
 
 import math
 from functools import partial
+from typing import Any
 
 from aotxla.hlo.graph import Node
 from aotxla.hlo.shapes import Shape
@@ -97,6 +98,7 @@ def _substitute(a: Node, b: Node, lower: bool, unit: bool) -> Node:
     n, sides = b.dims[-2:]
     by_columns = sides == 1 or (sides < cost.NARROW_SIDES and n >= cost.NARROW_SIDES * sides)
     is_blocked = n > cost.LARGEST_UNBLOCKED and not by_columns
+    orientation: dict[str, Any] = {"transposed": False} if by_columns else {}
     [x] = run(
         "triangular." + ("trsv" if by_columns else "blocked_trsm" if is_blocked else "trsm"),
         b.dims[:-2],
@@ -109,6 +111,6 @@ def _substitute(a: Node, b: Node, lower: bool, unit: bool) -> Node:
         sides=sides,
         lower=lower,
         unit=unit,
-        **{"transposed": False} if by_columns else {},
+        **orientation,
     )
     return transposed(x) if by_columns else x
