@@ -11,6 +11,16 @@
 #pragma clang fp reassociate(off)
 #endif
 
+/* Nor has it one for -fno-honor-nans or -fno-honor-infinities. They show in what its optimiser claims to know. */
+#if defined(__clang__) && defined(__OPTIMIZE__) && defined(__has_attribute)
+#if __has_attribute(error)
+void aotxla_needs_nans(void) __attribute__((error("the model needs NaNs and infinities. Build it with -fno-fast-math.")));
+__attribute__((used)) static void aotxla_check_nans(float x) {
+  if (__builtin_constant_p(x != x) || __builtin_constant_p(x == __builtin_inff())) aotxla_needs_nans();
+}
+#endif
+#endif
+
 /* Nor does any macro tell of the flag that makes the math functions' constants floats. */
 typedef char aotxla_build_without_fsingle_precision_constant[sizeof 0.1 == sizeof(double) ? 1 : -1];
 

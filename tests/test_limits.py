@@ -3,6 +3,7 @@
 import contextlib
 import subprocess
 import sys
+import tracemalloc
 
 import pytest
 from test_parser import mutants
@@ -137,6 +138,23 @@ def test_a_small_file_compiles_to_little_c(name, monkeypatch):
     done = subprocess.run([sys.executable, "-c", CAPPED], input=HOSTILE[name], capture_output=True, text=True)
     assert done.returncode == 0, done.stderr[-1500:]
     assert int(done.stdout) < 2_000_000
+
+
+def test_a_switch_takes_memory_in_proportion_to_its_branches():
+    """JAX gives each branch the operands of all."""
+    jax = pytest.importorskip("jax")
+
+    def peak(count):
+        branches = [lambda x, n=n: x * n for n in range(count)]
+        text = jax.jit(lambda k, x: jax.lax.switch(k, branches, x)).lower(0, 1.0).as_text("hlo")
+        tracemalloc.start()
+        compile_module(parse(text), Options("model", AVX2))
+        _, size = tracemalloc.get_traced_memory()
+        tracemalloc.stop()
+        return size
+
+    peak(2)  # loads the templates
+    assert peak(160) < 6 * peak(40)
 
 
 def test_deeper_combiners_are_refused():

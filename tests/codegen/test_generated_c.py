@@ -7,7 +7,7 @@ import subprocess
 import numpy as np
 import pytest
 import stack_usage
-from c_programs import STRICT, generate, lookup_module, run, run_main
+from c_programs import STRICT, generate, lookup_module, run
 
 from aotxla.targets.flags import c_flags
 from aotxla.targets.processors import find_target
@@ -55,50 +55,69 @@ def test_no_warning_and_no_more_stack_than_stated(compiler, target, tmp_path):
 MATH = """HloModule math
 ENTRY main {
   x = f32[32] parameter(0)
-  ROOT y = f32[128] concatenate(exponential(x), sine(x), log(x), power(x, x)), dimensions={0}
+  wide = f64[32] convert(x)
+  is_nan = pred[32] compare(x, x), direction=NE
+  ROOT y = tuple(exponential(x), sine(x), log(x), power(x, x), exponential(wide), is_nan, is-finite(x))
 }
 """
-MATH_MAIN = """
-#include <stdio.h>
-#include "model.h"
-static _Alignas(64) char workspace[MODEL_WORKSPACE_BYTES(1)];
-int main(void) {
-  float x[32], y[128];
-  for (int i = 0; i < 32; i++) x[i] = (float)(i + 1) / 4;
-  if (model_run(NULL, workspace, x, y) != AOTXLA_OK) return 1;
-  for (int i = 0; i < 128; i++) printf("%.9g ", y[i]);
+SAFE_FLAGS = "-O3 -ffp-contract=fast -fno-math-errno -fno-trapping-math -fno-signed-zeros -freciprocal-math"
+FLOATING_POINT_FLAGS = {  # with whether a build is refused, or else None if that depends on the version
+    "gcc": {
+        SAFE_FLAGS: False,
+        "-ffp-contract=off -frounding-math": False,
+        "-Ofast": True,
+        "-ffast-math": True,
+        "-funsafe-math-optimizations": True,
+        "-fassociative-math -fno-signed-zeros -fno-trapping-math": True,
+        "-ffinite-math-only": True,
+        "-fsingle-precision-constant": True,
+    },
+    "clang": {
+        SAFE_FLAGS: False,
+        "-ffp-model=strict": False,
+        "-funsafe-math-optimizations": False,
+        "-fassociative-math -fno-signed-zeros -fno-trapping-math": False,
+        "-ffast-math -fno-finite-math-only": None,
+        "-ffp-model=fast": None,
+        "-Ofast": True,
+        "-ffast-math": True,
+        "-ffinite-math-only": True,
+        "-fno-honor-nans": True,
+        "-fno-honor-infinities": True,
+    },
 }
-"""
 
 
-@pytest.mark.skipif(not shutil.which("clang"), reason="clang is not installed")
-@pytest.mark.parametrize("flags", ["-funsafe-math-optimizations", "-ffast-math -fno-finite-math-only"])
-def test_clang_does_not_reassociate_the_math_functions(flags, tmp_path):
-    units = generate(MATH, tmp_path / "out", "--name", "model")
-    flags = ["-O2", "-march=native", *flags.split(), "-Iout"]
-    if "__FAST_MATH__" in run("clang", *flags, "-dM", "-E", "-xc", "/dev/null"):
-        pytest.skip("this clang owns up to the flags, and so is refused")
-    printed = run_main(MATH_MAIN, tmp_path, *flags, *units, compiler="clang")
-    x = np.arange(1, 33) / 4
-    expected = np.concatenate([np.exp(x), np.sin(x), np.log(x), x**x])
-    np.testing.assert_allclose(np.array(printed.split(), float), expected, rtol=1e-6)
+@pytest.fixture(scope="module")
+def self_test(tmp_path_factory):
+    folder = tmp_path_factory.mktemp("flags") / "out"
+    x = np.float32([np.nan, np.inf, -np.inf, *np.arange(1, 30) / 4])
+    np.savez(inputs := folder.with_name("inputs.npz"), x=x)
+    return generate(MATH, folder, "--name", "model", "--self-test", "--inputs", inputs)
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(
-    ("compiler", "flag", "unit", "remedy"),
-    [
-        ("gcc", "-fsingle-precision-constant", "kernels_0", "build_without_fsingle_precision_constant"),
-        ("gcc", "-funsafe-math-optimizations", "kernels_0", "-fno-fast-math"),
-        ("tcc", "-Wall", "constants", "--portable"),
-    ],
+    ("compiler", "flags"), [(cc, x) for cc, cases in FLOATING_POINT_FLAGS.items() for x in cases]
 )
-def test_a_build_that_cannot_work_names_the_remedy(compiler, flag, unit, remedy, tmp_path):
+def test_a_floating_point_flag_is_refused_or_harmless(compiler, flags, self_test, tmp_path):
     if not shutil.which(compiler):
         pytest.skip(f"{compiler} is not installed")
+    command = [compiler, "-O2", "-march=native", *flags.split(), *self_test, "-lm", "-pthread"]
+    built = subprocess.run(command, cwd=tmp_path, capture_output=True, text=True)
+    assert FLOATING_POINT_FLAGS[compiler][flags] in (None, built.returncode != 0), built.stderr
+    if built.returncode:
+        assert re.search("-fno-fast-math|build_without_", built.stderr)
+    else:
+        run(tmp_path / "a.out")
+
+
+@pytest.mark.skipif(not shutil.which("tcc"), reason="tcc is not installed")
+def test_a_compiler_that_cannot_include_the_constants_is_told_the_remedy(tmp_path):
     generate(lookup_module(0), tmp_path / "out")
-    command = [compiler, flag, "-c", f"lookup_{unit}.c"]
+    command = ["tcc", "-c", "lookup_constants.c"]
     done = subprocess.run(command, cwd=tmp_path / "out", capture_output=True, text=True)
-    assert done.returncode and remedy in done.stderr
+    assert done.returncode and "--portable" in done.stderr
 
 
 @pytest.mark.skipif(not shutil.which("clang"), reason="clang is not installed")

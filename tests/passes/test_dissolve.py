@@ -215,6 +215,17 @@ def test_the_zeros_of_one_small_matrix_are_dropped_only_on_request(is_finite):
     np.testing.assert_array_equal(turned[:2], [1, 2] if is_finite else [np.nan] * 2)
 
 
+@pytest.mark.parametrize("share", [0.2, 0.9])
+@pytest.mark.parametrize("scale", [1e25, 1e-25])
+def test_a_masked_product_scales_each_side_on_its_own(scale, share):
+    def fn(rows, scales, active):
+        return (rows * (scales * active)[:, None]).T @ (rows * scales[:, None])
+
+    args = normal(64, 32) / np.float32(scale), np.full(64, scale, np.float32), np.arange(64) % 10 < 10 * share
+    assert nodes(optimised(fn, *args, **FINITE), "switch")
+    assert_close(aotxla.compile(fn, *args, finite_math=True)(*args), jax.jit(fn)(*args))
+
+
 def test_large_dense_products_keep_their_loops():
     assert not listings(lambda a, b: jnp.tanh(a @ b) @ b, normal(24, 24), normal(24, 24), **FINITE)
 

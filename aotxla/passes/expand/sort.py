@@ -27,7 +27,8 @@ _LONGEST_WIDE_RANKED = 128  # ..or than the two that 64-bit keys take
 _LONGEST_NETWORK = 8192  # past this it leaves the nearest cache, and a radix sort is quicker
 _ELEMENTS_PER_KEPT = 32  # topk keeps a heap if the row is so many times longer than k, and else sorts it
 _WIDE_ELEMENTS_PER_KEPT = 4  # the same for 64-bit keys, which are far slower to sort
-_LONGEST_FILTERED = 512  # up to this, topk ranks the keys within a bound, with no branch on the data
+# Up to this, topk ranks the keys within a bound. Those are 256 at most, whose places the narrowest key holds.
+_LONGEST_FILTERED = 512
 _RANKED = 16  # side by side
 _LONGEST_ROW = 2**31 - 1
 
@@ -83,7 +84,7 @@ def _top(node: Node, largest: bool) -> Node:
     columns = math.ceil(2 * k / _RANKED) * _RANKED
     if columns <= _LONGEST_RANKED and 2 * columns <= n <= _LONGEST_FILTERED:
         scratch = Shape(keys.type, (n + _RANKED,)), Shape(S32, (n,)), Shape(S32, (n,))
-        sizes = ("key", keys.type), ("n", n), ("k", k), ("columns", columns)
+        sizes = ("key", keys.type), ("n", n), ("k", k), ("columns", columns), ("width", _RANKED)
         function = internal.Routine("sort.few_smallest", sizes, 16 * n + 4 * columns**2, scratch=scratch)
         order = _on_rows(function, [keys], Shape(S32, values.dims))
     elif n >= (_WIDE_ELEMENTS_PER_KEPT if is_wide else _ELEMENTS_PER_KEPT) * k:

@@ -5,7 +5,8 @@ A solver's J^T diag(active) J has a row for every constraint that might hold, an
 
 from __future__ import annotations
 
-from functools import reduce
+from collections.abc import Sequence
+from functools import partial, reduce
 
 from aotxla.hlo import build, internal, views
 from aotxla.hlo.dimensions import Role, along
@@ -35,30 +36,36 @@ def skip_masked_terms(dot: Node) -> Node | None:
     mask = next(filter(None, map(_mask, dot.operands, depths)), None)
     if mask is None:
         return None
-    (a, *left), (b, *right) = map(_factors, dot.operands, depths)
-    scales = reduce(build.multiply, [*left, *right], build.full((depth,), 1, a.type))
-    operands = _running_count(mask), scales, a, b
+    left, right = map(_factors, dot.operands, depths)
+    operands = _running_count(mask), *left, *right
     is_dense = build.compare("GT", _count(operands[0]), int(depth * cost.MASKED_SHARE))
     shapes = [Shape(x.type, x.dims) for x in operands]
-    branches = build.function("few_terms", shapes, _few_terms), build.function("terms", shapes, _all_terms)
+    branches = (
+        build.function("few_terms", shapes, partial(_few_terms, len(left))),
+        build.function("terms", shapes, lambda _, *factors: build.tuple_of([_product(len(left), factors)])),
+    )
     return build.element(internal.switch(build.convert(is_dense, S32), operands, branches), 0)
 
 
-def _all_terms(counts: Node, scales: Node, a: Node, b: Node) -> Node:
-    return build.tuple_of([_product(scales, a, b)])
-
-
-def _few_terms(counts: Node, scales: Node, a: Node, b: Node) -> Node:
+def _few_terms(on_left: int, counts: Node, *factors: Node) -> Node:
     """A loop, each trip of which gathers the next few rows that count."""
-    zeros = build.full((*a.dims[1:], *b.dims[1:]), 0, a.type)
-    state = [build.constant(0, S32), zeros, counts, scales, a, b]
+    zeros = build.full(_product(on_left, factors).dims, 0, factors[0].type)
+    state = [build.constant(0, S32), zeros, counts, *factors]
     shapes = [x.shape for x in state]
-    callees = build.function("has_terms", shapes, _has_terms), build.function("next_terms", shapes, _add)
-    return build.tuple_of([build.element(internal.loop(state, *callees), 1)])
+    condition = build.function("has_terms", shapes, _has_terms)
+    body = build.function("next_terms", shapes, partial(_add, on_left))
+    return build.tuple_of([build.element(internal.loop(state, condition, body), 1)])
 
 
-def _product(scales: Node, a: Node, b: Node) -> Node:
-    return build.dot(build.multiply(a, build.broadcast(scales, a.dims, [0])), b, ([0], [0]))
+def _product(on_left: int, factors: Sequence[Node], is_real: Node | None = None) -> Node:
+    """Each side is scaled in the program's own order, since any other might overflow."""
+    left, right = (
+        reduce(lambda x, scale: build.multiply(x, build.broadcast(scale, x.dims, [0])), side)
+        for side in (factors[:on_left], factors[on_left:])
+    )
+    if is_real:
+        left = build.select(build.broadcast(is_real, left.dims, [0]), left, 0)
+    return build.dot(left, right, ([0], [0]))
 
 
 def _factors(x: Node, d: int) -> list[Node]:
@@ -85,16 +92,15 @@ def _has_terms(done: Node, total: Node, counts: Node, *_: Node) -> Node:
     return build.compare("LT", done, _count(counts))
 
 
-def _add(done: Node, total: Node, counts: Node, scales: Node, a: Node, b: Node) -> Node:
+def _add(on_left: int, done: Node, total: Node, counts: Node, *factors: Node) -> Node:
     """`counts` has how many rows count, up to each. So the nth follows all whose count is n at most."""
     dims = max(cost.MASKED_ROWS, counts.size // cost.MASKED_TRIPS), counts.size
     wanted = build.add(build.iota(dims[:1], 0), done)
     is_before = build.compare("LE", build.broadcast(counts, dims, [1]), build.broadcast(wanted, dims, [0]))
     chosen = build.fold("add", build.convert(is_before, S32), [1])
-    scale, left, right = (build.take_along(x, chosen, 0) for x in (scales, a, b))
-    scale = build.select(build.compare("LT", chosen, counts.size), scale, 0)
-    total = build.add(total, _product(scale, left, right))
-    return build.tuple_of([build.add(done, dims[0]), total, counts, scales, a, b])
+    rows = [build.take_along(x, chosen, 0) for x in factors]
+    part = _product(on_left, rows, build.compare("LT", chosen, counts.size))
+    return build.tuple_of([build.add(done, dims[0]), build.add(total, part), counts, *factors])
 
 
 def _mask(x: Node, d: int, reach: int = _DEEPEST) -> Node | None:

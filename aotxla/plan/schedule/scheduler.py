@@ -259,11 +259,11 @@ class _Scheduler:
             nest = partition(loops, False, self.may_fork and windows.batch.size == 1)
         is_long = windows.batch.dims[-1:] >= (cost.STREAMED_TERMS,) and not windows.batch.extents
         streams = 2 if is_long and windows.window.size == 1 and monoid(node["to_apply"]) else 1
+        if windows.batch.size == 1:
+            return Scatter(nest, streams, None)
         owned, items = _ownership(node, windows)
         work = share(windows.updates[0].size * cost.SCALAR_SLOWDOWN, items, self.may_fork)
-        return Scatter(
-            nest, streams, work if windows.batch.size > 1 else None, owned if work.is_forked else None
-        )
+        return Scatter(nest, streams, work, owned if work.is_forked else None)
 
     def straight(self, node: Node) -> Nest:
         """Each thread would run the shared terms, so none of those may be a store."""

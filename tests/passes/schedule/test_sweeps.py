@@ -58,6 +58,12 @@ def test_threads_own_stretches_of_a_large_scatter(update, table, window, is_batc
     assert_same_on_any_threads(fn, *args)
 
 
+def test_threads_share_the_elements_of_a_lone_window():
+    args = normal(4, 100_000), normal(100_000), np.int32(2)
+    *_, scatter = kernels(checked(lambda table, x, row: table.at[row].max(x), *args))
+    assert scatter.schedule.owned is None and any(share.is_forked for share in scatter.shares)
+
+
 def test_a_scatter_whose_order_matters_stays_whole():
     args = normal(100), normal(40_000), rng.integers(0, 100, 40_000, np.int32)
     assert not nodes(optimised(lambda table, x, places: table.at[places].set(x), *args), "tiled")

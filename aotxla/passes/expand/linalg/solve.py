@@ -53,7 +53,8 @@ def cholesky(a: Node, lower: bool) -> tuple[Node, Node]:
     n = a.dims[-1]
     if _is_tiny(a, work=n**3 // 2):
         return unrolled.cholesky(a)
-    call = partial(run, batch=a.dims[:-2], writes=[transposed(a), INFO], work=n**3, type=a.type, n=n)
+    writes: list[Node | Shape] = [transposed(a), INFO]
+    call = partial(run, batch=a.dims[:-2], writes=writes, work=n**3, type=a.type, n=n, width=_CHOLESKY_PANEL)
     if n <= cost.LARGEST_UNBLOCKED:
         columns, info = call("cholesky.potrf", scratch=[Shape(a.type, (_CHOLESKY_PANEL, n))])
     else:
