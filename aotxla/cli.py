@@ -94,6 +94,8 @@ def _flags(arguments: argparse.Namespace) -> None:
     print(shlex.join(resolve("model", None, {}, _chosen(arguments)).compiler_flags))
 
 
+# Loading leaves nothing to clean up. A KeyboardInterrupt could be lost there, in a callback of JAX's.
+@signals.fatal()
 def _program(arguments: argparse.Namespace) -> Program:
     return frontends.load_program(arguments.model, arguments.constants, dict(arguments.dim), arguments.mpi)
 
@@ -103,6 +105,7 @@ def _load(arguments: argparse.Namespace) -> tuple[Program, Options]:
     return program, _options(arguments, program)
 
 
+@signals.fatal()
 def _load_library(arguments: argparse.Namespace) -> tuple[Programs, Options]:
     if bool(arguments.entry) == (arguments.model is not None):
         raise Error("error: name one MODEL, or else each entry point with --entry NAME=MODEL")

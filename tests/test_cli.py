@@ -154,6 +154,16 @@ def test_a_tool_stops_during_a_run(tool, stop, tmp_path):
             process.kill()
 
 
+def test_ctrl_c_is_not_lost_in_a_callback_of_the_models(tmp_path):
+    """Python ignores an exception in a finaliser."""
+    (tmp_path / "model.py").write_text(
+        "import signal, weakref\nweakref.finalize(set(), signal.raise_signal, signal.SIGINT)\nprint(1)"
+    )
+    command = [sys.executable, "-m", "aotxla", "run", f"{tmp_path}/model.py:f"]
+    done = subprocess.run(command, capture_output=True, text=True)
+    assert (done.returncode, done.stdout) == (-signal.SIGINT, "")
+
+
 def test_ctrl_c_waits_until_all_files_are_in_place(tmp_path, monkeypatch):
     """Whichever thread receives the signal, Python raises it on the main one."""
 

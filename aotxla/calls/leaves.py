@@ -57,6 +57,8 @@ class Leaf(NamedTuple):
         return value
 
     def _as_array(self, value: Any) -> Array:
+        if is_typed_key(value) and self.dtype != np.uint32:
+            raise self._mismatch(f"a {value.dtype}")
         if is_typed_key(value) and self.accepts not in (None, str(value.dtype)):
             raise Error(
                 f"{self.name} must be a {self.accepts}, but is a {value.dtype}, of another generator. "
@@ -88,7 +90,8 @@ class Leaf(NamedTuple):
         return result
 
     def _mismatch(self, found: str) -> Error:
-        return Error(f"{self.name} must be {_describe(self.dtype, self.dims)}, but is {found}")
+        key = f"a {self.accepts} or its words, " if str(self.accepts).startswith("key<") else ""
+        return Error(f"{self.name} must be {key}{_describe(self.dtype, self.dims)}, but is {found}")
 
 
 def is_typed_key(value: Any) -> bool:

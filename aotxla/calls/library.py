@@ -87,7 +87,7 @@ class Library:
                 size = file.readinto(weights.data)
         except OSError as error:
             raise Error(f"{path}: error: cannot read the weights: {error.strerror}") from None
-        if size < len(header) or weights[: len(header)].tobytes() != header:
+        if not header.startswith(weights[: min(size, len(header))].tobytes()):
             raise Error(
                 f"{path}: error: these are not weights for this build of {self.name}\n"
                 "  write them with the model, options and aotxla that the library was compiled with"

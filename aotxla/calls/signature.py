@@ -70,10 +70,12 @@ class Tree(NamedTuple):
                     f"{name} differs in its class or static fields from the example: {error}"
                 ) from None
         if self.kind is not Kind.DICT:
-            if not isinstance(value, tuple | list):
-                raise Error(f"{name} must be a tuple or list of {len(self.keys)} items, but is a {found}")
-            if len(value) != len(self.keys):
-                raise Error(f"{name} must have {len(self.keys)} items, but has {len(value)}")
+            if not isinstance(value, tuple | list) or len(value) != len(self.keys):
+                names = ", ".join(key for key in self.keys if isinstance(key, str))
+                wanted = f"{len(self.keys)} items" + f" ({names})" * bool(names)
+                if isinstance(value, tuple | list):
+                    raise Error(f"{name} must have {wanted}, but has {len(value)}")
+                raise Error(f"{name} must be a tuple or list of {wanted}, but is a {found}")
             fields = getattr(value, "_fields", self.keys)
             if fields == self.keys or not isinstance(self.keys[0], str):
                 return value

@@ -51,7 +51,8 @@ def from_data(
             data = data.decode("utf-8-sig")
         except UnicodeDecodeError as error:
             raise Error(
-                f"{path}: error: byte {error.start} is not UTF-8 text. A model is {_KINDS}."
+                f"{path}: error: byte {error.start} is not UTF-8 text. A model is {_KINDS}.\n"
+                "  if it is text in UTF-16 or another encoding, save it as UTF-8"
             ) from None
     text = data.removeprefix("\ufeff").replace("\r\n", "\n").replace("\r", "\n")
     if not text or text.isspace():

@@ -193,6 +193,8 @@ def test_a_key_must_be_of_the_examples_generator(form, tmp_path):
         np.testing.assert_array_equal([g(key), g(jax.random.key_data(key))], [split(key)] * 2)
         with pytest.raises(aotxla.Error, match="another generator"):
             g(jax.random.key(0, impl="unsafe_rbg"))
+        with pytest.raises(aotxla.Error, match="must be a key<rbg> or its words"):
+            g(0)
 
 
 def test_a_loaded_library_takes_keys_that_are_not_strings(tmp_path):

@@ -54,7 +54,7 @@ def declare_cholesky(calls, n, uplo):
 
 def check_cholesky(calls, n, uplo):
     items = calls["cholesky", n, uplo]
-    assert [info for *_, info in items] == [0, 0, 0, 0, n, 1, 0]
+    assert [info for *_, info in items] == [0, 0, 0, 0, n, 1, 1]
     for a, factor, _ in items[:4]:
         a, factor = (a, factor) if uplo == "L" else (adjoint(a), adjoint(factor))
         assert np.array_equal(np.triu(factor, 1), np.triu(a, 1))

@@ -230,7 +230,11 @@ def test_a_self_test_of_entry_points_with_separate_weights(folder, capsys):
         return done.stdout
 
     assert "FAILED to read its weights" in failure("missing")
-    assert "bad weights" in failure("a.hlo")
+    assert "is for another build" in failure("a.hlo")
+    weights = bytearray((folder / "out/t.weights").read_bytes())
+    weights[len(weights) // 2] ^= 1
+    (folder / "damaged").write_bytes(weights)
+    assert "is damaged" in failure("damaged")
     (folder / "a.hlo").write_text(lookup_module(200))
     assert aotxla("weights", *command[1:4], "-o", "t.weights") == 0
     assert "element 0 of a.result is 4295, but should be 4195" in failure()

@@ -98,7 +98,7 @@ def _cholesky(columns: Array, **_: Any) -> tuple[Array, int]:
     a = in_double(columns).T.copy()
     for j in range(len(a)):
         a[j:, j] -= a[j:, :j] @ a[j, :j].conj()
-        if a[j, j].real <= 0:
+        if not a[j, j].real > 0:
             return a.T, j + 1
         a[j, j] = np.sqrt(a[j, j].real)
         a[j + 1 :, j] /= a[j, j]

@@ -70,9 +70,9 @@ def run(op: Node, terms: Terms, xs: Sequence[NDArray[np.int64]]) -> Sequence[Any
 
 
 def _first_failure(f: _OnTerms, pivots: Sequence[int]) -> int:
-    terms, test = f.terms, (("direction", "LE"), ("type", None))
+    terms, test = f.terms, (("direction", "GT"), ("type", None))
     position = terms.constant(0, S32)
     for number, pivot in reversed(list(enumerate(pivots, 1))):
-        has_failed = terms.apply("compare", PRED, (pivot, terms.constant(0, f.type)), test)
-        position = terms.apply("select", S32, (has_failed, terms.constant(number, S32), position))
+        is_positive = terms.apply("compare", PRED, (pivot, terms.constant(0, f.type)), test)
+        position = terms.apply("select", S32, (is_positive, position, terms.constant(number, S32)))
     return position

@@ -72,7 +72,7 @@ def cholesky(a: Node) -> tuple[Node, Node]:
     """The factor in the lower triangle."""
     rows = _entries(a)
     pivots = factorise(rows, _OnArrays())
-    return _matrix(rows), _first([build.compare("LE", pivot, 0) for pivot in pivots])
+    return _matrix(rows), _first([build.not_(build.compare("GT", pivot, 0)) for pivot in pivots])
 
 
 def factorise(rows: Sequence[list[Entry]], f: Arithmetic[Entry]) -> list[Entry]:
