@@ -153,6 +153,18 @@ def test_indices_that_are_data_are_selected_or_loaded(rows):
     assert_close(compiled(*args), jax.jit(fn)(*args))
 
 
+def test_six_gathered_columns_of_doubles_are_stored_as_rows():
+    """With AVX-512, GCC 12 crashed on the shuffles."""
+
+    def fn(row):
+        turned = jnp.stack([row[(i + 1) % 6] for i in range(6)])
+        return turned, jnp.sin(row[:6].sum()) * row[:6] + jnp.cos(row[0])
+
+    x = normal(64, 28, dtype=np.float64)
+    with jax.enable_x64(), everywhere():
+        assert_close(aotxla.compile(jax.vmap(fn), x)(x), jax.vmap(fn)(x))
+
+
 def test_a_product_whose_reshape_mixes_the_lanes_is_read_as_it_is():
     def fn(a, b, c):
         x = (a * b).reshape(64, 3) + c
