@@ -12,8 +12,9 @@ from contextlib import contextmanager
 
 from aotxla.emitters.elemental import Elemental
 from aotxla.emitters.nest import kernels
-from aotxla.emitters.places import Place
+from aotxla.emitters.places import Memory, Place, Registers
 from aotxla.hlo import views
+from aotxla.hlo.graph import Node
 from aotxla.hlo.index import Index
 from aotxla.hlo.internal import Listing, Term
 from aotxla.hlo.types import ElementType
@@ -32,8 +33,9 @@ def emit_straight(e: Elemental, step: Step, places: Sequence[Place], label: Labe
     nest, listing = step.schedule, step.node["listing"]
     ends = sorted({0, listing.shared, *listing.cuts, len(listing.terms)})
     parts = [range(*pair) for pair in itertools.pairwise(ends)]
+    spilled = _spilled(e, step)
     for cursor in kernels(e.b, nest, "straight", label):
-        writer = _Writer(e, step, places, _slots(listing, parts, nest.lanes) if listing.cuts else {})
+        writer = _Writer(e, step, places, _slots(listing, parts, nest.lanes) if listing.cuts else {}, spilled)
         for part in (part for part in parts if part.start < listing.shared):
             with writer.function(label):
                 writer.write(part, 0, 0)
@@ -42,6 +44,20 @@ def emit_straight(e: Elemental, step: Step, places: Sequence[Place], label: Labe
                 with writer.function(label):
                     for lane in inner.lanes():
                         writer.write(part, lane.point.offset, lane.number)
+
+
+def _spilled(e: Elemental, step: Step) -> dict[Node, Memory]:
+    """Operands in C locals are parameters of the kernel, of which a C compiler need take only 127."""
+    in_locals = [x for x in dict.fromkeys(step.bases.values()) if isinstance(e.place(x), Registers)]
+    if sum(x.size for x in in_locals) <= cost.SCALAR_PARAMETERS:
+        return {}
+    spilled = {}
+    for type in dict.fromkeys(x.type for x in in_locals):
+        alike = [x for x in in_locals if x.type is type]
+        buffer = Registers([value for x in alike for value in e.elements(x)], "operands").stored(e.b).buffer
+        starts = itertools.accumulate((x.size for x in alike), initial=0)
+        spilled |= {x: Memory(buffer, start) for x, start in zip(alike, starts)}
+    return spilled
 
 
 def _is_made_anew(term: Term) -> bool:
@@ -70,8 +86,14 @@ def _slots(listing: Listing, parts: Sequence[range], lanes: int) -> dict[int, tu
 
 class _Writer:
     def __init__(
-        self, e: Elemental, step: Step, places: Sequence[Place], slots: dict[int, tuple[Shelf, int]]
+        self,
+        e: Elemental,
+        step: Step,
+        places: Sequence[Place],
+        slots: dict[int, tuple[Shelf, int]],
+        spilled: dict[Node, Memory],
     ) -> None:
+        self.spilled = spilled
         self.e, self.b, self.step, self.places, self.slots = e, e.b, step, places, slots
         self.listing: Listing = step.node["listing"]
         self.bundles = {start: range(start, limit) for start, limit in self.listing.bundles}
@@ -130,7 +152,10 @@ class _Writer:
             offset += b.clamp(b.convert(start, start.type.compute), 0, limit) * step
         x = self.step.node.operands[number]
         base = self.step.bases[x]
-        return self.e.value(base, views.address_in(base, x, offset + stride * row, self.e.start))
+        at = views.address_in(base, x, offset + stride * row, self.e.start)
+        # An element that an earlier step has loaded is loaded again, or it too would be a parameter.
+        place = self.spilled.get(base) or self.e.place(base)
+        return place.read(b, at) if place else self.e.value(base, at)
 
 
 def _side_by_side(b: Scalars, call: Term, arguments: Sequence[Sequence[Value]]) -> list[Value]:

@@ -37,6 +37,7 @@ DISSOLVED_ELEMENTS = 2048  # of one array, in each lane
 DISSOLVED_SUM = (32, 128)  # the most terms of one sum: as a rule, and if products with 0 may go
 DISSOLVED_TERMS = 50_000  # of one listing, which bounds the C compiler's time
 LISTING_PART = 2500  # terms in one C function, whose time to compile grows faster than its length
+SCALAR_PARAMETERS = 96  # of a listing's function
 UNCUT_PARTS = 4  # a listing this short stays whole, since terms that wait for a later part cost time
 LONG_LISTING = 1500  # one of so many terms, or of larger arrays, spills, and is slow to compile and to fetch
 LONG_LISTING_COST = 0.6  # which adds this share
@@ -387,7 +388,8 @@ def is_patch(pad: Node) -> bool:
     """Whether the box that holds a pad's operand is so small a part that updating it beats a whole pass."""
     edges = [(low, high) for low, high, _ in pad["padding"]]
     box = math.prod(size - low - high for size, (low, high) in zip(pad.dims, edges))
-    return pad.size > FOLDED_ELEMENTS and min(map(min, edges)) >= 0 and 0 < PATCH_SHARE * box <= pad.size
+    is_small = 0 < box < pad.size and PATCH_SHARE * box <= pad.size
+    return pad.size > FOLDED_ELEMENTS and min(map(min, edges)) >= 0 and is_small
 
 
 def worth_recomputing(cost: int, size: int, evaluations: float, copies: int) -> bool:

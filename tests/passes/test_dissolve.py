@@ -1,5 +1,7 @@
 """Small arrays become straight-line code, which has only the arithmetic that their elements need."""
 
+import math
+import re
 from collections import Counter
 from unittest import mock
 
@@ -8,7 +10,7 @@ import jax.numpy as jnp
 import numpy as np
 import pytest
 from jax import lax
-from plans import nodes, normal, optimised
+from plans import built, nodes, normal, optimised
 
 import aotxla
 from aotxla.emitters.straight import emit_straight
@@ -151,6 +153,21 @@ def test_indices_that_are_data_are_selected_or_loaded(rows):
     assert not nodes(entry, "gather", "scatter", "cumulative", "reduce")
     assert_close(evaluate(entry, *args)[1:], jax.jit(fn)(*args))
     assert_close(compiled(*args), jax.jit(fn)(*args))
+
+
+def test_a_listing_has_no_more_parameters_than_any_c_compiler_takes():
+    def fn(*state):
+        def step(_, xs):
+            return [jnp.roll(a, 1) * math.prod(xs) for a in xs]
+
+        return lax.fori_loop(0, 20, step, list(state))
+
+    args = [np.sign(normal(3)) for _ in range(36)]
+    with everywhere():
+        units = built(fn, *args).units.values()
+        assert_close(aotxla.compile(fn, *args)(*args), fn(*args))
+    signatures = re.findall(r"void model_straight\w+\((.*?)\)", "".join(units), re.DOTALL)
+    assert signatures and max(x.count(",") for x in signatures) < 127
 
 
 def test_six_gathered_columns_of_doubles_are_stored_as_rows():

@@ -139,5 +139,8 @@ def test_topk_custom_call():
     )
     values, order = aotxla.compile(text.replace("K]", "2]"))(np.int32([3, 9, -1, 9]))
     assert (values.tolist(), order.tolist()) == ([9, 9], [1, 3])
+    greater = "g { a = s32[] bitcast(s32[] parameter(0)) b = compare(a, s32[] parameter(1)), direction=GT }"
+    with_comparator = greater + text.replace("K]", "2]").replace('"TopK"', '"TopK", called_computations={g}')
+    assert aotxla.compile(with_comparator)(np.int32([3, 9, -1, 9]))[1].tolist() == [1, 3]
     with pytest.raises(aotxla.Error, match="k <= n"):
         aotxla.compile(text.replace("K]", "5]"))

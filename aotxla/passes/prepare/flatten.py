@@ -115,8 +115,10 @@ class _Flattener:
             case "custom-call" if custom_calls.is_inert(node):
                 return _nest(node.shape, (build.full(x.dims, 0, x.type) for x in _arrays([node.shape])))
         callees = {k: self.scalar_callee(v) for k, v in node.attributes.items() if isinstance(v, Computation)}
+        # A call that a pass will expand says all by its target, as TopK does of its comparator.
+        unread = {"called_computations": ()} if node.opcode == "custom-call" else {}
         shape = tuple_shape(_arrays([node.shape])) if node.shape.is_tuple else node.shape
-        flat = node.with_operands(_leaves(tuple(operands)), shape, **callees)
+        flat = node.with_operands(_leaves(tuple(operands)), shape, **callees, **unread)
         if flat.origin and (flat.origin.python_line, flat.origin.op_name) != (self.python_line, self.op_name):
             flat.origin = replace(flat.origin, python_line=self.python_line, op_name=self.op_name)
         return _nest(node.shape, iter(build.elements(flat))) if shape.is_tuple else flat
