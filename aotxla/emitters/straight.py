@@ -51,7 +51,7 @@ def _spilled(e: Elemental, step: Step) -> dict[Node, Memory]:
     in_locals = [x for x in dict.fromkeys(step.bases.values()) if isinstance(e.place(x), Registers)]
     if sum(x.size for x in in_locals) <= cost.SCALAR_PARAMETERS:
         return {}
-    spilled = {}
+    spilled: dict[Node, Memory] = {}
     for type in dict.fromkeys(x.type for x in in_locals):
         alike = [x for x in in_locals if x.type is type]
         buffer = Registers([value for x in alike for value in e.elements(x)], "operands").stored(e.b).buffer
