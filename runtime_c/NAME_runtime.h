@@ -16,7 +16,7 @@
 #if __has_attribute(error)
 void aotxla_needs_nans(void) __attribute__((error("the model needs NaNs and infinities. Build it with -fno-fast-math.")));
 __attribute__((used)) static void aotxla_check_nans(float x) {
-  if (__builtin_constant_p(x != x) || __builtin_constant_p(x == __builtin_inff())) aotxla_needs_nans();
+  if (__builtin_constant_p(x != x) || __builtin_constant_p(x * x == __builtin_inff())) aotxla_needs_nans();
 }
 #endif
 #endif
