@@ -69,13 +69,16 @@ def extreme_constants(type: ElementType) -> tuple[str, ...]:
 
 
 def can_initialise(array: NDArray[Any]) -> bool:
-    """Whether constants keep every bit of `array`. C has none for a NaN with a sign or a payload."""
+    """Whether constants keep every bit of `array`. C has none for a NaN with a sign or a payload.
+
+    Nor can tcc negate an infinity in an initialiser.
+    """
     type = from_dtype(array.dtype).real
     if type not in (F32, F64):
         return True
     parts = np.ascontiguousarray(array).view(type.dtype)
     nans = parts[np.isnan(parts)].view(unsigned(type.bits).dtype)
-    return bool(np.all(nans == bits_of(type, np.nan)))
+    return bool(np.all(nans == bits_of(type, np.nan)) and not np.isneginf(parts).any())
 
 
 def constant_list(type: ElementType, array: NDArray[Any]) -> str:

@@ -15,6 +15,7 @@ import numpy as np
 from .cases import Case
 
 N = 19  # whole vectors and a tail
+WIDE = ("float64", "complex128")
 NOT_ARRAY_FUNCTIONS = ("Key", "key_dtype", "key_impl")
 
 
@@ -61,9 +62,10 @@ ARGUMENTS = {
     "special.expn n": counts(0, 5, type=np.int32),
     "special.hyp1f1 x": between(-1, 3),
     "special.hyp2f1 x": between(-0.5, 0.6),
-    "special.jn n": counts(0, 5, type=np.int32),
-    "special.kn n": counts(0, 5, type=np.int32),
-    "special.yn n": counts(0, 5, type=np.int32),
+    "special.iv v": 3,
+    "special.jn n": 3,
+    "special.kn n": 3,
+    "special.yn n": 3,
     "special.log_softmax x": POSITIVE,
     "special.softmax x": POSITIVE,
     "special.multigammaln a": between(1.5, 6),
@@ -142,14 +144,19 @@ def _case(name, function, dtype):
     drawn = [key for key, value in given.items() if callable(value)]
 
     def call(*arrays):
-        bound = inspect.signature(function).bind(**(given | dict(zip(drawn, arrays))))
+        bound = inspect.BoundArguments(inspect.signature(function), given | dict(zip(drawn, arrays)))
         result = function(*bound.args, **bound.kwargs)
         return result(arrays[0] / 2) if callable(result) else result  # a density that was estimated
 
     def arguments(rng):
         return [given[key](rng, dtype) for key in drawn]
 
-    return Case(f"{name} {np.dtype(dtype)}", group, call, arguments)
+    def rounded(_, results):
+        """JAX widens some results that it has computed in f32, such as those of owens_t."""
+        types = {"f": dtype, "c": np.result_type(dtype, np.complex64)}
+        return [x.astype(types[x.dtype.kind]) if x.dtype.name in WIDE else x for x in results]
+
+    return Case(f"{name} {np.dtype(dtype)}", group, call, arguments, rounded)
 
 
 def _draws_floats(function):

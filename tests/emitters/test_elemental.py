@@ -441,6 +441,7 @@ def test_literals_and_initializers_keep_every_bit(tmp_path):
         assert loops(number, np.arange(len(array), dtype=np.int32)).tobytes() == array.tobytes()
     assert loops.spell("literal", F32, np.float32(-0.1)) == "(-0.1f)"
     assert can_initialise(np.array([np.nan, np.inf])) and not can_initialise(payloads)
+    assert not can_initialise(np.float32([0, -np.inf]))
 
 
 def test_comparisons_with_a_plain_outcome_raise_no_warning(tmp_path):
