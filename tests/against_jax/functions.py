@@ -15,7 +15,8 @@ import numpy as np
 from .cases import Case
 
 N = 19  # whole vectors and a tail
-WIDE = ("float64", "complex128")
+# JAX computes these in the type given here, and then widens the result.
+WIDENED = {"special.owens_t": np.float32, "special.sph_harm_y": np.complex64}
 NOT_ARRAY_FUNCTIONS = ("Key", "key_dtype", "key_impl")
 
 
@@ -151,12 +152,10 @@ def _case(name, function, dtype):
     def arguments(rng):
         return [given[key](rng, dtype) for key in drawn]
 
-    def rounded(_, results):
-        """JAX widens some results that it has computed in f32, such as those of owens_t."""
-        types = {"f": dtype, "c": np.result_type(dtype, np.complex64)}
-        return [x.astype(types[x.dtype.kind]) if x.dtype.name in WIDE else x for x in results]
-
-    return Case(f"{name} {np.dtype(dtype)}", group, call, arguments, rounded)
+    case = Case(f"{name} {np.dtype(dtype)}", group, call, arguments)
+    if dtype is np.float32 and name in WIDENED:
+        return case._replace(invariants=lambda _, results: [x.astype(WIDENED[name]) for x in results])
+    return case
 
 
 def _draws_floats(function):

@@ -7,7 +7,7 @@ import subprocess
 import numpy as np
 import pytest
 import stack_usage
-from c_programs import STRICT, generate, lookup_module, run
+from c_programs import STRICT, generate, lookup_module, run, run_main
 
 from aotxla.targets.flags import c_flags
 from aotxla.targets.processors import find_target
@@ -55,6 +55,38 @@ def test_no_warning_and_no_more_stack_than_stated(compiler, target, tmp_path):
 MATH = """HloModule math
 ENTRY main {
   x = f32[32] parameter(0)
+  ROOT y = f32[128] concatenate(exponential(x), sine(x), log(x), power(x, x)), dimensions={0}
+}
+"""
+MATH_MAIN = """
+#include <stdio.h>
+#include "model.h"
+static _Alignas(64) char workspace[MODEL_WORKSPACE_BYTES(1)];
+int main(void) {
+  float x[32], y[128];
+  for (int i = 0; i < 32; i++) x[i] = (float)(i + 1) / 4;
+  if (model_run(NULL, workspace, x, y) != AOTXLA_OK) return 1;
+  for (int i = 0; i < 128; i++) printf("%.9g ", y[i]);
+}
+"""
+
+
+@pytest.mark.skipif(not shutil.which("clang"), reason="clang is not installed")
+@pytest.mark.parametrize("flags", ["-funsafe-math-optimizations", "-ffast-math -fno-finite-math-only"])
+def test_clang_does_not_reassociate_the_math_functions(flags, tmp_path):
+    units = generate(MATH, tmp_path / "out", "--name", "model")
+    flags = ["-O2", "-march=native", *flags.split(), "-Iout"]
+    if "__FAST_MATH__" in run("clang", *flags, "-dM", "-E", "-xc", "/dev/null"):
+        pytest.skip("this clang owns up to the flags, and so is refused")
+    printed = run_main(MATH_MAIN, tmp_path, *flags, *units, compiler="clang")
+    x = np.arange(1, 33) / 4
+    expected = np.concatenate([np.exp(x), np.sin(x), np.log(x), x**x])
+    np.testing.assert_allclose(np.array(printed.split(), float), expected, rtol=1e-6)
+
+
+SPECIAL_VALUES = """HloModule math
+ENTRY main {
+  x = f32[32] parameter(0)
   wide = f64[32] convert(x)
   is_nan = pred[32] compare(x, x), direction=NE
   ROOT y = tuple(exponential(x), sine(x), log(x), power(x, x), exponential(wide), is_nan, is-finite(x))
@@ -93,7 +125,7 @@ def self_test(tmp_path_factory):
     folder = tmp_path_factory.mktemp("flags") / "out"
     x = np.float32([np.nan, np.inf, -np.inf, *np.arange(1, 30) / 4])
     np.savez(inputs := folder.with_name("inputs.npz"), x=x)
-    return generate(MATH, folder, "--name", "model", "--self-test", "--inputs", inputs)
+    return generate(SPECIAL_VALUES, folder, "--name", "model", "--self-test", "--inputs", inputs)
 
 
 @pytest.mark.slow
@@ -107,7 +139,8 @@ def test_a_floating_point_flag_is_refused_or_harmless(compiler, flags, self_test
     built = subprocess.run(command, cwd=tmp_path, capture_output=True, text=True)
     assert FLOATING_POINT_FLAGS[compiler][flags] in (None, built.returncode != 0), built.stderr
     if built.returncode:
-        assert re.search("-fno-fast-math|build_without_", built.stderr)
+        is_single = flags == "-fsingle-precision-constant"
+        assert ("build_without_fsingle_precision_constant" if is_single else "-fno-fast-math") in built.stderr
     else:
         run(tmp_path / "a.out")
 
