@@ -60,6 +60,10 @@ class Tree(NamedTuple):
             for key, child, item in zip(self.keys, self.children, self._items(value, name)):
                 yield from child.flatten(item, f"{name}.{key}")
 
+    def _count(self) -> str:
+        fields = ", ".join(key for key in self.keys if isinstance(key, str))
+        return f"{len(self.keys)} items ({fields})" if fields else f"{len(self.keys)} items"
+
     def _items(self, value: Any, name: str) -> Sequence[Any]:
         found = type(value).__name__
         if self.kind is Kind.CUSTOM:
@@ -70,12 +74,10 @@ class Tree(NamedTuple):
                     f"{name} differs in its class or static fields from the example: {error}"
                 ) from None
         if self.kind is not Kind.DICT:
-            if not isinstance(value, tuple | list) or len(value) != len(self.keys):
-                names = ", ".join(key for key in self.keys if isinstance(key, str))
-                wanted = f"{len(self.keys)} items" + f" ({names})" * bool(names)
-                if isinstance(value, tuple | list):
-                    raise Error(f"{name} must have {wanted}, but has {len(value)}")
-                raise Error(f"{name} must be a tuple or list of {wanted}, but is a {found}")
+            if not isinstance(value, tuple | list):
+                raise Error(f"{name} must be a tuple or list of {self._count()}, but is a {found}")
+            if len(value) != len(self.keys):
+                raise Error(f"{name} must have {self._count()}, but has {len(value)}")
             fields = getattr(value, "_fields", self.keys)
             if fields == self.keys or not isinstance(self.keys[0], str):
                 return value

@@ -40,9 +40,9 @@ def _work(node: Node, totals: Mapping[Computation, float]) -> float:
         case "call":
             return inner
         case "reduce":
-            return inner * node.operands[0].size
+            return inner * cost.steps(node)
         case "dot":
-            return node.size * math.prod(node.operands[0].dims[d] for d in node["lhs_contracting_dims"])
+            return cost.steps(node)
         case opcode if opcode in ELEMENTWISE or opcode in VIEWS or opcode in _MOVES:
             return cost.work(node)
     return 0 if node.opcode in _FREE else math.inf

@@ -49,7 +49,8 @@ def skip_masked_terms(dot: Node) -> Node | None:
 
 def _few_terms(on_left: int, counts: Node, *factors: Node) -> Node:
     """A loop, each trip of which gathers the next few rows that count."""
-    zeros = build.full(_product(on_left, factors).dims, 0, factors[0].type)
+    a, b = factors[0], factors[on_left]
+    zeros = build.full((*a.dims[1:], *b.dims[1:]), 0, a.type)
     state = [build.constant(0, S32), zeros, counts, *factors]
     shapes = [x.shape for x in state]
     condition = build.function("has_terms", shapes, _has_terms)

@@ -188,9 +188,7 @@ class Scatter:
     window: Nest | None  # a short one is written out
     streams: int  # so many parts of the last loop take turns, so that sums into one place overlap
     share: Share | None  # a lone window's loops are the kernel
-    owned: int | None = (
-        None  # threads divide this dimension of the result, and take the windows that are theirs
-    )
+    owned: int | None = None  # threads divide this dimension of the result, and take their own windows
 
 
 # A routine's items are its batch, and a tiling's are its tiles.
