@@ -117,11 +117,10 @@ def scatter(e: Elemental, step: Step, places: Sequence[Writable], label: Label) 
                 b.convert(e.value(windows.indices, at), S64),
                 windows.target.dims[d] - windows.extents[d],
             )
-        tests = [
-            b.compare(direction, x, bound)
-            for d, (x, last) in starts.items()
-            for direction, bound in zip(("GE", "LE"), own_rows(last) if d == owned else (0, last))
-        ]
+        tests = []
+        for d, (x, last) in starts.items():
+            lowest, highest = own_rows(last) if d == owned else (0, last)
+            tests += [b.compare("GE", x, lowest), b.compare("LE", x, highest)]
         is_inside = b.all_of(tests)
 
         def apply_element(offset: Index) -> None:
