@@ -89,6 +89,15 @@ typedef char aotxla_build_without_fsingle_precision_constant[sizeof 0.1 == sizeo
 /* Checks and completes the caller's options. Returns a status. */
 AOTXLA_INTERNAL int AOTXLA_BEGIN_RUN(const aotxla_run_options *given, aotxla_run_options *whole);
 
+/* The caller's options if they are whole, or else `room` once it is, or NULL if they are invalid. */
+AOTXLA_ANY_PROCESSOR static inline const aotxla_run_options *aotxla_whole_options(const aotxla_run_options *given,
+                                                                                  aotxla_run_options *room) {
+  static const aotxla_run_options alone = {.size = sizeof alone, .workers = 1};
+  if (given == NULL) return &alone;
+  if (given->size == sizeof *given && given->workers == 1) return given;
+  return AOTXLA_BEGIN_RUN(given, room) == AOTXLA_OK ? room : NULL;
+}
+
 /* A file of weights is a header, the arrays, the CRC-32 of all that, and the header again. */
 #define AOTXLA_WEIGHTS_HEADER_BYTES 64
 

@@ -18,11 +18,12 @@ def _features(names: str, needs_gcc_11: bool = False) -> dict[str, Feature]:
     return {n: Feature(n, f"__{n.upper().replace('.', '_')}__", needs_gcc_11) for n in names.split()}
 
 
+# Those whose bits share a word of the C runtime's record are neighbours, so that one instruction tests them.
 FEATURES = {
-    **_features("sse4.2 popcnt avx avx2 fma bmi bmi2 gfni"),
+    **_features("sse4.2 popcnt avx avx2 fma bmi bmi2"),
     **_features("avx512f avx512cd avx512vl avx512bw avx512dq"),
-    **_features("avx512ifma avx512vbmi avx512vbmi2 avx512vnni avx512bitalg avx512vpopcntdq"),
-    **_features("f16c lzcnt movbe avxvnni avxvnniint8 avx512bf16 avx512fp16", needs_gcc_11=True),
+    **_features("avx512ifma avx512vbmi avx512vpopcntdq avx512vbmi2 gfni avx512vnni avx512bitalg"),
+    **_features("avx512bf16 f16c lzcnt movbe avxvnni avx512fp16 avxvnniint8", needs_gcc_11=True),
 }
 DOTPROD = Feature("dotprod", "__ARM_FEATURE_DOTPROD", False)  # Arm's, which only a product asks for
 

@@ -23,6 +23,17 @@ int main(void) {
   given.size = sizeof given + 64;
   CHECK(AOTXLA_BEGIN_RUN(&given, &whole) == AOTXLA_OK && whole.size == sizeof whole);
 
+  /* Options that are whole need no copy. */
+  aotxla_run_options ready = AOTXLA_RUN_OPTIONS_INIT;
+  CHECK(aotxla_whole_options(NULL, &whole)->workers == 1 && aotxla_whole_options(NULL, &whole)->rng == NULL);
+  CHECK(aotxla_whole_options(&ready, &whole) == &whole && whole.workers == 1);
+  ready.workers = 1;
+  CHECK(aotxla_whole_options(&ready, &whole) == &ready);
+  ready.size = offsetof(aotxla_run_options, rng);
+  CHECK(aotxla_whole_options(&ready, &whole) == &whole);
+  ready.workers = -1;
+  CHECK(aotxla_whole_options(&ready, &whole) == NULL);
+
   for (int status = AOTXLA_OK; status <= AOTXLA_CUSTOM_CALL_FAILED; status++) {
     for (int other = -1; other < status; other++) {
       CHECK(strcmp(AOTXLA_DESCRIBE_STATUS(status), AOTXLA_DESCRIBE_STATUS(other)) != 0);
