@@ -57,6 +57,7 @@ class Options:
     # Nobody reads the C, which is for this process. It names no instructions, whose numbers an edit changes,
     # and it is handed its large constants as weights, unless those are separate.
     is_transient: bool = False
+    needs_plain_c: bool = True  # the sources may meet a compiler that has no vectors of the target's width
     with_examples: bool = False  # define each program's examples as a constant struct
     casadi: bool = False  # add the functions that CasADi looks for
     mpi: bool = False

@@ -3,7 +3,8 @@
 from __future__ import annotations
 
 import os
-from collections.abc import Iterable, Mapping, Sequence
+from collections.abc import Iterable, Iterator, Mapping, Sequence
+from contextlib import contextmanager
 from dataclasses import replace
 
 import numpy as np
@@ -25,9 +26,7 @@ def open_built(
 ) -> tuple[Library, Sources]:
     """Separate weights are left to the caller."""
     options = replace(options, is_transient=not options.dump)
-    kept_in = options.dump if options.debug_info else None
-    with build.Builder.open(options.name, options.compiler_flags, options.mpi, kept_in) as builder:
-        sources = pipeline.generate(programs, options, on_file=builder.begin)
+    with building(programs, options) as (builder, sources):
         weights = _in_memory(sources.weights) if sources.weights and options.is_private else None
         sources, wrapper = _with_module(sources, programs if isinstance(programs, Mapping) else [""])
         files = builder.library(sources, link, wrapper)
@@ -36,6 +35,19 @@ def open_built(
     library = open_cached(files.library, files.module)
     library.weights = weights
     return library, sources
+
+
+@contextmanager
+def building(
+    programs: Program | Mapping[str, Program], options: Options
+) -> Iterator[tuple[build.Builder, Sources]]:
+    """Sources for the cache, whose first files compile while the rest are generated."""
+    kept_in = options.dump if options.debug_info else None
+    with build.Builder.open(options.name, options.compiler_flags, options.mpi, kept_in) as builder:
+        is_shown = options.dump or options.separate_weights  # whose file names the code as it is shipped
+        if not (is_shown or options.variants) and builder.has_vectors(options.target.vector_bytes):
+            options = replace(options, needs_plain_c=False)
+        yield builder, pipeline.generate(programs, options, on_file=builder.begin)
 
 
 def _in_memory(weights: Constants) -> Array:

@@ -200,9 +200,12 @@ class Functions:
 
     def _kernel(self, distinct: Distinct) -> CFunction:
         kernel = distinct.kernel
-        is_short = kernel.work <= cost.INLINED_KERNEL_WORK and kernel.body.level > 1
+        copied = (len(distinct.arguments) - 1) * _length(kernel.body)
+        is_short = kernel.work <= cost.INLINED_KERNEL_WORK and copied <= cost.INLINED_COPIES_STATEMENTS
         keeps_frame = self._options.debug_info or self._options.optimize_size
-        function = CFunction(label=self._shown(kernel), may_inline=is_short and not keeps_frame)
+        may_inline = is_short and kernel.body.level > 1 and not keeps_frame
+        function = CFunction(label=self._shown(kernel), may_inline=may_inline)
+        function.length = cost.FORK_STATEMENTS if kernel.partition else 0
         function.frame_bytes = stack.call_bytes(len(distinct.parameters))
         printer = self._printer(function, is_kernel=True)
         if kernel.partition:
@@ -269,10 +272,11 @@ def _length(block: Block) -> int:
     """Without what is in other functions, or what the C compiler is not expected to see."""
     total = len(block.statements)
     for statement in block.statements:
-        if type(statement) is Value or isinstance(statement, ir.Kernel | ir.Part):
-            continue
-        total += cost.LOOP_STATEMENTS * (isinstance(statement, ir.For) and statement.is_vector)
-        total += sum(map(_length, ir.blocks(statement)[: 1 if isinstance(statement, ir.Forms) else None]))
+        if type(statement) is Value:
+            total += cost.LONG_OP_STATEMENTS * (statement.op in cost.TRANSCENDENTAL)
+        elif not isinstance(statement, ir.Kernel | ir.Part):
+            total += cost.LOOP_STATEMENTS * isinstance(statement, ir.For | ir.While)
+            total += sum(map(_length, ir.blocks(statement)[: 1 if isinstance(statement, ir.Forms) else None]))
     return total
 
 

@@ -17,7 +17,7 @@ from aotxla.hlo import types
 from aotxla.hlo.encoding import ARITHMETIC
 from aotxla.loops.types import Vector, lane_of, with_lanes
 from aotxla.targets.dots import DOT_INSTRUCTIONS
-from aotxla.targets.features import EXTENSIONS
+from aotxla.targets.features import EXTENSIONS, WIDTH_MACROS
 from aotxla.toolchain import folders
 
 
@@ -45,6 +45,7 @@ def environment(**context: Any) -> jinja2.Environment:
         DOT_INSTRUCTIONS=DOT_INSTRUCTIONS,
         EXTENSIONS=EXTENSIONS,
         TYPES=types.TYPES,
+        WIDTH_MACROS=WIDTH_MACROS,
         Vector=Vector,
         lane_of=lane_of,
         with_lanes=with_lanes,

@@ -96,6 +96,8 @@ class Sum:
     def __floordiv__(self, divisor: int) -> Index:
         if divisor == 1:
             return self
+        if self.low // divisor == self.high // divisor:
+            return self.low // divisor
         # The nearest multiples find r in (c * r + q) // c, where r is itself written x - k * q.
         nearest = {atom: (f + divisor // 2) // divisor for atom, f in self.terms}
         exact = {atom: f // divisor for atom, f in self.terms if f % divisor == 0}

@@ -9,8 +9,9 @@ import tempfile
 from functools import cache
 from pathlib import Path
 
-from aotxla import options, pipeline
+from aotxla import options
 from aotxla.api import by_target
+from aotxla.calls.built import building
 from aotxla.calls.caller import Caller
 from aotxla.calls.library import open_cached
 from aotxla.frontends.model import Model
@@ -46,13 +47,15 @@ def program(model: Model, callbacks: Callbacks, settings: Settings) -> handler.P
 
 
 def _build(model: Model, callbacks: Callbacks, settings: Settings, chosen: options.Options) -> Path:
-    sources = pipeline.generate(model.program(), chosen)
-    with tempfile.TemporaryDirectory(prefix="aotxla-") as folder:
+    with (
+        building(model.program(), chosen) as (builder, sources),
+        tempfile.TemporaryDirectory(prefix="aotxla-") as folder,
+    ):
         link = list(settings.link)
         if callbacks.calls:
             link.append(stubs := Path(folder, "callbacks.c"))
             stubs.write_text(callbacks.stubs())
-        return build.cached_library(sources, chosen.compiler_flags, link).library
+        return builder.library(sources, link, None).library
 
 
 def _indexed(key: str) -> Path | None:

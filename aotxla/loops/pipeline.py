@@ -33,7 +33,7 @@ def _passes(options: Options) -> Iterator[tuple[str, Callable[[Block], None]]]:
     yield "rounded", pin_products
     if options.target.vector_bytes:
         yield "transposed", transpose_blocks
-        yield "vectorised", partial(vectorise, target=options.target)
+        yield "vectorised", partial(vectorise, target=options.target, keeps_plain=options.needs_plain_c)
         yield "pruned", prune
     yield "split", split
     yield "localised", localise

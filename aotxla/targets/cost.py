@@ -167,10 +167,13 @@ FUNCTION_STATEMENTS = 1200
 UNIT_STATEMENTS = 600  # a file ends at one to two times this many, so that several build at once
 UNITS = 8
 CALL_STATEMENTS = 4
-LOOP_STATEMENTS = 25  # what compiling a vector loop costs, in statements
+LOOP_STATEMENTS = 20  # what compiling a loop costs, in statements
+LONG_OP_STATEMENTS = 20
+FORK_STATEMENTS = 60  # of the two functions that a kernel gains
 INLINED_OPS = 64  # of those that are long, in one function
 STATEMENTS_PER_INLINED_OP = 24  # and one more for each this many
 INLINED_KERNEL_WORK = 4000  # a kernel this short, inside a loop, is left to the C compiler to inline
+INLINED_COPIES_STATEMENTS = 300  # unless its second and later calls would add more than this
 
 _GENERATED = (ELEMENTWISE | VIEWS | {"gather", "iota", "map", "pad"}) - {"store"}
 _DIVISIONS = {"divide", "remainder", "rsqrt", "sqrt"}

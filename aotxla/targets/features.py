@@ -25,6 +25,7 @@ FEATURES = {
     **_features("avx512ifma avx512vbmi avx512vpopcntdq avx512vbmi2 gfni avx512vnni avx512bitalg"),
     **_features("avx512bf16 f16c lzcnt movbe avxvnni avx512fp16 avxvnniint8", needs_gcc_11=True),
 }
+WIDTH_MACROS = {32: FEATURES["avx"].macro, 64: FEATURES["avx512f"].macro}  # by the bytes of a wide vector
 DOTPROD = Feature("dotprod", "__ARM_FEATURE_DOTPROD", False)  # Arm's, which only a product asks for
 
 

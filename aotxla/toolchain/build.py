@@ -58,6 +58,9 @@ class Builder:
         with scratch(name) as (_, jobs):
             yield cls(toolchain, jobs, kept_in)
 
+    def has_vectors(self, bytes: int) -> bool:
+        return self._toolchain.has_vectors(bytes, self._jobs)
+
     def begin(self, file: str, text: str) -> None:
         """A file that the sources will have."""
         self._objects.add({file: text})

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import os
+import re
 import shlex
 import shutil
 import sysconfig
@@ -11,6 +12,7 @@ from dataclasses import dataclass
 from pathlib import Path
 
 from aotxla.errors import Error
+from aotxla.targets.features import WIDTH_MACROS
 from aotxla.targets.flags import WASM_VECTORS
 from aotxla.toolchain import zig
 from aotxla.toolchain.jobs import Command, Jobs, refuse_windows
@@ -43,8 +45,13 @@ class Toolchain:
         known = repr((command, status.st_size, status.st_mtime_ns))
         if known not in _IDENTITIES:  # the macros have the version and the instruction sets
             macros = jobs.output_of((*command, "-dM", "-E", "-x", "c", os.devnull))
-            _IDENTITIES[known] = known + repr(sorted(macros.splitlines()))
+            _IDENTITIES[known] = "\n".join([known, *sorted(macros.splitlines())])
         return _IDENTITIES[known]
+
+    def has_vectors(self, bytes: int, jobs: Jobs) -> bool:
+        """If so, function/prelude.c.j2 will set XLA_VECTORS."""
+        macros = set(re.findall(r"^#define (\w+)", self.identity(jobs), re.MULTILINE))
+        return {"__GNUC__", WIDTH_MACROS.get(bytes, "__GNUC__")} <= macros and "AOTXLA_PLAIN_C" not in macros
 
     def compile(self, source: str, output: str, *flags: str) -> Command:
         return (*self.compiler, *self.flags, *flags, "-pipe", "-I.", "-c", source, "-o", output)

@@ -26,13 +26,18 @@ from aotxla.loops.vectorise.spans import Spans
 from aotxla.targets.processors import Target
 
 
-def vectorise(root: Block, target: Target) -> None:
+def vectorise(root: Block, target: Target, keeps_plain: bool = True) -> None:
     for kernel in [x for x in ir.walk(root) if isinstance(x, ir.Kernel)]:
-        if any(isinstance(x, ir.For) and x.is_vector for x in _own_statements(kernel.body)):
+        own = [x for x in _own_statements(kernel.body) if type(x) is not Value]
+        if not any(isinstance(x, ir.For) and x.is_vector for x in own):
+            continue
+        if keeps_plain or any(isinstance(x, ir.Kernel) for x in own):  # a repeat may refer to that kernel
             plain, kernel.body = kernel.body, Block(kernel.body.level)
             for buffer in _temporaries(plain):
                 buffer.block = kernel.body  # both forms share it
             kernel.body.statements = [ir.Forms(_Copier(plain, target).b.root, plain)]
+        else:
+            kernel.body = _Copier(kernel.body, target).b.root
 
 
 def _temporaries(body: Block) -> set[Buffer]:
