@@ -49,7 +49,7 @@ class Loops:
 
     def __init__(self, target=PLAIN, lanes=None):
         self.lanes = lanes
-        self.support = Support(target)
+        self.support = Support(target, "test")
         self.template = self.support.environment.from_string(LOOP)
         self.tables, self.texts, self.types = [], [], []
 

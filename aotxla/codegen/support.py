@@ -5,6 +5,9 @@ its first caller, by rendering the macro `exp(name, type)` of `templates/*/expon
 
 A macro whose function has arrays, or holds more than a few dozen values at once, starts with
 `{{ on_stack(bytes) }}`. If it is XLA_NOINLINE, `never_inlined=true` keeps them out of its callers' frames.
+
+Most are static, so each file has its own copy. A macro that takes `linked`, and writes its function's
+signature inside `{% call linked() %}`, has one copy, which any file may hold and the others only declare.
 """
 
 from __future__ import annotations
@@ -24,23 +27,26 @@ from aotxla.targets.processors import Target
 
 
 class Definition(NamedTuple):
-    macro: str
+    name: str
     text: str
     has_vectors: bool  # then only a compiler with vector types may see it
     depth: int  # the longest chain of calls from it, with itself
     declared_bytes: int  # of stack, which join the frame of whatever inlines it
     framed_bytes: int  # those of functions that are never inlined, along its deepest chain of calls
     callees: frozenset[str]  # those that it uses, and those whose names it is given
+    signature: str  # of one that is linked
 
 
 class Support:
     """The support functions of one compute function, and the templates whose `use` adds to them."""
 
-    def __init__(self, target: Target) -> None:
-        self.target = target
+    def __init__(self, target: Target, prefix: str) -> None:
+        """`prefix` starts the symbols of those that are linked."""
+        self.target, self._prefix = target, prefix
         self.environment = templates.environment(use=self.use, on_stack=self._on_stack, target=target)
         self.definitions: dict[str, Definition] = {}  # by name, each after those that it uses
-        self._needs: dict[str, set[str]] = {}  # of each name: itself, and all that it uses in turn
+        self.linked: list[str] = []  # in the same order
+        self._needs: dict[str, set[str]] = {}  # of each name: itself, and all that a file needs to call it
         self._used: set[str] = set()
         self._declared: list[Counter[bool]] = []  # for each function that is being rendered
         self._names: dict[Hashable, str] = {}
@@ -65,23 +71,41 @@ class Support:
     def use(self, macro: str, *arguments: Hashable, **keywords: Hashable) -> str:
         key = (macro, arguments, frozenset(keywords.items()))
         if key not in self._names:
-            file, _, function = macro.partition(".")
-            values = [*arguments, *keywords.values()]
-            name = self._names[key] = self._fresh_name(function, values)
-            render = getattr(self.macros(templates.path_of(file)), function)
-            self._declared.append(Counter())
-            with self.recording() as used:
-                text = render(name, *arguments, **keywords).strip()
-            self._needs[name] = used | {name}
-            has_vectors = any(type(x) is Vector for x in values)
-            depth = 1 + max((self.definitions[callee].depth for callee in used), default=0)
-            given = (x for x in values if type(x) is str and x in self.definitions)
-            declared, callees = self._declared.pop(), frozenset(used).union(given)
-            framed = declared[True] + max((self.definitions[x].framed_bytes for x in callees), default=0)
-            definition = Definition(macro, text, has_vectors, depth, declared[False], framed, callees)
-            self.definitions[name] = definition
+            self._names[key] = self._define(macro, arguments, keywords)
         self._used |= self._needs[self._names[key]]
         return self._names[key]
+
+    def _define(self, macro: str, arguments: tuple[Hashable, ...], keywords: dict[str, Hashable]) -> str:
+        file, _, function = macro.partition(".")
+        render = getattr(self.macros(templates.path_of(file)), function)
+        values, signature = [*arguments, *keywords.values()], ""
+        name = self._fresh_name(function, values)
+
+        def linked(caller: Callable[[], str]) -> str:
+            nonlocal signature
+            signature = caller()
+            return signature
+
+        if "linked" in render.arguments:  # it ends in a digit, as no public symbol does
+            name, keywords = f"{self._prefix}_{name}_1", {**keywords, "linked": linked}
+        self._declared.append(Counter())
+        with self.recording() as used:
+            text = render(name, *arguments, **keywords).strip()
+        has_vectors = any(type(x) is Vector for x in values)
+        depth = 1 + max((self.definitions[callee].depth for callee in used), default=0)
+        given = (x for x in values if type(x) is str and x in self.definitions)
+        declared, callees = self._declared.pop(), frozenset(used).union(given)
+        inlined = declared[False]
+        framed = declared[True] + max((self.definitions[x].framed_bytes for x in callees), default=0)
+        if signature:
+            inlined, framed = 0, framed + inlined + sum(self.definitions[x].declared_bytes for x in used)
+            used = {x for word in used.intersection(re.findall(r"\w+", signature)) for x in self._needs[word]}
+            self.linked.append(name)
+        self._needs[name] = used | {name}
+        self.definitions[name] = Definition(
+            name, text, has_vectors, depth, inlined, framed, callees, signature
+        )
+        return name
 
     def _on_stack(self, bytes: int, never_inlined: bool = False) -> str:
         self._declared[-1][never_inlined] += bytes

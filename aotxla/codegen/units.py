@@ -14,12 +14,13 @@ from aotxla.loops.workspace import Layout
 from aotxla.targets import cost
 
 _STATEMENT_BYTES = 50  # about, in the text of a routine
+_LINKED_STATEMENT_BYTES = 15  # those that are linked, and their callees, are mostly loops
 
 Bytes = dict[CFunction, int]
 
 
 def emit(root: ir.Block, layout: Layout, scope: Scope) -> Compute:
-    support = Support(scope.options.target)
+    support = Support(scope.options.target, scope.prefix)
     units = _Units(root, scope, support)
     functions = units.functions
     entry = functions.compute(root)
@@ -56,21 +57,33 @@ class _Units:
         self._definitions: dict[CFunction, str] = {}
         self._exported: set[CFunction] = set()
         self._members: dict[CFunction, None] = {}  # of the next file, callees first
+        self._held: list[Definition] = []  # the linked routines that it defines
+        self._linked = 0  # how many have a file
+        self._files_left = cost.UNITS  # besides those that hold any
         # It doubles only now and then, so that a small edit leaves it as it is.
         share = self.functions.length // (2 * cost.UNITS * cost.UNIT_STATEMENTS)
         self._least = cost.UNIT_STATEMENTS << share.bit_length()
 
     def _add(self, function: CFunction) -> None:
+        for name in self._support.linked[self._linked :]:
+            self._linked += 1
+            self._held.append(self._support.definitions[name])
+            self._end_if_long(name)
         if function.may_inline:
             return
         self._include(function)
         is_last = not self.functions.kernels_left if function.kernel else function.name.endswith("_compute")
-        if is_last or len(self.texts) + 1 == cost.UNITS:
+        if not is_last:
+            self._end_if_long(function.name)
+
+    def _end_if_long(self, last: str) -> None:
+        if self._files_left == 1:
             return
-        routines = sum(len(x.text) for x in self._routines()) // _STATEMENT_BYTES
-        length = routines + sum(member.length for member in self._members)
+        text = sum(len(x.text) for x in self._routines() if not x.signature or x in self._held)
+        length = text // (_LINKED_STATEMENT_BYTES if self._held else _STATEMENT_BYTES)
+        length += sum(member.length for member in self._members)
         # The name has a say, so that the files after an edit soon end where they did before it.
-        if length >= self._least * (1 + zlib.crc32(function.name.encode()) % 2):
+        if length >= self._least * (1 + zlib.crc32(last.encode()) % 2):
             self.end([member for member in self._members if not member.may_inline])
 
     def _include(self, function: CFunction) -> None:
@@ -80,7 +93,9 @@ class _Units:
         self._members[function] = None
 
     def _routines(self) -> list[Definition]:
-        return self._support.definitions_of(name for member in self._members for name in member.support)
+        called = (name for member in self._members for name in member.support)
+        held = (name for routine in self._held for name in (routine.name, *routine.callees))
+        return self._support.definitions_of((*called, *held))
 
     def end(self, exported: Sequence[CFunction]) -> None:
         self._exported.update(exported)
@@ -96,10 +111,12 @@ class _Units:
             externals=list(self.functions.externals.values()),
             exported=[function for function in mentioned if function in self._exported],
             routines=self._routines(),
+            held=self._held,
             frames=frames,
             definitions=[self._definition(f) for f in (*(f for f in unit if not f.stands_at), *frames)],
         )
-        self._members = {}
+        self._files_left -= not self._held
+        self._members, self._held = {}, []
         self._scope.commons.on_file(file, self.texts[file])
 
     def _definition(self, function: CFunction) -> str:

@@ -8,6 +8,7 @@ from collections.abc import Mapping
 from pathlib import Path
 from typing import Any
 
+from aotxla.collector import without_collection
 from aotxla.errors import Error, in_entry
 from aotxla.frontends import files, foreign, script
 from aotxla.frontends.constants import Constants, fix_constants, fix_shared_constants
@@ -108,7 +109,8 @@ def _convert(source: Any, examples: Examples, dims: Dims) -> Model:
     require("jax", "compiling a Python function")
     from aotxla.frontends.tracing import from_function
 
-    return from_function(source, examples, dims)
+    with without_collection():
+        return from_function(source, examples, dims)
 
 
 def _refuse_examples(examples: Examples) -> None:

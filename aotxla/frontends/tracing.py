@@ -19,7 +19,6 @@ from jax.extend.core import jaxpr_as_fun
 from jax.extend.core.primitives import jit_p
 
 from aotxla.calls.signature import Kind, Signature, Tree, container, static
-from aotxla.collector import without_collection
 from aotxla.errors import Error
 from aotxla.frontends import nnx_state, variables
 from aotxla.frontends.callbacks import Host
@@ -50,7 +49,6 @@ class _Function:
     traced_numbers: tuple[type, ...] = NUMBERS
 
 
-@without_collection()
 def from_function(source: Callable[..., Any], examples: Examples, dims: Dims) -> Model:
     """JAX gets the bounds only if it needs them, since their scope shuts out sizes that are closed over."""
     examples, bounds = pin_examples(examples, dims)

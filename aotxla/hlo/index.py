@@ -8,7 +8,8 @@ from __future__ import annotations
 
 import itertools
 import math
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Iterable, Iterator, Mapping, Sequence
+from functools import lru_cache
 from typing import NamedTuple
 
 _serial_numbers = itertools.count()
@@ -88,7 +89,7 @@ class Sum:
     __rmul__ = __mul__
 
     def __sub__(self, other: Index) -> Index:
-        return self + other * -1
+        return self + -other if isinstance(other, int) else _combination(((self, 1), (other, -1)), 0)
 
     def __rsub__(self, other: int) -> Index:
         return self * -1 + other
@@ -103,7 +104,7 @@ class Sum:
         exact = {atom: f // divisor for atom, f in self.terms if f % divisor == 0}
         for factors in (nearest, exact) if any(type(atom) is Quotient for atom in nearest) else (exact,):
             whole = _sum(factors, 0)
-            rest = self - whole * divisor
+            rest = _combination(((self, 1), (whole, -divisor)), 0)
             least, most = (end // divisor for end in bounds(rest))
             if least == most:
                 return whole + least
@@ -171,38 +172,49 @@ def stride(index: Index, variable: Variable) -> int | None:
 def substitute(index: Index, values: Mapping[Variable, Index]) -> Index:
     if isinstance(index, int):
         return index
-    factors: dict[Atom, int] = {}
-    constant = index.constant
-    for atom, factor in index.terms:
+
+    def value(atom: Atom) -> Index:
         if isinstance(atom, Variable):
-            value = values.get(atom, atom.index)
-        else:
-            value = substitute(atom.dividend, values) // atom.divisor
+            return values.get(atom, atom.index)
+        return substitute(atom.dividend, values) // atom.divisor
+
+    return _combination([(value(atom), factor) for atom, factor in index.terms], index.constant)
+
+
+def _combination(multiples: Iterable[tuple[Index, int]], constant: int) -> Index:
+    factors: dict[Atom, int] = {}
+    for value, factor in multiples:
         if isinstance(value, int):
             constant += value * factor
         else:
             constant += value.constant * factor
-            for inner, times in value.terms:
-                factors[inner] = factors.get(inner, 0) + times * factor
+            for atom, times in value.terms:
+                factors[atom] = factors.get(atom, 0) + times * factor
     return _sum(factors, constant)
 
 
 def flatten(position: Sequence[Index], dims: Sequence[int]) -> Index:
     """The row-major offset of a position."""
-    offset: Index = 0
-    for coordinate, size in zip(position, dims):
-        offset = offset * size + coordinate
-    return offset
+    multiples, stride = [], 1
+    for coordinate, size in reversed([*zip(position, dims)]):
+        multiples.append((coordinate, stride))
+        stride *= size
+    return _combination(multiples, 0)
 
 
 def unflatten(offset: Index, dims: Sequence[int]) -> tuple[Index, ...]:
     """The position of a row-major offset that lies inside the array."""
+    return _unflatten(offset, tuple(dims))
+
+
+@lru_cache(maxsize=256)  # the ops of a fusion are all asked for the same element
+def _unflatten(offset: Index, dims: tuple[int, ...]) -> tuple[Index, ...]:
     position: list[Index] = []
     above: Index = 0
     below = math.prod(dims)
     for size in dims:
         below //= size
         coordinate = offset // below if size > 1 else above
-        position.append(coordinate - above * size)
+        position.append(_combination(((coordinate, 1), (above, -size)), 0))
         above = coordinate
     return tuple(position)
