@@ -9,6 +9,7 @@ from types import SimpleNamespace
 import numpy as np
 import pytest
 
+import aotxla
 from aotxla.hlo.evaluator import evaluate_elementwise
 from aotxla.hlo.types import from_dtype
 
@@ -82,3 +83,28 @@ def test_a_first_or_second_power_is_a_product_whatever_its_neighbours(type, expo
     (powers,) = accuracy.compile_ops(type, ["power"])(x, y)
     with np.errstate(all="ignore"):
         np.testing.assert_array_equal(powers[y >= 1], np.where(y == 2, x * x, x)[y >= 1])
+
+
+@pytest.mark.parametrize("target", ["native", "sse2"] if platform.machine() == "x86_64" else ["native"])
+@pytest.mark.parametrize("type", ["f32", "f64"])
+def test_powers_underflow_gradually_unless_they_are_flushed(type, target):
+    limits = np.finfo(accuracy.DTYPES[type])
+    x = np.linspace(limits.minexp - limits.nmant - 8, limits.minexp + 8, 1024).astype(limits.dtype)
+    x[::7], x[::50], x[::90] = -x[::7] + 1, np.nan, -np.inf
+    array = f"{type}[1024]"
+    text = f"""ENTRY main {{
+      x = {array} parameter(0)
+      logarithm = {array} parameter(1)
+      two = {array} parameter(2)
+      natural = {array} exponential(logarithm)
+      binary = {array} power(two, x)
+      ROOT both = ({array}, {array}) tuple(natural, binary)
+    }}"""
+    args = x, (x * np.log(2)).astype(x.dtype), np.full_like(x, 2)
+    got = aotxla.compile(text, target=target)(*args)
+    flushed = aotxla.compile(text, target=target, flush_subnormals=True)(*args)
+    with np.errstate(all="ignore"):
+        for kept, lost, want in zip(got, flushed, (np.exp(args[1]), np.exp2(x))):
+            np.testing.assert_allclose(kept, want, 4 * limits.eps, limits.smallest_subnormal)
+            assert np.count_nonzero((kept > 0) & (kept < limits.tiny)) > 400
+            np.testing.assert_array_equal(lost, np.where(kept < limits.tiny, 0, kept))
