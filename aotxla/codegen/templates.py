@@ -92,7 +92,7 @@ class _Environment(jinja2.Environment):
 
 def compile_ahead() -> Iterator[None]:
     """Compiles one more of the templates that kernels need at each step, for a process that would be idle."""
-    for folder in ("elemental", "dot", "function", "routines"):
+    for folder in ("function", "dot", "elemental", "routines"):  # the likeliest first
         for path in sorted((folders.TEMPLATES / folder).rglob("*.j2")):
             shared().get_template(path.relative_to(folders.TEMPLATES).as_posix())
             yield

@@ -18,6 +18,17 @@ _COMMON_FLAGS = (
     "-ffp-contract=fast",
     "-fno-strict-aliasing",  # the workspace holds many types in turn
 )
+# On x86-64 these passes take an eighth of GCC's time. They mostly repeat ours, and on the whole gain nothing.
+NEEDLESS_GCC_PASSES = (
+    "-fno-tree-bit-ccp",
+    "-fno-tree-vrp",
+    "-fno-tree-pre",
+    "-fno-code-hoisting",
+    "-fno-tree-slp-vectorize",
+    "-fno-gcse",
+    "-fno-rerun-cse-after-loop",
+    "-fno-schedule-insns2",
+)
 WASM_VECTORS = "-msimd128"
 _NATIVE_FLAGS = {"x86_64": ["-march=native"], "amd64": ["-march=native"], "aarch64": ["-mcpu=native"]}
 _USUAL_VECTOR_BYTES = 32  # C compilers use no wider vectors unless they are asked

@@ -49,7 +49,8 @@ class Builder:
 
     def __init__(self, toolchain: Toolchain, jobs: Jobs, kept_in: Path | None) -> None:
         self._toolchain, self._jobs = toolchain, jobs
-        self._objects = Objects(toolchain, jobs, [_SHARED_RUNTIME, *_debug_flags(kept_in, jobs.folder)])
+        flags = [_SHARED_RUNTIME, *toolchain.quick_flags(jobs), *_debug_flags(kept_in, jobs.folder)]
+        self._objects = Objects(toolchain, jobs, flags)
 
     @classmethod
     @contextlib.contextmanager

@@ -13,7 +13,7 @@ from pathlib import Path
 
 from aotxla.errors import Error
 from aotxla.targets.features import WIDTH_MACROS
-from aotxla.targets.flags import WASM_VECTORS
+from aotxla.targets.flags import NEEDLESS_GCC_PASSES, WASM_VECTORS
 from aotxla.toolchain import zig
 from aotxla.toolchain.jobs import Command, Jobs, refuse_windows
 
@@ -50,11 +50,22 @@ class Toolchain:
 
     def has_vectors(self, bytes: int, jobs: Jobs) -> bool:
         """If so, function/prelude.c.j2 will set XLA_VECTORS."""
-        macros = set(re.findall(r"^#define (\w+)", self.identity(jobs), re.MULTILINE))
+        macros = self._macros(jobs)
         return {"__GNUC__", WIDTH_MACROS.get(bytes, "__GNUC__")} <= macros and "AOTXLA_PLAIN_C" not in macros
 
+    def quick_flags(self, jobs: Jobs) -> Command:
+        """For a build that somebody is waiting for."""
+        macros = self._macros(jobs)
+        return (
+            NEEDLESS_GCC_PASSES if {"__GNUC__", "__x86_64__"} <= macros and "__clang__" not in macros else ()
+        )
+
+    def _macros(self, jobs: Jobs) -> set[str]:
+        return set(re.findall(r"^#define (\w+)", self.identity(jobs), re.MULTILINE))
+
     def compile(self, source: str, output: str, *flags: str) -> Command:
-        return (*self.compiler, *self.flags, *flags, "-pipe", "-I.", "-c", source, "-o", output)
+        """The user's flags have the last word."""
+        return (*self.compiler, *flags, *self.flags, "-pipe", "-I.", "-c", source, "-o", output)
 
     @property
     def linker(self) -> Command:
