@@ -8,7 +8,7 @@ from __future__ import annotations
 
 import math
 
-from aotxla.hlo import build, positions
+from aotxla.hlo import build, positions, views
 from aotxla.hlo.graph import Computation, Node, users_of
 from aotxla.hlo.internal import ELEMENTWISE
 from aotxla.hlo.views import VIEWS, unreshaped
@@ -122,9 +122,17 @@ class _Fuser:
             return False
         if copies == 1 and evaluations <= node.size:
             return True
+        if self.would_turn_several(node):
+            return False
         if node.opcode in ("concatenate", "pad") and evaluations > cost.COPIED_REPEATS * copies * node.size:
             return False  # a loop slides over its edges, so none can be cut there
         return cost.worth_recomputing(self.estimates.cone[node], node.size, evaluations, copies)
+
+    def would_turn_several(self, node: Node) -> bool:
+        """A step that reads it by both rows and columns must transpose each array that it is made from."""
+        ways = {(step, use.is_turned) for (step, _), use in self.uses.places[node].items()}
+        arrays = [x for x in node.operands if views.source(x).size >= node.size]
+        return len(set(arrays)) > 1 and any((step, not is_turned) in ways for step, is_turned in ways)
 
     def is_read_by_unrolled_code(self, node: Node) -> bool:
         if (

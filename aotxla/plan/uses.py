@@ -26,6 +26,7 @@ class Use(NamedTuple):
     evaluations: float
     copies: int = 1  # of the code that computes an element
     depth: int = 0
+    is_turned: bool = False  # the step's rows are its columns
 
     def merged(self, other: Use) -> Use:
         """Two reads along one path are one, since an element is generated only once."""
@@ -33,6 +34,7 @@ class Use(NamedTuple):
             max(self.evaluations, other.evaluations),
             max(self.copies, other.copies),
             max(self.depth, other.depth),
+            self.is_turned or other.is_turned,
         )
 
 
@@ -82,7 +84,7 @@ class Uses:
         """The node is computed in this place, so its operands are read there."""
         keeps_offset = node.opcode in ELEMENTWISE or node.opcode in ("store", "map")
         frames = 1 if keeps_offset or node.opcode in VIEWS else cost.GENERATOR_DEPTH
-        use = use._replace(depth=use.depth + frames)
+        use = use._replace(depth=use.depth + frames, is_turned=use.is_turned != cost.turns_rows(node))
         self.work[step] += cost.operation(node.opcode, node.type) * use.copies
         for number, x in enumerate(node.operands):
             if keeps_offset or path == SEED:
@@ -93,7 +95,10 @@ class Uses:
             repeats = cost.terms(node) if node.opcode == "reduce" and x.rank else 1
             share = x.size / node.size if node.opcode in ("concatenate", "pad") else 1
             self.read(
-                x, step, onward, Use(use.evaluations * repeats * share, use.copies * repeats, use.depth)
+                x,
+                step,
+                onward,
+                use._replace(evaluations=use.evaluations * repeats * share, copies=use.copies * repeats),
             )
 
     def path(self, *key: Hashable) -> int:

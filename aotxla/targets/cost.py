@@ -395,6 +395,13 @@ def is_patch(pad: Node) -> bool:
     return pad.size > FOLDED_ELEMENTS and min(map(min, edges)) >= 0 and is_small
 
 
+def turns_rows(node: Node) -> bool:
+    """Whether it is a transpose that a loop of its own would make in square blocks."""
+    if node.opcode != "transpose" or node["dimensions"][-1] == node.rank - 1:
+        return False
+    return min(node.dims[-1], node.operands[0].dims[-1]) >= 2 * VECTOR_ELEMENTS
+
+
 def worth_recomputing(cost: int, size: int, evaluations: float, copies: int) -> bool:
     """Whether to fuse a value of that cost into users that read some elements more than once."""
     stored = KERNEL_OVERHEAD + MEMORY_COST * (size + evaluations)

@@ -80,3 +80,12 @@ def test_a_convolution_is_written_into_the_padding_of_the_next():
 
 def test_a_whole_reduction_stores_none_of_its_terms():
     assert compiled(lambda a, b: jnp.abs(a - b).max(), *normal(2, 512, 512)).shared_bytes < 1024
+
+
+def test_a_sum_that_is_read_by_rows_and_by_columns_is_stored_first():
+    def symmetric(a, b):
+        return (a + b) + (a + b).T
+
+    args = normal(40, 40), normal(40, 40)
+    assert len(compiled(symmetric, *args).kernels) == 2
+    assert len(compiled(lambda a, b: (a + b).T * a, *args).kernels) == 1

@@ -140,3 +140,14 @@ def test_rows_that_meet_no_edge_have_code_of_their_own():
 
     [box] = nest(laplacian, normal(101, 99)).boxes
     assert list(box.interior.values()) == [range(1, 100)]
+
+
+@pytest.mark.parametrize(
+    ("rows", "columns", "tail"), [(1, 31, "overlaps"), (9, 31, "slides"), (1, 63, "slides")]
+)
+def test_two_vectors_that_every_row_reads_have_no_loop_round_them(rows, columns, tail):
+    def cubic(x, y):
+        return ((((((x * y + 1) * x + 2) * y + 3) * x + 4) * y + 5) * x + 6) * y + x[:, :1]
+
+    [step] = kernels(checked(cubic, normal(9, columns), normal(rows, columns)))
+    assert step.schedule.boxes[0].stretches[0].tail == tail

@@ -25,6 +25,7 @@ class Pace(NamedTuple):
     end: Size | None = None
     is_exact: bool = False  # nothing may be stored past the end
     is_reduced: bool = False
+    rereads: bool = False  # each trip of the loop outside it loads some vectors that the last one did
 
 
 def stretch(start: int, limit: int, pace: Pace, is_shared: bool = False) -> Stretch:
@@ -35,6 +36,8 @@ def stretch(start: int, limit: int, pace: Pace, is_shared: bool = False) -> Stre
         )
     tail: Tail = "overlaps" if pace.may_repeat else "remainder"
     repeatable = cost.LONG_LOOP_BODY if limit - start >= cost.LONG_LOOP_TRIPS * width else cost.CHEAP_BODY
+    if pace.rereads and limit - start < 2 * width:  # with no loop round them, those loads move out
+        repeatable = cost.UNROLLED_CODE // 2
     if pace.may_repeat and pace.body_cost > repeatable and pace.group == 1 and not is_shared:
         tail = "slides"
     elif limit - start < cost.FORWARDED_ELEMENTS and ((limit - start) % width).bit_count() == 1:
@@ -72,10 +75,19 @@ def partition(loops: Loops, may_repeat: bool, may_fork: bool, group: int = 1) ->
     pace = Pace(loops.lanes, may_repeat, loops.trace.cost, group)
     if loops.vector:
         pace = pace._replace(
-            end=loops.vector.end, is_exact=loops.is_exact, is_reduced=loops.vector.is_reduced
+            end=loops.vector.end,
+            is_exact=loops.is_exact,
+            is_reduced=loops.vector.is_reduced,
+            rereads=_rereads(loops, loops.vector),
         )
     boxes = tuple(_box(loops, ranges, pace, may_fork) for ranges in _between_seams(loops))
     return Nest(tuple(loops.axes), loops.vector, loops.lanes, tuple(loops.unrolled), loops.folded, boxes)
+
+
+def _rereads(loops: Loops, vector: Axis) -> bool:
+    outside = [loops.variables.get(axis) for axis in loops.axes[: loops.axes.index(vector)]]
+    loads = (x for x in loops.trace.accesses if not x.is_store and x.stride(loops.variables[vector]) != 0)
+    return any(axis and load.stride(axis) == 0 for load in loads for axis in outside[-1:])
 
 
 def _between_seams(loops: Loops) -> Iterator[dict[Axis, range]]:
