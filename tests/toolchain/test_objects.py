@@ -3,13 +3,15 @@
 import itertools
 import pickle
 
+import jax
+import jax.numpy as jnp
 import numpy as np
 import pytest
 
 import aotxla
 from aotxla.codegen import functions
 from aotxla.targets import cost
-from aotxla.toolchain import jobs
+from aotxla.toolchain import build, jobs
 
 
 @pytest.fixture
@@ -61,3 +63,23 @@ def test_the_compiler_starts_before_the_last_kernel_is_printed(compiled, monkeyp
     monkeypatch.setattr(functions, "kernel_name", lambda kernel: compiled.append("printed") or name(kernel))
     row_sums("early")
     assert "printed" in compiled[compiled.index("early_kernels_0.c") :]
+
+
+def test_a_large_routine_is_compiled_once_for_all_its_callers(tmp_path, monkeypatch):
+    def factors(a):
+        return jnp.linalg.cholesky(a), jax.lax.linalg.lu(a)[0]
+
+    monkeypatch.setattr(cost, "UNIT_STATEMENTS", 5)
+    aotxla.generate(factors, np.eye(300, dtype=np.float32), output=tmp_path, name="both", target="avx2")
+    texts = [file.read_text() for file in tmp_path.glob("both_kernels_*.c")]
+    assert sum("AOTXLA_INTERNAL void both_xla_multiply_f32_1(" in text for text in texts) > 2
+    assert sum("XLA_NOINLINE void both_xla_multiply_f32_1(" in text for text in texts) == 1
+
+
+@pytest.mark.parametrize(("cflags", "has_plain_form"), [([], False), (["-DAOTXLA_PLAIN_C"], True)])
+def test_plain_loops_are_printed_only_for_a_compiler_that_needs_them(cflags, has_plain_form, monkeypatch):
+    texts, begin = [], build.Builder.begin
+    monkeypatch.setattr(build.Builder, "begin", lambda *args: texts.append(args[-1]) or begin(*args))
+    x = np.arange(100, dtype=np.float32)
+    np.testing.assert_array_equal(aotxla.compile(lambda x: x * x, x, cflags=cflags)(x), x * x)
+    assert ("XLA_SIMD for" in "".join(texts)) == has_plain_form

@@ -24,6 +24,14 @@ class Pattern(NamedTuple):
         return steps.pop() if len(steps) == 1 else None
 
 
+class Clamp(NamedTuple):
+    """A term of an index."""
+
+    variable: Variable
+    factor: int
+    source: Sum | Varying
+
+
 class Lanes:
     def __init__(self, spans: Spans, lane: Variable) -> None:
         self.b, self.spans, self.lane, self.count = spans.b, spans, lane, spans.count
@@ -64,6 +72,13 @@ class Lanes:
         terms = () if isinstance(at, int) else at.terms
         varying = sum((Sum((term,), 0) for term in terms if self.varies(Sum((term,), 0))), 0)
         return at - varying, varying
+
+    def lone_clamp(self, at: Index) -> Clamp | None:
+        """The only term that varies, if that is a clamped variable."""
+        match self.split(at)[1]:
+            case Sum(terms=[(Variable() as variable, factor)]) if variable in self.clamped:
+                return Clamp(variable, factor, self.clamped[variable])
+        return None
 
     # Indices as vectors
 

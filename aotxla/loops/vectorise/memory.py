@@ -11,7 +11,7 @@ from collections.abc import Iterator, Sequence
 from typing import NamedTuple
 
 from aotxla.hlo import index
-from aotxla.hlo.index import Index, Sum, Variable
+from aotxla.hlo.index import Index, Sum
 from aotxla.hlo.internal import ELEMENTWISE
 from aotxla.hlo.types import PRED, U8, ElementType
 from aotxla.loops import ir
@@ -94,15 +94,14 @@ class Arrays:
 
     def _clamped_run(self, buffer: Buffer, at: Index, span: range, type: ElementType) -> Value | None:
         """Neighbours that may hang over an edge, as those of a pad or a roll at a moving offset do."""
+        clamp = self.lanes.lone_clamp(at)
+        if clamp is None or abs(clamp.factor) != 1 or not isinstance(clamp.source, Sum):
+            return None
+        atom, factor, source = clamp.variable, clamp.factor, clamp.source
+        run = self.lanes.pattern(source * factor)
+        if run is None or run.step not in (1, -1):
+            return None
         same, varying = self.lanes.split(at)
-        assert isinstance(varying, Sum)
-        [(atom, factor), *others] = varying.terms
-        if others or abs(factor) != 1 or not isinstance(atom, Variable):
-            return None
-        source = self.lanes.clamped.get(atom)
-        run = self.lanes.pattern(source * factor) if isinstance(source, Sum) else None
-        if not isinstance(source, Sum) or run is None or run.step not in (1, -1):
-            return None
         low, high = index.bounds(varying)
         first = run.base + run.offsets[span.start] - (type.lanes - 1) * (run.step < 0) - low
         base = same + low
@@ -114,13 +113,10 @@ class Arrays:
 
     def _may_be_run(self, at: Index) -> bool:
         """Whether the lanes' own numbers are all that moves it, as in x[(i + shift) % n]."""
-        _, varying = self.lanes.split(at)
-        assert isinstance(varying, Sum)
-        [(atom, factor), *others] = varying.terms
-        source = self.lanes.clamped.get(atom) if isinstance(atom, Variable) else None
-        if others or factor != 1 or not isinstance(source, Varying):
+        clamp = self.lanes.lone_clamp(at)
+        if clamp is None or clamp.factor != 1 or not isinstance(clamp.source, Varying):
             return False
-        cone = [next(iter(source.pieces.values()))]
+        cone = [next(iter(clamp.source.pieces.values()))]
         for value in cone:
             if value.op not in _COUNTING or len(cone) > _LONGEST_COUNTING:
                 return False
