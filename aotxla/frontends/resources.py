@@ -19,7 +19,7 @@ def inline_resources(module: Any) -> None:
     constants = []
 
     def visit(op: Any) -> Any:
-        if op.name == "stablehlo.constant" and _is_resource(op.attributes["value"]):
+        if op.name == "stablehlo.constant" and _is_resource(op):
             constants.append(op)
         return ir.WalkResult.ADVANCE
 
@@ -34,11 +34,15 @@ def inline_resources(module: Any) -> None:
         op.attributes["value"] = _dense(blobs[name], op.result.type)
 
 
-def _is_resource(value: Any) -> bool:
+def _is_resource(constant: Any) -> bool:
+    try:
+        value = constant.attributes["value"]
+    except TypeError:  # MLIR's Python has no class for complex numbers that are written out
+        return False
     return not isinstance(value, ir.DenseElementsAttr) and str(value).startswith("dense_resource<")
 
 
 def _dense(digits: str, type: Any) -> Any:
     if str(type.element_type) == "i1":  # a blob has a byte for each, and MLIR's text may have a bit
         return ir.DenseElementsAttr.get(np.frombuffer(bytes.fromhex(digits), np.bool_).reshape(type.shape))
-    return ir.Attribute.parse(f'dense<"0x{digits}"> : {type}')
+    return ir.DenseElementsAttr.get(np.frombuffer(bytes.fromhex(digits), np.uint8), type=type)

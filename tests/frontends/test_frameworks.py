@@ -76,6 +76,26 @@ def test_constants_may_be_resources():
     np.testing.assert_array_equal(aotxla.compile(RESOURCES + BLOBS)([1, 1, 1]), [2, 1, 4])
 
 
+def test_complex_constants_may_be_written_out_or_resources():
+    text = """
+    func.func @main(%x: tensor<2xcomplex<f32>>) -> tensor<2xcomplex<f32>> {
+      %shift = stablehlo.constant dense<[(1.0, 2.0), (3.0, 4.0)]> : tensor<2xcomplex<f32>>
+      %scale = stablehlo.constant dense_resource<scale> : tensor<2xcomplex<f32>>
+      %scaled = stablehlo.multiply %x, %scale : tensor<2xcomplex<f32>>
+      %y = stablehlo.add %scaled, %shift : tensor<2xcomplex<f32>>
+      return %y : tensor<2xcomplex<f32>>
+    }
+    {-#
+      dialect_resources: {
+        builtin: {
+          scale: "0x0400000000000040000000000000000000004040"
+        }
+      }
+    #-}
+    """
+    np.testing.assert_array_equal(aotxla.compile(text)(np.ones(2, np.complex64)), [3 + 2j, 3 + 7j])
+
+
 @pytest.mark.slow
 def test_a_resource_that_was_left_out_is_refused():
     with pytest.raises(aotxla.Error, match=r"dense_resource<torch_tensor_3_torch\.float32> were left out"):
