@@ -108,3 +108,14 @@ def test_powers_underflow_gradually_unless_they_are_flushed(type, target):
             np.testing.assert_allclose(kept, want, 4 * limits.eps, limits.smallest_subnormal)
             assert np.count_nonzero((kept > 0) & (kept < limits.tiny)) > 400
             np.testing.assert_array_equal(lost, np.where(kept < limits.tiny, 0, kept))
+
+
+def test_a_power_at_the_edge_of_underflow_is_the_same_in_plain_c():
+    text = (
+        "ENTRY main { x = f64[999] parameter(0)  y = f64[999] parameter(1)  ROOT z = f64[999] power(x, y) }"
+    )
+    x = np.random.default_rng(0).uniform(1.5, 9, 999)
+    y = -1075 / np.log2(x)
+    vectors, plain = (aotxla.compile(text, cflags=flags)(x, y) for flags in ("", "-DAOTXLA_PLAIN_C"))
+    assert set(vectors) == {0, 5e-324}
+    np.testing.assert_array_equal(vectors, plain)
