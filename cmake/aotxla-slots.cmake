@@ -3,7 +3,7 @@
 # Included, this file sets `slots`. Run as a script, it also fills them with the files of the model `name`.
 # Each of its compute `functions` has at most cost.UNITS files. The rest are interfaces, constants and runtime.
 set(slots)
-math(EXPR slot_count "8 * ${functions} + 11")
+math(EXPR slot_count "12 * ${functions} + 11")
 foreach(number RANGE 1 ${slot_count})
   list(APPEND slots "${folder}/slots/${number}.c")
 endforeach()

@@ -43,9 +43,13 @@ def building(
 ) -> Iterator[tuple[build.Builder, Sources]]:
     """Sources for the cache, whose first files compile while the rest are generated."""
     kept_in = options.dump if options.debug_info else None
-    with build.Builder.open(options.name, options.compiler_flags, options.mpi, kept_in) as builder:
-        is_shown = options.dump or options.separate_weights  # whose file names the code as it is shipped
-        if not (is_shown or options.variants) and builder.has_vectors(options.target.vector_bytes):
+    with build.Builder.open(
+        options.name, options.compiler_flags, options.mpi, kept_in, is_awaited=True
+    ) as builder:
+        # A dump shows the sources as they are shipped, and a file of weights has their fingerprint.
+        as_shipped = options.dump or options.separate_weights
+        has_one_width = not options.variants
+        if not as_shipped and has_one_width and builder.has_vectors(options.target.vector_bytes):
             options = replace(options, needs_plain_c=False)
         yield builder, pipeline.generate(programs, options, on_file=builder.begin)
 

@@ -18,6 +18,7 @@ import zlib
 from collections import Counter
 from collections.abc import Callable, Hashable, Iterable, Iterator
 from contextlib import contextmanager
+from functools import partial
 from typing import Any, NamedTuple
 
 from aotxla.codegen import templates
@@ -34,7 +35,11 @@ class Definition(NamedTuple):
     declared_bytes: int  # of stack, which join the frame of whatever inlines it
     framed_bytes: int  # those of functions that are never inlined, along its deepest chain of calls
     callees: frozenset[str]  # those that it uses, and those whose names it is given
-    signature: str  # of one that is linked
+    signature: str = ""  # of one that is linked
+
+    @property
+    def is_linked(self) -> bool:
+        return bool(self.signature)
 
 
 class Support:
@@ -45,7 +50,7 @@ class Support:
         self.target, self._prefix = target, prefix
         self.environment = templates.environment(use=self.use, on_stack=self._on_stack, target=target)
         self.definitions: dict[str, Definition] = {}  # by name, each after those that it uses
-        self.linked: list[str] = []  # in the same order
+        self._linked: list[Definition] = []  # that no file has taken yet
         self._needs: dict[str, set[str]] = {}  # of each name: itself, and all that a file needs to call it
         self._used: set[str] = set()
         self._declared: list[Counter[bool]] = []  # for each function that is being rendered
@@ -71,41 +76,54 @@ class Support:
     def use(self, macro: str, *arguments: Hashable, **keywords: Hashable) -> str:
         key = (macro, arguments, frozenset(keywords.items()))
         if key not in self._names:
-            self._names[key] = self._define(macro, arguments, keywords)
+            file, _, function = macro.partition(".")
+            render = getattr(self.macros(templates.path_of(file)), function)
+            values = [*arguments, *keywords.values()]
+            define = self._define_linked if "linked" in render.arguments else self._define
+            name = self._fresh_name(function, values)
+            self._names[key] = define(
+                name, values, lambda name, **more: render(name, *arguments, **keywords, **more)
+            )
         self._used |= self._needs[self._names[key]]
         return self._names[key]
 
-    def _define(self, macro: str, arguments: tuple[Hashable, ...], keywords: dict[str, Hashable]) -> str:
-        file, _, function = macro.partition(".")
-        render = getattr(self.macros(templates.path_of(file)), function)
-        values, signature = [*arguments, *keywords.values()], ""
-        name = self._fresh_name(function, values)
-
-        def linked(caller: Callable[[], str]) -> str:
-            nonlocal signature
-            signature = caller()
-            return signature
-
-        if "linked" in render.arguments:  # it ends in a digit, as no public symbol does
-            name, keywords = f"{self._prefix}_{name}_1", {**keywords, "linked": linked}
+    def _define(self, name: str, values: list[Hashable], render: Callable[..., str]) -> str:
         self._declared.append(Counter())
         with self.recording() as used:
-            text = render(name, *arguments, **keywords).strip()
+            text = render(name).strip()
+        self._needs[name] = used | {name}
         has_vectors = any(type(x) is Vector for x in values)
         depth = 1 + max((self.definitions[callee].depth for callee in used), default=0)
         given = (x for x in values if type(x) is str and x in self.definitions)
         declared, callees = self._declared.pop(), frozenset(used).union(given)
-        inlined = declared[False]
         framed = declared[True] + max((self.definitions[x].framed_bytes for x in callees), default=0)
-        if signature:
-            inlined, framed = 0, framed + inlined + sum(self.definitions[x].declared_bytes for x in used)
-            used = {x for word in used.intersection(re.findall(r"\w+", signature)) for x in self._needs[word]}
-            self.linked.append(name)
-        self._needs[name] = used | {name}
-        self.definitions[name] = Definition(
-            name, text, has_vectors, depth, inlined, framed, callees, signature
-        )
+        self.definitions[name] = Definition(name, text, has_vectors, depth, declared[False], framed, callees)
         return name
+
+    def _define_linked(self, name: str, values: list[Hashable], render: Callable[..., str]) -> str:
+        signatures: list[str] = []
+
+        def linked(caller: Callable[[], str]) -> str:
+            signatures.append(caller())
+            return signatures[-1]
+
+        # It ends in a digit, as no public symbol does.
+        name = self._define(f"{self._prefix}_{name}_1", values, partial(render, linked=linked))
+        own, [signature] = self.definitions[name], signatures
+        # Its callers need only the types in its signature, so what it inlines must count in its own frame.
+        types = own.callees.intersection(re.findall(r"\w+", signature))
+        inlined = sum(self.definitions[x].declared_bytes for x in self._needs[name])
+        self._needs[name] = {name}.union(*(self._needs[x] for x in types))
+        self.definitions[name] = own._replace(
+            declared_bytes=0, framed_bytes=own.framed_bytes + inlined, signature=signature
+        )
+        self._linked.append(self.definitions[name])
+        return name
+
+    def take_linked(self) -> list[Definition]:
+        """Those that have been defined since the last call, callees first."""
+        taken, self._linked = self._linked, []
+        return taken
 
     def _on_stack(self, bytes: int, never_inlined: bool = False) -> str:
         self._declared[-1][never_inlined] += bytes

@@ -58,17 +58,14 @@ class _Units:
         self._exported: set[CFunction] = set()
         self._members: dict[CFunction, None] = {}  # of the next file, callees first
         self._held: list[Definition] = []  # the linked routines that it defines
-        self._linked = 0  # how many have a file
-        self._files_left = cost.UNITS  # besides those that hold any
         # It doubles only now and then, so that a small edit leaves it as it is.
         share = self.functions.length // (2 * cost.UNITS * cost.UNIT_STATEMENTS)
         self._least = cost.UNIT_STATEMENTS << share.bit_length()
 
     def _add(self, function: CFunction) -> None:
-        for name in self._support.linked[self._linked :]:
-            self._linked += 1
-            self._held.append(self._support.definitions[name])
-            self._end_if_long(name)
+        for routine in self._support.take_linked():
+            self._held.append(routine)
+            self._end_if_long(routine.name)
         if function.may_inline:
             return
         self._include(function)
@@ -77,11 +74,14 @@ class _Units:
             self._end_if_long(function.name)
 
     def _end_if_long(self, last: str) -> None:
-        if self._files_left == 1:
+        if len(self.texts) + 1 == cost.UNITS:
             return
-        text = sum(len(x.text) for x in self._routines() if not x.signature or x in self._held)
-        length = text // (_LINKED_STATEMENT_BYTES if self._held else _STATEMENT_BYTES)
-        length += sum(member.length for member in self._members)
+        linked = self._held_with_callees()
+        length = sum(member.length for member in self._members) + sum(
+            len(x.text) // (_LINKED_STATEMENT_BYTES if x.name in linked else _STATEMENT_BYTES)
+            for x in self._routines()
+            if not x.is_linked or x in self._held
+        )
         # The name has a say, so that the files after an edit soon end where they did before it.
         if length >= self._least * (1 + zlib.crc32(last.encode()) % 2):
             self.end([member for member in self._members if not member.may_inline])
@@ -94,8 +94,10 @@ class _Units:
 
     def _routines(self) -> list[Definition]:
         called = (name for member in self._members for name in member.support)
-        held = (name for routine in self._held for name in (routine.name, *routine.callees))
-        return self._support.definitions_of((*called, *held))
+        return self._support.definitions_of(self._held_with_callees().union(called))
+
+    def _held_with_callees(self) -> set[str]:
+        return {name for routine in self._held for name in (routine.name, *routine.callees)}
 
     def end(self, exported: Sequence[CFunction]) -> None:
         self._exported.update(exported)
@@ -115,7 +117,6 @@ class _Units:
             frames=frames,
             definitions=[self._definition(f) for f in (*(f for f in unit if not f.stands_at), *frames)],
         )
-        self._files_left -= not self._held
         self._members, self._held = {}, []
         self._scope.commons.on_file(file, self.texts[file])
 

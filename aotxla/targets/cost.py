@@ -77,6 +77,7 @@ ACCUMULATOR_VECTORS = 4  # independent chains that hide the latency of a cheap c
 JAMMED_RESULTS = 8  # that share their loads
 PAGE_BYTES = 4096
 CHEAP_BODY = 12  # the cost of a loop body that may be written out several times
+PAIRED_BODY = 128  # and of one that may be written twice
 FORWARDED_ELEMENTS = 64  # so few are read while their stores are under way, so overlapping those stalls
 INTERIOR_ELEMENTS = 8192  # a loop over so many is written again for the rows that meet no edge
 LONG_LOOP_TRIPS = 32  # in such a loop a clamp on every trip shows, so a tail is written apart
@@ -165,7 +166,7 @@ NARROW_SIDES = 8  # fewer right-hand sides than this fill no vector, and gain no
 # C compile time
 FUNCTION_STATEMENTS = 1200
 UNIT_STATEMENTS = 600  # a file ends at one to two times this many, so that several build at once
-UNITS = 8
+UNITS = 12  # the most files of one compute function, for which CMake has slots
 CALL_STATEMENTS = 4
 LOOP_STATEMENTS = 20  # what compiling a loop costs, in statements
 LONG_OP_STATEMENTS = 20

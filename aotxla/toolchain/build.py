@@ -47,17 +47,21 @@ def cached_library(
 class Builder:
     """One build through the cache. It may be given files while the others are still being generated."""
 
-    def __init__(self, toolchain: Toolchain, jobs: Jobs, kept_in: Path | None) -> None:
+    def __init__(self, toolchain: Toolchain, jobs: Jobs, kept_in: Path | None, is_awaited: bool) -> None:
         self._toolchain, self._jobs = toolchain, jobs
-        flags = [_SHARED_RUNTIME, *toolchain.quick_flags(jobs), *_debug_flags(kept_in, jobs.folder)]
+        quick = toolchain.quick_flags(jobs) if is_awaited else ()
+        flags = [_SHARED_RUNTIME, *quick, *_debug_flags(kept_in, jobs.folder)]
         self._objects = Objects(toolchain, jobs, flags)
 
     @classmethod
     @contextlib.contextmanager
-    def open(cls, name: str, flags: Command, mpi: bool, kept_in: Path | None) -> Iterator[Builder]:
+    def open(
+        cls, name: str, flags: Command, mpi: bool, kept_in: Path | None, is_awaited: bool = False
+    ) -> Iterator[Builder]:
+        """One that `is_awaited` is for a program that is running, and will not be shipped."""
         toolchain = Toolchain.find(flags, mpi)
         with scratch(name) as (_, jobs):
-            yield cls(toolchain, jobs, kept_in)
+            yield cls(toolchain, jobs, kept_in, is_awaited)
 
     def has_vectors(self, bytes: int) -> bool:
         return self._toolchain.has_vectors(bytes, self._jobs)

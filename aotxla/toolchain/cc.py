@@ -54,7 +54,6 @@ class Toolchain:
         return {"__GNUC__", WIDTH_MACROS.get(bytes, "__GNUC__")} <= macros and "AOTXLA_PLAIN_C" not in macros
 
     def quick_flags(self, jobs: Jobs) -> Command:
-        """For a build that somebody is waiting for."""
         macros = self._macros(jobs)
         return (
             NEEDLESS_GCC_PASSES if {"__GNUC__", "__x86_64__"} <= macros and "__clang__" not in macros else ()

@@ -130,9 +130,11 @@ class Case:
         with mock.patch.multiple(cost, **self.thresholds) if self.thresholds else contextlib.nullcontext():
             yield target
 
-    def model(self, name, red_zones=False):
+    def model(self, name, red_zones=False, needs_plain_c=True):
         with self.settings() as target:
-            return native.generate(parse(self.text), name, target, red_zones, _SWITCHES[self.math])
+            return native.generate(
+                parse(self.text), name, target, red_zones, _SWITCHES[self.math], needs_plain_c
+            )
 
 
 def compiler_command(text):
@@ -204,7 +206,8 @@ def faults(cases, compiler, reference=evaluated):
     for number, case in enumerate(cases):
         try:
             with _deadline():
-                models[number] = case.model(f"m{number}", red_zones="-DSANITIZED" in compiler)
+                needs_plain_c = "-DXLA_SLOW_VECTORS" not in compiler or case.seed % 2 == 0
+                models[number] = case.model(f"m{number}", "-DSANITIZED" in compiler, needs_plain_c)
         except Exception as error:
             place = traceback.extract_tb(error.__traceback__)[-1]
             found[number] = (

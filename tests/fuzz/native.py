@@ -55,9 +55,10 @@ def arrays(*shapes):
     return [leaf for shape in shapes for leaf in shape.leaves() if leaf.is_array]
 
 
-def generate(module, name, target, red_zones=False, switches=()):
+def generate(module, name, target, red_zones=False, switches=(), needs_plain_c=True):
     """With `red_zones`, no two temporaries share bytes, and ASan reports any access between them."""
-    options, temporaries = Options(name, target, **dict.fromkeys(switches, True)), []
+    options = Options(name, target, needs_plain_c=needs_plain_c, **dict.fromkeys(switches, True))
+    temporaries = []
 
     def pack_apart(buffers):
         end = _RED_ZONE_BYTES

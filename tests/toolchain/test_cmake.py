@@ -9,6 +9,8 @@ from pathlib import Path
 import pytest
 from c_programs import REPOSITORY, lookup_module, run
 
+from aotxla.targets import cost
+
 PROJECT = """
 cmake_minimum_required(VERSION 3.20)
 project(app LANGUAGES C)
@@ -90,3 +92,7 @@ def test_the_runtime_and_the_example_pass_ctest(tmp_path):
     configure(REPOSITORY, tmp_path, "-DCMAKE_C_FLAGS=-Werror")
     run("cmake", "--build", tmp_path)
     assert " out of 5" in run("ctest", "--output-on-failure", cwd=tmp_path)  # which fails if any test does
+
+
+def test_there_is_a_slot_for_each_file_of_kernels():
+    assert f'"{cost.UNITS} * ${{functions}} + ' in (REPOSITORY / "cmake" / "aotxla-slots.cmake").read_text()

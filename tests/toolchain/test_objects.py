@@ -70,9 +70,11 @@ def test_a_large_routine_is_compiled_once_for_all_its_callers(tmp_path, monkeypa
         return jnp.linalg.cholesky(a), jax.lax.linalg.lu(a)[0]
 
     monkeypatch.setattr(cost, "UNIT_STATEMENTS", 5)
+    monkeypatch.setattr(cost, "UNITS", 6)
     aotxla.generate(factors, np.eye(300, dtype=np.float32), output=tmp_path, name="both", target="avx2")
     texts = [file.read_text() for file in tmp_path.glob("both_kernels_*.c")]
-    assert sum("AOTXLA_INTERNAL void both_xla_multiply_f32_1(" in text for text in texts) > 2
+    assert len(texts) == 6
+    assert sum("AOTXLA_INTERNAL void both_xla_multiply_f32_1(" in text for text in texts) > 1
     assert sum("XLA_NOINLINE void both_xla_multiply_f32_1(" in text for text in texts) == 1
 
 

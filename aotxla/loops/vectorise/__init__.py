@@ -1,7 +1,9 @@
 """Turns vector loops into values of vector types.
 
 The emitters write a vector loop as a loop over lanes, whose trips are independent. That is the plain C99
-form. Each kernel with such loops gets a second form here, in which every one of them is straight-line code.
+form. Each kernel with such loops gets a form here in which every one of them is straight-line code, beside
+the plain one or in its place.
+
 Any body can be turned, so no kernel's speed hangs on what a C compiler's vectoriser accepts.
 """
 

@@ -37,7 +37,7 @@ def stretch(start: int, limit: int, pace: Pace, is_shared: bool = False) -> Stre
     tail: Tail = "overlaps" if pace.may_repeat else "remainder"
     repeatable = cost.LONG_LOOP_BODY if limit - start >= cost.LONG_LOOP_TRIPS * width else cost.CHEAP_BODY
     if pace.rereads and limit - start < 2 * width:  # with no loop round them, those loads move out
-        repeatable = cost.UNROLLED_CODE // 2
+        repeatable = cost.PAIRED_BODY
     if pace.may_repeat and pace.body_cost > repeatable and pace.group == 1 and not is_shared:
         tail = "slides"
     elif limit - start < cost.FORWARDED_ELEMENTS and ((limit - start) % width).bit_count() == 1:
@@ -85,9 +85,10 @@ def partition(loops: Loops, may_repeat: bool, may_fork: bool, group: int = 1) ->
 
 
 def _rereads(loops: Loops, vector: Axis) -> bool:
-    outside = [loops.variables.get(axis) for axis in loops.axes[: loops.axes.index(vector)]]
+    depth = loops.axes.index(vector)
+    outer = loops.variables.get(loops.axes[depth - 1]) if depth else None
     loads = (x for x in loops.trace.accesses if not x.is_store and x.stride(loops.variables[vector]) != 0)
-    return any(axis and load.stride(axis) == 0 for load in loads for axis in outside[-1:])
+    return outer is not None and any(load.stride(outer) == 0 for load in loads)
 
 
 def _between_seams(loops: Loops) -> Iterator[dict[Axis, range]]:
