@@ -18,7 +18,7 @@ _COMMON_FLAGS = (
     "-ffp-contract=fast",
     "-fno-strict-aliasing",  # the workspace holds many types in turn
 )
-# On x86-64 these passes take an eighth of GCC's time. They mostly repeat ours, and on the whole gain nothing.
+# On x86-64 these passes take a tenth of GCC's time. They mostly repeat ours, and on the whole gain nothing.
 NEEDLESS_GCC_PASSES = (
     "-fno-tree-bit-ccp",
     "-fno-tree-vrp",
@@ -26,7 +26,6 @@ NEEDLESS_GCC_PASSES = (
     "-fno-code-hoisting",
     "-fno-tree-slp-vectorize",
     "-fno-gcse",
-    "-fno-rerun-cse-after-loop",
     "-fno-schedule-insns2",
 )
 WASM_VECTORS = "-msimd128"
