@@ -200,10 +200,12 @@ class Functions:
 
     def _kernel(self, distinct: Distinct) -> CFunction:
         kernel = distinct.kernel
-        copied = (len(distinct.arguments) - 1) * _length(kernel.body)
-        is_short = kernel.work <= cost.INLINED_KERNEL_WORK and copied <= cost.INLINED_COPIES_STATEMENTS
+        is_short = kernel.work <= cost.INLINED_KERNEL_WORK and kernel.body.level > 1
         keeps_frame = self._options.debug_info or self._options.optimize_size
-        may_inline = is_short and kernel.body.level > 1 and not keeps_frame
+        copies = len(distinct.arguments) - 1
+        may_inline = (
+            is_short and not keeps_frame and copies * _length(kernel.body) <= cost.INLINED_COPIES_STATEMENTS
+        )
         function = CFunction(label=self._shown(kernel), may_inline=may_inline)
         function.length = cost.FORK_STATEMENTS if kernel.partition else 0
         function.frame_bytes = stack.call_bytes(len(distinct.parameters))

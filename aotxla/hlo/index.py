@@ -12,6 +12,8 @@ from collections.abc import Iterable, Iterator, Mapping, Sequence
 from functools import lru_cache
 from typing import NamedTuple
 
+from aotxla.hlo.shapes import row_major_strides
+
 _serial_numbers = itertools.count()
 
 
@@ -75,10 +77,7 @@ class Sum:
     def __add__(self, other: Index) -> Index:
         if isinstance(other, int):
             return Sum(self.terms, self.constant + other) if other else self
-        factors = dict(self.terms)
-        for atom, factor in other.terms:
-            factors[atom] = factors.get(atom, 0) + factor
-        return _sum(factors, self.constant + other.constant)
+        return _combination(((self, 1), (other, 1)), 0)
 
     def __mul__(self, by: int) -> Index:
         if by in (0, 1):
@@ -195,11 +194,7 @@ def _combination(multiples: Iterable[tuple[Index, int]], constant: int) -> Index
 
 def flatten(position: Sequence[Index], dims: Sequence[int]) -> Index:
     """The row-major offset of a position."""
-    multiples, stride = [], 1
-    for coordinate, size in reversed([*zip(position, dims)]):
-        multiples.append((coordinate, stride))
-        stride *= size
-    return _combination(multiples, 0)
+    return _combination(zip(position, row_major_strides(dims[: len(position)])), 0)
 
 
 def unflatten(offset: Index, dims: Sequence[int]) -> tuple[Index, ...]:
